@@ -1,0 +1,174 @@
+"""What a recording is made of. The engine emits these entries, and a cassette holds one on each line."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from replay.values import Json, Object
+
+# Why an exchange has no whole answer. The last two never reached the model.
+Fault = Literal["timeout", "hangup", "broken", "unreachable", "stopped", "after-stop"]
+
+
+class Request:
+    """A normalised request, held as what it adds to an earlier one, so a run takes memory in step with its length.
+
+    A piece is a new message, or a range of the messages of `base`. Ranges ascend and do not overlap.
+    """
+
+    __slots__ = ("api", "base", "length", "pieces", "settings", "target")
+
+    def __init__(
+        self, api: str, target: str, settings: Object, base: "Request | None", pieces: Sequence[Object | range]
+    ) -> None:
+        self.api = api
+        self.target = target  # as in "POST /v1/messages"
+        self.settings = settings
+        self.base = base
+        self.pieces = tuple(pieces)
+        self.length: int = sum(len(piece) if isinstance(piece, range) else 1 for piece in pieces)
+
+    @property
+    def added(self) -> list[Object]:
+        return [piece for piece in self.pieces if not isinstance(piece, range)]
+
+    def messages(self) -> list[Object]:
+        chain = [self]
+        while chain[-1].base is not None:
+            chain.append(chain[-1].base)
+        messages: list[Object] = []
+        for request in reversed(chain):
+            messages = _apply(request.pieces, messages)
+        return messages
+
+
+def _apply(pieces: Sequence[Object | range], earlier: list[Object]) -> list[Object]:
+    # Most requests only append. Reusing the list then keeps a long chain linear.
+    if pieces and pieces[0] == range(len(earlier)):
+        messages, pieces = earlier, pieces[1:]
+    else:
+        messages = []
+    for piece in pieces:
+        if isinstance(piece, range):
+            messages += earlier[piece.start : piece.stop]
+        else:
+            messages.append(piece)
+    return messages
+
+
+class Event(NamedTuple):
+    """A server-sent event. `raw` is how it arrived, if it arrived in this process. A comment has no data."""
+
+    name: str | None
+    data: Json
+    raw: bytes | None = None
+
+
+class Response(NamedTuple):
+    """What came back. `body` is a JSON object, or else text or bytes. With no status, nothing came back."""
+
+    status: int | None = None
+    headers: Sequence[tuple[str, str]] = ()
+    body: Object | str | bytes | None = None
+    events: Sequence[Event] | None = None
+    fault: Fault | None = None
+
+
+class Bound(NamedTuple):
+    """The most tokens that a model call can use, worked out before it is made."""
+
+    model: str
+    input: int
+    output: int
+
+
+class Outlook(NamedTuple):
+    """What spending caps knew when a call was about to be made."""
+
+    bound: Bound
+    settled: int  # turns answered by then
+    in_flight: tuple[Bound, ...] = ()
+
+
+class Header(NamedTuple):
+    created: str = ""
+    upstreams: dict[str, str] | None = None
+    parent: str | None = None
+    imported_from: str | None = None
+    solved: bool | None = None
+
+
+class ForkPoint(NamedTuple):
+    turn: int
+
+
+class Exchange(NamedTuple):
+    """One HTTP request and its response. It is a turn when it has a `reply`."""
+
+    request: Request
+    response: Response
+    conversation: int = 0  # 0 for endpoints that are no model calls
+    turn: int | None = None
+    reply: Object | None = None
+    sent: Request | None = None  # what the model got, where that is not the agent's request
+    seconds: float | None = None
+    outlook: Outlook | None = None
+    retry: bool = False  # the SDK made this attempt by itself
+    continues: bool = False  # the proxy made this call, to follow a turn that it hid from the agent
+    asked_by: str | None = None  # the guard that wanted this summary
+    inside: int | None = None  # the tool run that made this call
+    betas: str | None = None
+
+
+class Result(NamedTuple):
+    """A tool's result, as the model got it."""
+
+    turn: int
+    call: int
+    text: str
+    error: bool = False
+    refused: bool = False
+
+
+class Hook(NamedTuple):
+    """A function that was wrapped. `name` is as the user gave it, or None for the decorator."""
+
+    function: str
+    file: str
+    digest: str
+    name: str | None = None
+
+
+class ToolRun(NamedTuple):
+    """One run of a hooked function. `outcome` has one of the keys "value", "raised" and "unrecordable"."""
+
+    number: int
+    function: str
+    args: Object
+    outcome: Object
+    seconds: float
+    turn: int | None = None
+    call: int | None = None
+
+
+class File(NamedTuple):
+    content: bytes
+    executable: bool = False
+
+
+class Snapshot(NamedTuple):
+    """How the workspace had changed when a turn's tools were done. None is a deleted file; turn 0 is the start."""
+
+    turn: int
+    files: dict[str, File | None]
+
+
+class Transcript(NamedTuple):
+    """The whole message list of an imported run, with the request settings that came with it."""
+
+    request: Request
+
+
+class Ending(NamedTuple):
+    outcome: str
+    command_status: int | None = None
+    seconds: float | None = None

@@ -1,0 +1,202 @@
+"""The frozen picture of a run: turns, tool calls, results, usage and what guards did."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeVar
+
+from replay.entries import Ending, Exchange, ForkPoint, Header, Hook, Outlook, Result, Snapshot, ToolRun, Transcript
+from replay.values import Json, Object, canonical, clip, dumps
+
+ERROR_TEXT = re.compile(r"\A\s*error", re.IGNORECASE)
+
+Place = tuple[int, int]  # a call's turn, and its position in that turn
+Kind = Literal["advise", "refuse", "stop", "curate"]
+Moment = Literal["before_turn", "before_call", "after_call"]
+
+
+class Usage(NamedTuple):
+    """Tokens of one model call. `input_tokens` includes the cached ones, and `cache_write` the one-hour ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Setup(NamedTuple):
+    """The parts of a request that are not the conversation."""
+
+    model: str = ""
+    system: str = ""
+    tools: Mapping[str, Json] = {}
+    options: Mapping[str, Json] = {}
+
+
+class ServerCall(NamedTuple):
+    """A tool that the provider defines. It is shown, but no guard can refuse it."""
+
+    name: str
+    args: Json
+    runs_locally: bool = False
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call that the model asked for. `result` is None until it has one."""
+
+    name: str
+    args: Json
+    id: str = ""
+    turn: int = 0
+    position: int = 0
+    result: str | None = None
+    failed: bool = False
+    flagged: bool = False  # the result carried an error flag
+    refused: bool = False
+    delivered: bool = True  # False when only a hook saw the result, and no model
+    seconds: float | None = None
+    signature: str = field(default="", repr=False)  # equal for calls with the same name and arguments
+
+    def __post_init__(self) -> None:
+        if not self.signature:
+            object.__setattr__(self, "signature", f"{self.name} {canonical(self.args)}")
+
+    @property
+    def place(self) -> Place:
+        return self.turn, self.position
+
+    def answered(self, result: Result, error_text: re.Pattern[str] = ERROR_TEXT) -> "ToolCall":
+        failed = result.error or error_text.search(result.text) is not None
+        known = (self.name, self.args, self.id, self.turn, self.position)
+        return ToolCall(*known, result.text, failed, result.error, result.refused, True, self.seconds, self.signature)
+
+    def __str__(self) -> str:
+        if isinstance(self.args, dict):
+            args = ", ".join(f"{key}={dumps(value)}" for key, value in self.args.items())
+        else:
+            args = dumps(self.args)
+        return f"{clip(self.name)}({clip(args, 100)})"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One answered model call. What the source does not say is None."""
+
+    number: int
+    conversation: int = 1
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    prompt: str | None = None  # what the user said since the turn before
+    usage: Usage | None = None
+    model: str = ""
+    seconds: float | None = None
+    reported_cost: float | None = None
+    thinking: str = ""
+    server_calls: tuple[ServerCall, ...] = ()
+    setup: Setup | None = field(default=None, repr=False)
+    exchange: Exchange | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def outlook(self) -> Outlook | None:
+        return self.exchange.outlook if self.exchange else None
+
+
+@dataclass(frozen=True)
+class Action:
+    """Something that a guard did. `call` is the position, in its turn, of the call concerned."""
+
+    turn: int
+    guard: str
+    action: Kind
+    message: str
+    conversation: int = 1
+    moment: Moment = "before_call"
+    call: int | None = None
+    edits: Mapping[Place, str | None] = field(default_factory=dict, repr=False)
+    summary: str | None = field(default=None, repr=False)  # the instruction, if a model is to summarise
+    exact: bool = True  # False when it assumes that the model carried on as recorded
+
+    @property
+    def acts(self) -> bool:
+        return self.action in ("refuse", "stop")
+
+
+Entry = Header | ForkPoint | Exchange | Result | Action | Hook | ToolRun | Snapshot | Transcript | Ending | Turn
+E = TypeVar("E", bound=Entry)
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A whole run. `index` is its place in a file of many, and `solved` its outcome, if the file gives one."""
+
+    turns: tuple[Turn, ...]
+    source: str = ""
+    index: int = 0
+    solved: bool | None = None
+    cut_off: bool = False  # it was interrupted, or ended by a limit
+    actions: tuple[Action, ...] = ()
+    entries: tuple[Entry, ...] = field(default=(), compare=False)
+    warnings: tuple[str, ...] = ()
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]
+
+    def first(self, kind: type[E]) -> E | None:
+        return next((entry for entry in self.entries if isinstance(entry, kind)), None)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [call for turn in self.turns for call in turn.calls]
+
+    @property
+    def conversations(self) -> list[list[Turn]]:
+        return list(group_by(self.turns, lambda turn: turn.conversation).values())
+
+    @property
+    def stop(self) -> Action | None:
+        return next((action for action in self.actions if action.action == "stop"), None)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the model ended the run by itself, with an answer."""
+        return bool(self.turns) and not (self.cut_off or self.stop or self.turns[-1].calls)
+
+    def with_error_text(self, error_text: re.Pattern[str]) -> "Run":
+        """The same run, with another rule for which results count as failed."""
+        if error_text is ERROR_TEXT:
+            return self
+
+        def judge(call: ToolCall) -> ToolCall:
+            matches = call.result is not None and error_text.search(call.result) is not None
+            return replace(call, failed=call.flagged or matches)
+
+        return replace(self, turns=tuple(replace(turn, calls=tuple(map(judge, turn.calls))) for turn in self.turns))
+
+    def __repr__(self) -> str:
+        return f"<Run of {len(self.turns)} turns from {self.source!r}>"
+
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
+    groups: dict[K, list[V]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def outcome_text(outcome: Object) -> str | None:
+    """What a hooked function gave, as text."""
+    if "raised" in outcome:
+        return f"{outcome['raised']['type']}: {outcome['raised']['text']}"
+    if "value" not in outcome:
+        return None
+    return outcome["value"] if isinstance(outcome["value"], str) else dumps(outcome["value"])

@@ -1,0 +1,96 @@
+"""JSON values: parsing within limits, comparing, and quoting in a message."""
+
+import json
+from typing import Any
+
+Json = Any
+Object = dict[str, Any]
+
+MAX_DEPTH = 200
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+REDACTED = "[REDACTED]"
+
+# What code that walks JSON raises when a value has the wrong shape.
+SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError)
+
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_sorted_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+
+
+def utf8(text: str) -> bytes:
+    """Encode text. A lone surrogate becomes the escape that JSON uses for it."""
+    return text.encode("utf-8", "backslashreplace")
+
+
+def loads(text: str | bytes) -> Json:
+    """Parse JSON. Every failure is a ValueError."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+
+
+def loads_or_text(text: str) -> Json:
+    """Parse what ought to be JSON but comes from a model or a server, and so may not be."""
+    try:
+        value = loads(text)
+        if len(text) > MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
+            check_depth(value)
+    except ValueError:
+        return text
+    return value
+
+
+def check_depth(value: Json, limit: int = MAX_DEPTH) -> None:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise ValueError(TOO_DEEP)
+
+
+def canonical(value: Json) -> str:
+    """Text that is equal for values that are equal as JSON: key order and 1 against 1.0 do not count."""
+    text = _sorted_dumps(value)
+    return _sorted_dumps(json.loads(text, parse_float=_whole_as_int)) if ".0" in text else text
+
+
+def _whole_as_int(literal: str) -> int | float:
+    number = float(literal)
+    return int(number) if number.is_integer() else number
+
+
+def as_text(value: Json) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else dumps(value)
+
+
+def as_count(value: Json) -> int:
+    """A token count. Servers leave counts out or send null, which means none."""
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e15:
+        raise ValueError(f"{clip(dumps(value))} is not a token count")
+    return int(value)
+
+
+def clip(text: str, width: int = 80) -> str:
+    """One line of at most `width` characters."""
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width and len(text) <= width * 8 else line[: width - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def shape_problem(error: Exception) -> str:
+    """Put one of SHAPE_ERRORS into words."""
+    if isinstance(error, KeyError):
+        return f"the field {error} is missing"
+    if isinstance(error, RecursionError):
+        return TOO_DEEP
+    return str(error) if isinstance(error, ValueError) else f"a field has the wrong type ({error})"
