@@ -1,0 +1,309 @@
+"""What every dialect provides, and what follows from that.
+
+A reply is a list of *parts*: content blocks, tool calls or output items, as the API has them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from replay.entries import Event, Exchange, Response
+from replay.run import ServerCall, Setup, ToolCall, Turn, Usage
+from replay.values import REDACTED, SHAPE_ERRORS, Json, Object, as_count, as_text
+
+Key = tuple[str, ...]
+
+
+class Part(NamedTuple):
+    """What one part of a reply means. All of it is empty for a part that is only passed on."""
+
+    text: str = ""
+    thinking: str = ""
+    call: tuple[str, str, Json] | None = None  # id, name, arguments
+    server_call: ServerCall | None = None
+
+
+class WireResult(NamedTuple):
+    call_id: str
+    text: str
+    error: bool = False
+    final: bool = True
+    call_type: str = ""  # the type of the part that asked for it
+
+
+class Change(NamedTuple):
+    """A change to a result on its way to the model: new text in its place, or a note after it."""
+
+    text: str | None = None
+    note: str = ""
+
+    def applied_to(self, content: Json, text_type: str) -> Json:
+        content = content if self.text is None else self.text
+        if not self.note:
+            return content
+        if isinstance(content, list):
+            return [*content, {"type": text_type, "text": self.note}]
+        return f"{as_text(content)}\n\n{self.note}"
+
+
+# Given a result's call id: how to change the result, or None to leave it out.
+Editor = Callable[[str], Change | None]
+
+
+class Dialect(ABC):
+    name: str
+    title: str
+    provider: str
+    endpoint: str
+    history_field = "messages"
+    output_limits: tuple[str, ...] = ("max_tokens",)
+
+    # Requests
+
+    def history(self, body: Object) -> list[Object]:
+        """The request's messages as the agent spelt them."""
+        messages = body[self.history_field]
+        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+            raise ValueError(f"{self.history_field!r} is not a list of objects")
+        return messages
+
+    @abstractmethod
+    def split(self, body: Object) -> tuple[Object, list[Object]]:
+        """The normalised settings, system prompt included, and the other messages as they are."""
+
+    def join(self, settings: Object, messages: list[Object]) -> Object:
+        """The body that `split` takes apart."""
+        return {**settings, self.history_field: messages}
+
+    @abstractmethod
+    def normalise(self, message: Object) -> Object:
+        """One spelling for all the ways to write a message."""
+
+    @abstractmethod
+    def secrets(self, body: Object) -> list[str]:
+        """Credentials in the body."""
+
+    @abstractmethod
+    def append_system(self, body: Object, text: str) -> Object: ...
+
+    def after_rewrite(self, body: Object) -> tuple[Object, str | None]:
+        """Make a body valid whose earlier history was changed. Gives the beta flag that this needs, if any."""
+        return body, None
+
+    def held_reply(self, settings: Object) -> str | None:
+        """The id of the reply up to which the server holds the history."""
+        return None
+
+    def resume(self, body: Object, reply: Object) -> Object | None:
+        """If the server holds the history: the body that continues from this reply."""
+        return None
+
+    def output_limit(self, settings: Object) -> int | None:
+        limit = next((settings[name] for name in self.output_limits if name in settings), None)
+        return None if limit is None else as_count(limit) * as_count(settings.get("n", 1))
+
+    def question(self, model: str, text: str, max_tokens: int) -> Object:
+        return self.join({"model": model, self.output_limits[0]: max_tokens}, [{"role": "user", "content": text}])
+
+    def setup(self, settings: Object) -> Setup:
+        system = [text_of(settings[name]) for name in ("instructions", "system") if name in settings]
+        tools = {
+            as_text(tool.get("function", tool).get("name") or tool.get("type")): tool.get("function", tool)
+            for tool in settings.get("tools", ())
+        }
+        apart = ("model", "system", "instructions", "tools", "stream", "stream_options", "previous_response_id")
+        options = {name: value for name, value in settings.items() if name not in apart}
+        return Setup(as_text(settings.get("model")), "\n\n".join(system), tools, options)
+
+    # History
+
+    def from_model(self, message: Object) -> bool:
+        return message.get("role") == "assistant"
+
+    def replies_in(self, messages: Sequence[Object]) -> Iterator[range]:
+        """Where the model's replies stand in a history, newest first."""
+        for index in reversed(range(len(messages))):
+            if self.from_model(messages[index]):
+                yield range(index, index + 1)
+
+    @abstractmethod
+    def message_parts(self, message: Object) -> list[Object]:
+        """The parts of a reply that a message in the history repeats."""
+
+    @abstractmethod
+    def results(self, message: Object) -> list[WireResult]: ...
+
+    @abstractmethod
+    def with_results(self, results: Sequence[WireResult], following: list[Object]) -> list[Object]:
+        """The messages that follow a reply, with these results put in."""
+
+    @abstractmethod
+    def edit_results(self, message: Object, edit: Editor) -> Object | None:
+        """The message with its results edited, or None if nothing is left of it."""
+
+    def user_text(self, message: Object) -> str | None:
+        return text_of(message.get("content")) if message.get("role") == "user" else None
+
+    def prompt(self, added: Sequence[Object], opening: bool) -> str | None:
+        """What the user said in the messages that a request adds."""
+        last_reply = None if opening else next(self.replies_in(added), None)
+        texts = [self.user_text(message) for message in added[last_reply.stop if last_reply else 0 :]]
+        said = [text for text in texts if text is not None]
+        return "\n\n".join(said) if said else None
+
+    def key(self, messages: Sequence[Object]) -> Key:
+        """What tells a reply from others when the agent repeats it: its call ids, or else its text."""
+        parts = [self.read_part(part) for message in messages for part in self.message_parts(message)]
+        ids = [part.call[0] for part in parts if part.call]
+        return ("calls", *ids) if ids else ("text", "".join("".join(part.text for part in parts).split()))
+
+    # Replies
+
+    @abstractmethod
+    def parts(self, reply: Object) -> list[Object]: ...
+
+    @abstractmethod
+    def with_parts(self, reply: Object, parts: list[Object]) -> Object:
+        """The reply with other parts, and with a stop reason that fits them."""
+
+    @abstractmethod
+    def read_part(self, part: Object) -> Part: ...
+
+    @abstractmethod
+    def text_part(self, text: str) -> Object: ...
+
+    @abstractmethod
+    def blank_reply(self, model: str) -> Object: ...
+
+    @abstractmethod
+    def echo(self, reply: Object) -> list[Object]:
+        """The reply as messages of a later request."""
+
+    @abstractmethod
+    def usage(self, reply: Object) -> Usage | None: ...
+
+    @abstractmethod
+    def error_body(self, message: str) -> Object: ...
+
+    def answers(self, reply: Object, results: Mapping[int, tuple[str, bool]]) -> list[WireResult]:
+        """Wire results for a reply's calls, from each one's text and error flag by the call's position."""
+        asked = [(call[0], part.get("type", "")) for part in self.parts(reply) if (call := self.read_part(part).call)]
+        return [WireResult(asked[at][0], *results[at], call_type=asked[at][1]) for at in sorted(results)]
+
+    def reply_in(self, response: Response) -> Object | None:
+        """The whole reply in a response, or None if the attempt failed."""
+        if response.status is None or not 200 <= response.status < 300:
+            return None
+        try:
+            reply = response.body if response.events is None else self.assemble(response.events)
+            if not isinstance(reply, dict) or reply.get("error"):
+                return None
+            for part in self.parts(reply):
+                self.read_part(part)
+            self.usage(reply)
+        except SHAPE_ERRORS:
+            return None
+        return reply
+
+    def turn(self, exchange: Exchange, opening: bool, setup: Setup | None = None) -> Turn:
+        """The turn that an answered exchange is, before its calls have results."""
+        assert exchange.reply is not None
+        assert exchange.turn is not None
+        parts = [self.read_part(part) for part in self.parts(exchange.reply)]
+        return Turn(
+            exchange.turn,
+            exchange.conversation,
+            text="".join(part.text for part in parts),
+            calls=calls_in(parts, exchange.turn),
+            prompt=None if exchange.continues else self.prompt(exchange.request.added, opening),
+            usage=self.usage(exchange.reply),
+            model=as_text(exchange.reply.get("model") or (exchange.sent or exchange.request).settings.get("model")),
+            seconds=exchange.seconds,
+            thinking="\n\n".join(part.thinking for part in parts if part.thinking),
+            server_calls=tuple(part.server_call for part in parts if part.server_call),
+            setup=setup,
+            exchange=exchange,
+        )
+
+    # Streams
+
+    @abstractmethod
+    def assemble(self, events: Sequence[Event]) -> Object | None:
+        """The reply that a stream adds up to, or None if it broke off or carried an error."""
+
+    @abstractmethod
+    def is_last(self, event: Event) -> bool: ...
+
+    @abstractmethod
+    def must_wait(self, event: Event, waiting: bool) -> bool:
+        """Whether an event has to wait for the guards: it belongs to a tool call or closes the reply."""
+
+    @abstractmethod
+    def shift(self, event: Event, shown: Object) -> Event | None:
+        """Fit an event into a stream that has already shown this much of a reply. None leaves it out."""
+
+    @abstractmethod
+    def events(self, reply: Object, sent_parts: int | None = None) -> list[Event]:
+        """The reply as a stream; or the rest of a stream that has begun, and has sent so many parts."""
+
+    def error_event(self, body: Object) -> Event:
+        return Event("error", body)
+
+
+def calls_in(parts: Sequence[Part], turn: int) -> tuple[ToolCall, ...]:
+    asked = [part.call for part in parts if part.call]
+    return tuple(ToolCall(name, args, id_, turn, position) for position, (id_, name, args) in enumerate(asked))
+
+
+def text_of(content: Json) -> str:
+    """The text in a message's content. What is not text is named in brackets."""
+    if not isinstance(content, list):
+        return as_text(content)
+    return "\n".join(_block_text(block) for block in content)
+
+
+def _block_text(block: Json) -> str:
+    if not isinstance(block, dict):
+        return as_text(block)
+    if "text" in block:
+        return as_text(block["text"])
+    return text_of(block.get("content")) if "role" in block else f"[{as_text(block.get('type'))}]"
+
+
+def tidy(item: Json) -> Json:
+    """Drop what does not change a protocol object's meaning. Only `content` is entered, so never a tool's input."""
+    if not isinstance(item, dict):
+        return item
+    kept = {name: value for name, value in item.items() if value is not None and name != "cache_control"}
+    if kept.get("is_error") is False:
+        del kept["is_error"]
+    if isinstance(kept.get("content"), list):
+        kept["content"] = tidy_content(kept["content"])
+    return kept
+
+
+def tidy_content(blocks: list[Json]) -> Json:
+    blocks = [tidy(block) for block in blocks]
+    only = blocks[0] if len(blocks) == 1 and isinstance(blocks[0], dict) else {}
+    return only["text"] if only.keys() == {"type", "text"} and only["type"] in ("text", "input_text") else blocks
+
+
+def tidy_settings(body: Object, history_field: str) -> Object:
+    settings = {name: value for name, value in tidy(body).items() if name != history_field}
+    if not settings.get("stream"):
+        settings.pop("stream", None)
+    if "tools" in settings:
+        settings["tools"] = [tidy(tool) for tool in settings["tools"]]
+    return settings
+
+
+def masked(item: Object, *fields: str) -> Object:
+    return {name: REDACTED if name in fields else value for name, value in item.items()}
+
+
+def event_type(event: Event) -> str:
+    return as_text(event.data.get("type")) if isinstance(event.data, dict) else ""
+
+
+def typed_event(kind: str, **fields: Json) -> Event:
+    return Event(kind, {"type": kind, **fields})
