@@ -1,0 +1,74 @@
+"""The `curate` guard: a lighter history for the model."""
+
+from collections import deque
+
+from replay.guards.base import Curate, Guard, NextTurn, at_least
+from replay.run import Place, ToolCall, Turn
+from replay.values import plural
+
+MASK = "[An old result was removed to save space. Call the tool again if you need it.]"
+SUMMARY_HEAD = "[Earlier calls were removed to save space. This is a summary of them, up to this one.]"
+SUMMARY_INSTRUCTION = (
+    "Below are tool calls that an agent made, with their results. Write a short summary that the agent can work from "
+    "in their place. Keep every fact, name, number, path and error that it may still need."
+)
+
+
+class Curator(Guard):
+    """Collapse repeated failures into one note, and mask all but the last `keep` turns' results, every `step` turns.
+
+    With `summarise=true`, a model summarises the old turns instead.
+    """
+
+    def __init__(self, keep: int = 10, *, step: int = 5, summarise: bool = False) -> None:
+        self.keep = at_least(1, keep, "keep")
+        self.step = at_least(1, step, "step")
+        if not isinstance(summarise, bool):
+            raise ValueError("summarise must be true or false")
+        self.summarise = summarise
+        self.turns: deque[int] = deque()  # whose results are still sent
+        self.sent: dict[Place, ToolCall] = {}
+        self.failures: dict[tuple[str, str | None], tuple[Place, int]] = {}
+        self.collapsed: dict[Place, str | None] = {}
+        self.summary_place: Place | None = None
+
+    def after_turn(self, turn: Turn) -> None:
+        self.turns.append(turn.number)
+
+    def after_call(self, call: ToolCall) -> None:
+        self.sent[call.place] = call
+        if not call.failed:
+            return
+        failure = (call.signature, call.result)
+        earlier, count = self.failures.get(failure, (None, 0))
+        self.failures[failure] = (call.place, count + 1)
+        if earlier is not None:
+            # A failure that is already masked stays as it is, and with it the cached start of the prompt.
+            if self.sent.pop(earlier, None):
+                self.collapsed[earlier] = None
+            note = f"[This call has now failed {count + 1} times in this way. The earlier attempts are left out.]"
+            self.collapsed[call.place] = f"{call.result}\n\n{note}"
+
+    def before_turn(self, turn: NextTurn) -> Curate | None:
+        collapsed, self.collapsed = self.collapsed, {}
+        old = self._take_old()
+        if old and self.summarise:
+            edits: dict[Place, str | None] = dict.fromkeys(call.place for call in old)
+            if self.summary_place:
+                edits[self.summary_place] = None
+            self.summary_place = old[-1].place
+            edits[self.summary_place] = SUMMARY_HEAD
+            # The summary follows the last edit, so a collapse of newer failures waits for a turn.
+            self.collapsed = {place: text for place, text in collapsed.items() if place > old[-1].place}
+            edits = {place: text for place, text in collapsed.items() if place < old[-1].place} | edits
+            return Curate(f"Summarised {plural(len(old), 'old result')}.", edits, SUMMARY_INSTRUCTION)
+        masked = {call.place: MASK for call in old if len(call.result or "") > len(MASK)}
+        done = ["Collapsed a repeated failure."] * bool(collapsed)
+        done += [f"Masked {plural(len(masked), 'old result')}."] * bool(masked)
+        return Curate(" ".join(done), collapsed | masked) if done else None
+
+    def _take_old(self) -> list[ToolCall]:
+        if len(self.turns) < self.keep + self.step:
+            return []
+        last = max(self.turns.popleft() for _ in range(len(self.turns) - self.keep))
+        return [self.sent.pop(place) for place in sorted(self.sent) if place[0] <= last]

@@ -1,0 +1,57 @@
+"""The three classic guards."""
+
+from collections import Counter, deque
+
+from replay.guards.base import Guard, NextTurn, Refuse, Stop, at_least
+from replay.run import ToolCall, Turn
+from replay.values import plural
+
+
+class MaxTurns(Guard):
+    """Stop a conversation that is about to go past this many turns."""
+
+    def __init__(self, limit: int = 25) -> None:
+        self.limit = at_least(1, limit, "the limit")
+        self.turns = 0
+
+    def before_turn(self, turn: NextTurn) -> Stop | None:
+        return Stop(f"The limit of {plural(self.limit, 'turn')} is reached.") if self.turns >= self.limit else None
+
+    def after_turn(self, turn: Turn) -> None:
+        self.turns += 1
+
+
+class NoRetry(Guard):
+    """Refuse a call with the same name and arguments as one that failed in an earlier turn."""
+
+    def __init__(self) -> None:
+        self.failed: set[str] = set()
+
+    def before_call(self, call: ToolCall) -> Refuse | None:
+        if call.signature in self.failed:
+            return Refuse(f"{call.name} already failed with these arguments.")
+        return None
+
+    def after_call(self, call: ToolCall) -> None:
+        if call.failed:
+            self.failed.add(call.signature)
+
+
+class Repeat(Guard):
+    """Refuse a call whose name and arguments are already this many times among the previous `window` calls."""
+
+    def __init__(self, limit: int = 3, *, window: int = 10) -> None:
+        self.limit = at_least(1, limit, "the limit")
+        self.window = at_least(self.limit, window, "window")
+        self.recent: deque[str] = deque()
+        self.counts: Counter[str] = Counter()
+
+    def before_call(self, call: ToolCall) -> Refuse | None:
+        repeats, looked_at = self.counts[call.signature], len(self.recent)
+        self.recent.append(call.signature)
+        self.counts[call.signature] += 1
+        if len(self.recent) > self.window:
+            self.counts[self.recent.popleft()] -= 1
+        if repeats < self.limit:
+            return None
+        return Refuse(f"{call.name} was called with these arguments in {repeats} of the last {looked_at} calls.")

@@ -1,0 +1,153 @@
+"""From `NAME[=VALUE][,KEY=VALUE]...`, `file.py:Name`, a class or an object to something that makes fresh guards."""
+
+import copy
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from replay.errors import GuardError
+from replay.guards.base import Guard
+from replay.guards.curate import Curator
+from replay.guards.simple import MaxTurns, NoRetry, Repeat
+from replay.guards.spending import MaxCost, MaxTotalTokens
+from replay.guards.spiral import Spiral
+
+BUILT_IN: dict[str, type[Guard]] = {
+    "spiral": Spiral,
+    "no-retry": NoRetry,
+    "repeat": Repeat,
+    "max-turns": MaxTurns,
+    "max-cost": MaxCost,
+    "max-total-tokens": MaxTotalTokens,
+    "curate": Curator,
+}
+SWEEP = re.compile(r"(?<==)(\d{1,9})\.\.(\d{1,9})(?=,|$)")
+MAX_SWEEP = 200
+
+GuardLike = str | Guard | type[Guard]
+
+
+class Spec(NamedTuple):
+    label: str
+    make: Callable[[], Guard]
+    shared: bool = False
+    exempt: frozenset[str] = frozenset()
+    reset_on_user: bool = False
+
+
+def specs_for(guards: GuardLike | Iterable[GuardLike]) -> list[Spec]:
+    return [spec_for(guard) for guard in ([guards] if isinstance(guards, str | Guard | type) else guards)]
+
+
+def spec_for(guard: GuardLike) -> Spec:
+    if isinstance(guard, str):
+        spec = _parse(guard)
+    elif isinstance(guard, Guard):
+        spec = Spec(type(guard).__name__, partial(copy.deepcopy, guard), guard.shared)
+    elif isinstance(guard, type) and issubclass(guard, Guard):
+        spec = Spec(guard.__name__, guard, guard.shared)
+    else:
+        raise GuardError(f"{guard!r} is no guard: give a name such as 'spiral', or a subclass of replay.Guard")
+    try:
+        spec.make()
+    except Exception as error:
+        raise GuardError(f"guard {spec.label!r} cannot be made: {error}") from error
+    return spec
+
+
+def sweep(text: str) -> list[str]:
+    """`repeat=2..4` as three guards."""
+    found = SWEEP.search(text)
+    if found is None:
+        return [text]
+    values = range(int(found[1]), int(found[2]) + 1)
+    if not 0 < len(values) <= MAX_SWEEP or SWEEP.search(text, found.end()):
+        raise GuardError(f"guard {text!r}: give one rising range of at most {MAX_SWEEP} values, as in repeat=2..6")
+    return [f"{text[: found.start()]}{value}{text[found.end() :]}" for value in values]
+
+
+def usage_of(name: str) -> str:
+    """How a built-in guard is written, with its defaults."""
+    text = name
+    for parameter in inspect.signature(BUILT_IN[name]).parameters.values():
+        unset = parameter.default in (parameter.empty, None)
+        value = parameter.name.upper() if unset else str(parameter.default).lower()
+        text += f",{parameter.name}={value}" if parameter.kind is parameter.KEYWORD_ONLY else f"={value}"
+    return text
+
+
+def _parse(text: str) -> Spec:
+    head, *pairs = (piece.strip() for piece in text.split(","))
+    name, has_value, value = head.partition("=")
+    kind = _find_class(name.strip())
+    options = {}
+    for pair in pairs:
+        key, has_option_value, option = (piece.strip() for piece in pair.partition("="))
+        if not has_option_value or key in options:
+            raise GuardError(f"guard {text!r}: write each option once, as KEY=VALUE, and not as {pair!r}")
+        options[key] = option
+    exempt = frozenset(filter(None, options.pop("exempt", "").split("+")))
+    reset = options.pop("reset", None)
+    if reset is not None and (reset != "user" or kind.shared):
+        fix = "it covers the whole run, so it cannot be reset" if kind.shared else "the only reset is reset=user"
+        raise GuardError(f"guard {text!r}: {fix}")
+    args = [_typed(value.strip())] if has_value else []
+    keywords = {key.replace("-", "_"): _typed(option) for key, option in options.items()}
+    try:
+        inspect.signature(kind).bind(*args, **keywords)
+    except TypeError as error:
+        fix = f"; write it as {usage_of(name.lower())}" if name.lower() in BUILT_IN else ""
+        raise GuardError(f"guard {text!r}: {str(error).replace('keyword argument', 'option')}{fix}") from None
+    return Spec(text, partial(kind, *args, **keywords), kind.shared, exempt, reset == "user")
+
+
+def _typed(text: str) -> object:
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _find_class(name: str) -> type[Guard]:
+    if name.lower() in BUILT_IN:
+        return BUILT_IN[name.lower()]
+    file, _, class_name = name.rpartition(":")
+    if not file:
+        raise GuardError(f"unknown guard {name!r}: choose from {', '.join(BUILT_IN)}, or give file.py:Name")
+    if not Path(file).is_file():
+        raise GuardError(f"guard {name!r}: there is no file {file}; check the path")
+    names = _load(file, Path(file).resolve(), Path(file).stat().st_mtime_ns)
+    guards = {key: each for key, each in names.items() if isinstance(each, type) and issubclass(each, Guard)}
+    if class_name not in guards:
+        found = ", ".join(key for key, each in guards.items() if each is not Guard) or "none"
+        raise GuardError(f"{file} has no subclass of replay.Guard named {class_name!r} (it has: {found})")
+    return guards[class_name]
+
+
+@cache
+def _load(file: str, path: Path, version: int) -> dict[str, object]:
+    spec = importlib.util.spec_from_file_location(f"replay_guard_{abs(hash((path, version)))}", path)
+    if spec is None or spec.loader is None:
+        raise GuardError(f"{file} is no Python file; give file.py:Name")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise GuardError(f"{file} cannot be loaded: {crash_report(error)}") from error
+    return vars(module)
+
+
+def crash_report(error: Exception) -> str:
+    """An exception from the user's code, with its place, on one line."""
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if isinstance(error, SyntaxError) else f" ({Path(frame.filename).name}, line {frame.lineno})"
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,90 @@
+"""Caps on what a whole run may spend. They stop before the call that could pass the cap."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from replay.entries import Bound
+from replay.errors import GuardError, UnknownUsageError
+from replay.guards.base import Guard, NextTurn, Stop, at_least
+from replay.prices import Price, turn_cost, worst_cost
+from replay.run import Turn
+
+
+class Cap(Guard, ABC):
+    shared: ClassVar[bool] = True
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.spent_after: list[float] = [0]  # by the number of turns
+
+    @abstractmethod
+    def at_most(self, bound: Bound) -> float: ...
+
+    @abstractmethod
+    def used(self, turn: Turn) -> float | None: ...
+
+    @abstractmethod
+    def amount(self, value: float) -> str: ...
+
+    def before_turn(self, turn: NextTurn) -> Stop | None:
+        if turn.outlook is None:
+            raise UnknownUsageError(f"turn {turn.number} has no token counts, so a spending cap cannot judge this run")
+        bound, settled, in_flight = turn.outlook
+        # On a recording, turns that were still in flight when this one began may have been seen already.
+        spent = self.spent_after[min(settled, len(self.spent_after) - 1)]
+        ahead = sum(map(self.at_most, (bound, *in_flight)))
+        if spent + ahead <= self.limit:
+            return None
+        calls = "the next call and those in flight" if in_flight else "the next call"
+        return Stop(
+            f"The cap is {self.amount(self.limit)}: {self.amount(spent)} spent, "
+            f"and {calls} could take {self.amount(ahead)} more."
+        )
+
+    def after_turn(self, turn: Turn) -> None:
+        used = self.used(turn)
+        if used is None:
+            used = self.at_most(turn.outlook.bound) if turn.outlook else 0
+        self.spent_after.append(self.spent_after[-1] + used)
+
+
+class MaxTotalTokens(Cap):
+    """Stop before the call that could take the run past this many tokens, input and output together."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__(at_least(1, tokens, "the cap"))
+
+    def at_most(self, bound: Bound) -> float:
+        return bound.input + bound.output
+
+    def used(self, turn: Turn) -> float | None:
+        return turn.usage.total if turn.usage else None
+
+    def amount(self, value: float) -> str:
+        return f"{value:,.0f} tokens"
+
+
+class MaxCost(Cap):
+    """Stop before the call that could take the run past this many dollars. `price=IN/OUT` gives your own price."""
+
+    def __init__(self, usd: float, *, price: str | None = None) -> None:
+        if isinstance(usd, bool) or not isinstance(usd, int | float) or not 0 < usd < math.inf:
+            raise ValueError("the cap must be a number of dollars above 0, such as 2.50")
+        super().__init__(usd)
+        self.price = None if price is None else Price.parse(str(price))
+
+    def at_most(self, bound: Bound) -> float:
+        worst = worst_cost(bound, self.price)
+        if worst is None:
+            raise GuardError(
+                f"max-cost knows no price for the model {bound.model!r}. Give one, in dollars for a million tokens "
+                f"in and out: --guard max-cost={self.limit:g},price=3/15"
+            )
+        return worst
+
+    def used(self, turn: Turn) -> float | None:
+        return turn_cost(turn, self.price)
+
+    def amount(self, value: float) -> str:
+        return f"${value:,.4f}"

@@ -1,0 +1,108 @@
+"""The `spiral` guard, and the measure of progress behind it."""
+
+import re
+from collections import Counter
+
+from replay.guards.base import Advise, Guard, Refuse, Stop, at_least
+from replay.run import ToolCall, Turn
+
+# What changes from one result to the next though nothing has happened.
+VOLATILE = re.compile(
+    r"""
+      \b\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(?::\d\d)?[\d.]*Z?     # a date with a time
+    | \b\d\d?:\d\d:\d\d(?:\.\d+)?                           # a time of day
+    | \b1\d{9}(?:\d{3}|\.\d+)?\b                            # seconds since 1970
+    | \b\d+(?:\.\d+)?\ ?ms\b | \b\d+\.\d+\ ?s(?:ec\w*)?\b   # a duration
+    | \b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b          # a UUID
+    | \b(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[\da-f]{8,64}\b   # a hexadecimal id
+    | \b[a-z]{1,12}_(?=[a-z]{0,63}\d)[a-z\d]{4,64}\b        # an id with a prefix
+    | (?:(?<![a-z])id|(?-i:Id))["']?\s?[:=\ #]\s?["']?[\w.-]{0,64}\d[\w.-]{0,64}   # whatever is labelled an id
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# A line in square brackets at the end of a result is a guard's note, ours or the agent's own.
+FOOTER = re.compile(r"\n\[[A-Za-z][^\n\[\]]{0,400}\]\s{0,8}\Z")
+ERROR_REPEATS = 3
+REFUSALS_BEFORE_STOP = 3
+
+
+def gist(text: str) -> int:
+    """A fingerprint of a result that leaves out times, ids and a trailing note."""
+    footer = FOOTER.search(text, max(len(text) - 420, 0))
+    return hash(VOLATILE.sub("", text[: footer.start()] if footer else text).strip())
+
+
+class Progress:
+    """Tells the results that are news from those that the model has had before."""
+
+    def __init__(self) -> None:
+        self.unread: dict[str, str] = {}
+        self.answers: dict[str, set[int]] = {}
+        self.errors: set[tuple[str, int]] = set()
+
+    def is_news(self, call: ToolCall) -> bool:
+        text = call.result or ""
+        if call.failed:
+            error = (call.name, gist(text))
+            known = error in self.errors
+            self.errors.add(error)
+            return not known
+        # Most calls are made once, so a first answer is only fingerprinted when a second one comes.
+        if call.signature not in self.answers:
+            first = self.unread.pop(call.signature, None)
+            if first is None:
+                self.unread[call.signature] = text
+                return True
+            self.answers[call.signature] = {gist(first)}
+        answers, answer = self.answers[call.signature], gist(text)
+        known = answer in answers
+        answers.add(answer)
+        return not known
+
+
+class Spiral(Guard):
+    """Advise, then refuse, then stop, when calls bring nothing new. This is the guard to start with.
+
+    A result is news unless the same call has given it before, or it is an error that the tool has given before.
+    Since the last news: a call that brought nothing new earns advice, and one that did so `patience` times is
+    refused. A tool that keeps giving a known error has every second call refused, whatever the arguments. After three
+    refusals, the next one is a stop. A reply with no calls ends the standstill, since the model has left its loop.
+    """
+
+    def __init__(self, patience: int = 2) -> None:
+        self.patience = at_least(1, patience, "the patience")
+        self.progress = Progress()
+        self.stale_calls: Counter[str] = Counter()
+        self.stale_errors: Counter[str] = Counter()
+        self.refusals = 0
+
+    def after_turn(self, turn: Turn) -> None:
+        if not turn.calls:
+            self._moved_on()
+
+    def before_call(self, call: ToolCall) -> Refuse | Stop | None:
+        if self.stale_calls.get(call.signature, 0) >= self.patience:
+            reason = f"{call.name} keeps giving the same result for these arguments, and nothing else has changed."
+        elif self.stale_errors.get(call.name, 0) >= ERROR_REPEATS:
+            # The next call may be a real change of course through the same tool, so it gets a chance.
+            self.stale_errors[call.name] -= 1
+            reason = f"{call.name} keeps failing in the same way, whatever the arguments."
+        else:
+            return None
+        self.refusals += 1
+        return Stop(reason) if self.refusals > REFUSALS_BEFORE_STOP else Refuse(reason)
+
+    def after_call(self, call: ToolCall) -> Advise | None:
+        if self.progress.is_news(call):
+            self._moved_on()
+            return None
+        self.stale_calls[call.signature] += 1
+        if call.failed:
+            self.stale_errors[call.name] += 1
+            return Advise(f"{call.name} has failed in this way before. Change the approach instead of trying again.")
+        return Advise(f"{call.name} has given this result before. Calling it again will tell you nothing new.")
+
+    def _moved_on(self) -> None:
+        self.stale_calls.clear()
+        self.stale_errors.clear()
+        self.refusals = 0
