@@ -23,6 +23,7 @@ class Runner:
         self._shared = {at: spec.make() for at, spec in enumerate(specs) if spec.shared}
         self._guards: dict[int, list[Guard]] = {}
         self._refused_turns: dict[int, int] = {}
+        self._retired: set[str] = set()
 
     def before_turn(self, turn: NextTurn) -> list[Action]:
         if turn.from_user:
@@ -33,6 +34,15 @@ class Runner:
                     self._refused_turns[turn.conversation] = 0
         actions = self._ask("before_turn", turn, turn.number, turn.conversation)
         return [action for action in actions if action.action == "stop"][:1] or actions
+
+    def recheck(self, turn: NextTurn) -> Action | None:
+        """Ask the guards of the whole run again, about a call that has changed since they allowed it."""
+        return stop_in(self._ask("before_turn", turn, turn.number, turn.conversation, shared_only=True))
+
+    def retiring(self, actions: list[Action]) -> list[Action]:
+        """Pass actions on, and ask no more of a guard that stopped the run: on a recording, the others go on."""
+        self._retired.update(action.guard for action in actions if action.action == "stop")
+        return actions
 
     def judge(self, turn: Turn) -> list[Action]:
         """Show the guards a reply, and judge its calls in order."""
@@ -61,11 +71,13 @@ class Runner:
             ]
         return self._guards[conversation]
 
-    def _ask(self, method: str, subject: NextTurn | Turn | ToolCall, turn: int, conversation: int) -> list[Action]:
+    def _ask(
+        self, method: str, subject: NextTurn | Turn | ToolCall, turn: int, conversation: int, shared_only: bool = False
+    ) -> list[Action]:
         call = subject if isinstance(subject, ToolCall) else None
         actions = []
         for spec, guard in zip(self.specs, self._guards_of(conversation), strict=True):
-            if call and call.name in spec.exempt:
+            if (call and call.name in spec.exempt) or spec.label in self._retired or (shared_only and not spec.shared):
                 continue
             try:
                 verdict = getattr(guard, method)(subject)

@@ -1,0 +1,1 @@
+"""Pure functions of runs: apply guards, find spirals, compare, diff and score."""

@@ -1,0 +1,88 @@
+"""Guards on a recording: where they act, and where that parts from what was recorded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from replay.entries import Bound, Exchange, Outlook
+from replay.errors import Diverged
+from replay.guards.base import NextTurn
+from replay.guards.runner import Runner, refusals_in, stop_in
+from replay.guards.spec import Spec
+from replay.run import Action, Run, Turn, group_by
+
+PAST = {"refuse": "refused a call", "stop": "stopped the run", "advise": "gave advice", "curate": "curated"}
+MOMENTS = ("before_turn", "before_call", "after_call")
+
+
+class Trial(NamedTuple):
+    """What guards did on a recording. `diverged` is set when they let pass what a recorded guard acted on."""
+
+    actions: list[Action]
+    diverged: Diverged | None = None
+
+
+def decisions(run: Run, specs: Sequence[Spec]) -> Iterator[Action]:
+    """Every action of the guards, in order. A guard that has stopped the run is asked no more."""
+    runner = Runner(specs)
+    for turn in run.turns:
+        yield from _before(runner, NextTurn(turn.number, turn.conversation, turn.prompt is not None, _outlook(turn)))
+        judged = runner.judge(turn)
+        refused = refusals_in(judged) if judged else {}
+        yield from runner.retiring(judged)
+        for call in turn.calls:
+            if call.result is not None and call.delivered and not call.refused and call.position not in refused:
+                yield from runner.retiring(runner.after_call(turn.conversation, call))
+    if run.stop is not None:
+        for unmade in (each for each in run.all(Exchange) if each.response.fault == "stopped" and each.outlook):
+            yield from _before(runner, NextTurn(run.stop.turn, unmade.conversation, False, unmade.outlook))
+
+
+def _before(runner: Runner, turn: NextTurn) -> Iterator[Action]:
+    while actions := runner.before_turn(turn):
+        yield from runner.retiring(actions)
+        if stop_in(actions) is None:
+            return
+
+
+def _outlook(turn: Turn) -> Outlook | None:
+    if turn.outlook or turn.usage is None:
+        return turn.outlook
+    # A log keeps no request sizes, so the bound is what the call turned out to use.
+    return Outlook(Bound(turn.model, turn.usage.input_tokens, turn.usage.output_tokens), turn.number - 1)
+
+
+def gist(action: Action) -> tuple[str, int | None, int]:
+    """What makes two actions at one moment the same decision, whichever guard made it and in whatever words."""
+    return action.action, action.call, len(action.edits)
+
+
+def missing_from(actions: Sequence[Action], others: Sequence[Action]) -> list[Action]:
+    known = set(map(gist, others))
+    return [action for action in actions if gist(action) not in known]
+
+
+def let_pass(recorded: Action) -> Diverged:
+    return Diverged(recorded.turn, f"{recorded.guard} {PAST[recorded.action]} here, and the guards given do not")
+
+
+def try_guards(run: Run, specs: Sequence[Spec]) -> Trial:
+    """With no guards, the recorded actions stand."""
+    if not specs:
+        return Trial(list(run.actions))
+
+    def moment(action: Action) -> tuple[int, int]:
+        return action.turn, MOMENTS.index(action.moment)
+
+    fresh, recorded = group_by(decisions(run, specs), moment), group_by(run.actions, moment)
+    actions: list[Action] = []
+    diverged, exact, acted = None, True, False
+    for when in sorted(fresh.keys() | recorded.keys()):
+        now, then = fresh.get(when, []), recorded.get(when, [])
+        actions += [replace(action, exact=exact) for action in now]
+        new, lost = missing_from(now, then), missing_from(then, now)
+        exact = exact and not (new or lost)
+        acted = acted or any(action.acts for action in new)
+        if not acted and diverged is None:
+            diverged = next((let_pass(action) for action in lost if action.acts), None)
+    return Trial(actions, diverged)

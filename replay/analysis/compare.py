@@ -1,0 +1,134 @@
+"""Comparing recorded values with new ones, through `--ignore` masks and redacted spans."""
+
+import re
+from collections.abc import Iterable
+from itertools import combinations, zip_longest
+from os.path import commonprefix
+from typing import NamedTuple
+
+from replay.errors import UsageError
+from replay.values import REDACTED, Json, dumps
+
+MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+LOOKS_LIKE = (
+    ("a date", r"\d{4}-\d\d-\d\d"),
+    ("a time", r"\d\d?:\d\d(:\d\d)?(\.\d+)?"),
+    ("a date", r"\d\d?/\d\d?/\d{2,4}"),
+    ("a date", rf"(\w+day,? )?(\d\d? {MONTH}|{MONTH} \d\d?),? \d{{4}}"),
+    ("an id", r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
+    ("a time", r"\b1\d{9}(\d{3}|\.\d+)?\b"),
+    ("a time", r"\b\d+(\.\d+)? ?m?s\b"),
+    ("an id", r"[0-9a-f]{8,}"),
+    ("an id", r"\b[a-z]+[_-][A-Za-z0-9]{6,}\b"),
+)
+LONGEST_GUESSED_AT = 20_000
+
+
+class Absent:
+    def __repr__(self) -> str:
+        return "(nothing)"
+
+
+ABSENT = Absent()
+
+
+class Difference(NamedTuple):
+    field: str
+    before: Json
+    after: Json
+
+    def excerpts(self, width: int = 110) -> tuple[str, str]:
+        """Both values on one line each, cut to the place where they part."""
+        before, after = (repr(side) if side is ABSENT else dumps(side) for side in (self.before, self.after))
+        shared = len(commonprefix([before, after]))
+        start = 0 if shared < width // 2 else shared - width // 3
+
+        def cut(text: str) -> str:
+            return "…" * bool(start) + text[start : start + width] + "…" * (len(text) > start + width)
+
+        return cut(before), cut(after)
+
+
+def compile_pattern(pattern: str, option: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"{option} {pattern!r} is no regular expression: {error}") from None
+
+
+class Masks:
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        self._patterns = [compile_pattern(pattern, "--ignore") for pattern in patterns]
+
+    def apply(self, text: str) -> str:
+        for pattern in self._patterns:
+            text = pattern.sub(lambda found: "\0" if found[0] else "", text)
+        return text
+
+    def same_text(self, recorded: str, actual: str) -> bool:
+        if recorded == actual:
+            return True
+        if _fits(recorded, actual):
+            return True
+        return bool(self._patterns) and _fits(self.apply(recorded), self.apply(actual))
+
+    def difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
+        """The first place where two JSON values differ."""
+        if isinstance(recorded, dict) and isinstance(actual, dict):
+            pairs = [
+                (recorded.get(name, ABSENT), actual.get(name, ABSENT), f"{field}.{name}" if field else name)
+                for name in {**recorded, **actual}
+            ]
+        elif isinstance(recorded, list) and isinstance(actual, list):
+            sides = zip_longest(recorded, actual, fillvalue=ABSENT)
+            pairs = [(before, after, f"{field}[{index}]") for index, (before, after) in enumerate(sides)]
+        else:
+            return None if self._same_scalar(recorded, actual) else Difference(field, recorded, actual)
+        return next(filter(None, (self.difference(*pair) for pair in pairs)), None)
+
+    def _same_scalar(self, recorded: Json, actual: Json) -> bool:
+        if isinstance(recorded, str) and isinstance(actual, str):
+            return self.same_text(recorded, actual)
+        if isinstance(recorded, bool) or isinstance(actual, bool):
+            return recorded is actual
+        numbers = isinstance(recorded, int | float) and isinstance(actual, int | float)
+        return recorded == actual or (numbers and self.same_text(dumps(recorded), dumps(actual)))
+
+    def suggestion(self, difference: Difference) -> str | None:
+        """The `--ignore` that would mend a difference, if it looks like a date, a time or an id."""
+        sides = (difference.before, difference.after)
+        if not all(isinstance(side, str | int | float) for side in sides):
+            return None
+        before, after = (self.apply(str(side)) for side in sides)
+        start = max(len(commonprefix([before, after])) - 200, 0)
+        before, after = before[start:], after[start:]
+        if max(len(before), len(after)) > LONGEST_GUESSED_AT:
+            before, after = before.partition("\n")[0][:1000], after.partition("\n")[0][:1000]
+        for count in (1, 2, 3):
+            for chosen in combinations(LOOKS_LIKE, count):
+                if Masks(pattern for _, pattern in chosen).same_text(before, after):
+                    kinds = " and ".join(dict.fromkeys(kind for kind, _ in chosen))
+                    flags = " ".join(f"--ignore '{pattern}'" for _, pattern in chosen)
+                    return f"It looks like {kinds}. To mask it: {flags}"
+        return None
+
+
+def _fits(recorded: str, actual: str) -> bool:
+    """Whether two texts are equal, given that a redacted span stands for any run of non-space characters."""
+    if REDACTED not in recorded:
+        return recorded == actual
+    words, actual_words = re.split(r"(\s+)", recorded), re.split(r"(\s+)", actual)
+    return len(words) == len(actual_words) and all(map(_word_fits, words, actual_words))
+
+
+def _word_fits(recorded: str, actual: str) -> bool:
+    if REDACTED not in recorded:
+        return recorded == actual
+    head, *middle, tail = recorded.split(REDACTED)
+    position = len(head)
+    for piece in middle:
+        position = actual.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return actual.startswith(head) and actual.endswith(tail) and position <= len(actual) - len(tail)

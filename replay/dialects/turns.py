@@ -1,0 +1,91 @@
+"""From a recording's entries to the picture of its run."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from replay.dialects import DIALECTS
+from replay.entries import Ending, Exchange, Header, Result, ToolRun
+from replay.run import Action, Entry, Place, Run, Setup, ToolCall, Turn, outcome_text
+
+WHOLE_ENDINGS = ("finished", "imported")
+
+
+class RunBuilder:
+    """Takes entries in order. One that does not fit those before it raises ValueError."""
+
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+        self._turns: list[Turn] = []
+        self._calls: dict[Place, ToolCall] = {}
+        self._setups: dict[int, Setup] = {}
+        self._conversations: set[int] = set()
+
+    def add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        if isinstance(entry, Exchange) and entry.reply is not None:
+            self._add_turn(self._turn_of(entry))
+        elif isinstance(entry, Turn):
+            self._add_turn(entry)
+        elif isinstance(entry, Result):
+            self._calls[entry.turn, entry.call] = self._call(entry.turn, entry.call).answered(entry)
+        elif isinstance(entry, ToolRun) and entry.turn is not None and entry.call is not None:
+            call = replace(self._call(entry.turn, entry.call), seconds=entry.seconds)
+            text = outcome_text(entry.outcome)
+            if call.result is None and text is not None:
+                result = Result(entry.turn, entry.call, text, error="raised" in entry.outcome)
+                call = replace(call.answered(result), delivered=False)
+            self._calls[call.place] = call
+        elif isinstance(entry, Action) and entry.call is not None:
+            self._call(entry.turn, entry.call)
+
+    def _call(self, turn: int, position: int) -> ToolCall:
+        if (turn, position) not in self._calls:
+            raise ValueError(f"turn {turn} has no call {position}")
+        return self._calls[turn, position]
+
+    def _turn_of(self, exchange: Exchange) -> Turn:
+        dialect = DIALECTS[exchange.request.api]
+        sent = exchange.sent or exchange.request
+        if id(sent.settings) not in self._setups:
+            self._setups[id(sent.settings)] = dialect.setup(sent.settings)
+        turn = dialect.turn(exchange, exchange.conversation not in self._conversations, self._setups[id(sent.settings)])
+        return replace(turn, prompt=dialect.prompt(sent.added, opening=True)) if exchange.asked_by else turn
+
+    def _add_turn(self, turn: Turn) -> None:
+        if turn.number != len(self._turns) + 1:
+            raise ValueError(f"turn {turn.number} stands where turn {len(self._turns) + 1} should")
+        self._turns.append(turn)
+        self._conversations.add(turn.conversation)
+        self._calls.update((call.place, call) for call in turn.calls)
+
+    def run(self, source: str = "", warnings: Iterable[str] = ()) -> Run:
+        header = next((entry for entry in self._entries if isinstance(entry, Header)), Header())
+        ending = next((entry for entry in reversed(self._entries) if isinstance(entry, Ending)), None)
+        return Run(
+            tuple(replace(turn, calls=tuple(self._calls[call.place] for call in turn.calls)) for turn in self._turns),
+            source,
+            solved=header.solved,
+            cut_off=ending is None or ending.outcome not in WHOLE_ENDINGS,
+            actions=tuple(entry for entry in self._entries if isinstance(entry, Action)),
+            entries=tuple(self._entries),
+            warnings=tuple(warnings),
+        )
+
+
+def run_of(entries: Iterable[Entry], source: str = "") -> Run:
+    builder = RunBuilder()
+    for entry in entries:
+        builder.add(entry)
+    return builder.run(source)
+
+
+def entries_of(run: Run) -> Iterator[Entry]:
+    """What a cassette of the run holds between its header and its ending."""
+    yield from (entry for entry in run.entries if not isinstance(entry, Header | Ending))
+    if run.first(Exchange) or run.first(Turn):
+        return
+    for turn in run.turns:
+        yield turn
+        for call in turn.calls:
+            if call.result is not None:
+                yield Result(call.turn, call.position, call.result, call.flagged, call.refused)

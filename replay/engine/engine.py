@@ -1,0 +1,300 @@
+"""Serves the agent's requests: from the tape or the model, past the guards, and into the recording."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from replay.dialects import dialect_for, error_body
+from replay.engine.budget import Budget
+from replay.engine.course import Course
+from replay.engine.ledger import Ledger, Sent, Visit
+from replay.engine.ports import Incoming, Line, Plan, Sink
+from replay.engine.relay import JSON_HEADERS, Relay
+from replay.engine.tools import ToolDesk
+from replay.engine.view import View
+from replay.entries import Exchange, Fault, ForkPoint, Outlook, Request, Response, Result
+from replay.errors import ReplayError
+from replay.guards.base import NextTurn, refusal_text
+from replay.guards.runner import Runner, refusals_in, stop_in
+from replay.run import Action, Turn
+from replay.values import SHAPE_ERRORS, Object, as_text
+
+SUMMARY_TOKENS = 1024
+
+
+class Engine:
+    def __init__(self, plan: Plan, sink: Sink, tools_done: Callable[[int, int | None], None] | None = None) -> None:
+        """`tools_done` hears of each turn whose tools have run, with its number on the tape if it was replayed."""
+        self.plan = plan
+        self.course = Course(plan)
+        self.ledger = Ledger()
+        self.tools = ToolDesk(plan, self.course, self.ledger, sink)
+        self.stop: Action | None = None
+        self.error: ReplayError | None = None
+        self.warnings: list[str] = []
+        self.live_calls = 0
+        self._sink = sink
+        self._tools_done = tools_done
+        self._runner = Runner(plan.guards)
+        self._view = View()
+        self._budget = Budget()
+        self._curations: dict[int, list[Action]] = {}  # by conversation, until the turn that they precede has a number
+        self._hold_calls = bool(plan.guards or (plan.tape and plan.tape.actions))
+        self._fork_written = plan.mode != "fork"
+
+    async def serve(self, incoming: Incoming, line: Line) -> None:
+        relay = None
+        try:
+            if self.error:
+                raise self.error
+            visit = self._visit(incoming)
+            if visit is None:
+                await self._serve_other(incoming, line)
+                return
+            relay = Relay(visit.dialect, line, self._hold_calls)
+            await self._serve_visit(visit, incoming, line, relay)
+        except ReplayError as error:
+            self.error = self.error or error
+            refusal = rejection(incoming.provider, str(error))
+            await (relay.fail(refusal) if relay else line.respond(refusal))
+
+    def _visit(self, incoming: Incoming) -> Visit | None:
+        dialect = dialect_for(*incoming.target.split(" ", 1))
+        if dialect is None:
+            return None
+        try:
+            self._sink.keep_secret(dialect.secrets(incoming.body))
+            return self.ledger.visit(dialect, incoming.target, incoming.body)
+        except SHAPE_ERRORS:
+            return None  # the provider is the one to say what is wrong with it
+
+    async def _serve_other(self, incoming: Incoming, line: Line) -> None:
+        request = Request("other", incoming.target, {"provider": incoming.provider, "body": incoming.body}, None, ())
+        recorded = self.course.other(request)
+        response = recorded.response if recorded else await line.forward(None)
+        self._sink.write(Exchange(request, response, inside=incoming.inside))
+        await line.respond(_without_waits(response) if recorded else response)
+
+    async def _serve_visit(self, visit: Visit, incoming: Incoming, line: Line, relay: Relay) -> None:
+        blank = Exchange(visit.request, Response(), visit.conversation, inside=incoming.inside, betas=incoming.betas)
+        blank = blank._replace(retry=incoming.retry)
+        self.course.place(visit, self.stop is not None)
+        stop = self._take_results(visit)
+        while True:
+            recorded = self._upcoming(visit, blank)
+            if (recorded.response.fault == "after-stop") if recorded else (self.stop and not stop):
+                self._unmade(visit, blank, "after-stop", recorded)
+                await relay.fail(rejection(incoming.provider, "a guard has stopped this run, so no more calls are made"))
+                return
+            outlook = None
+            if stop is None:
+                stop, outlook = await self._before_turn(visit, blank, recorded, line)
+                recorded = self.course.upcoming(visit) if recorded else None
+            if stop is not None:
+                self._unmade(visit, blank._replace(outlook=outlook), "stopped", recorded)
+                break
+            attempt = blank._replace(outlook=outlook, continues=bool(visit.turns))
+            response, turn = await (
+                self._replay(visit, attempt, recorded, relay) if recorded else self._call(visit, attempt, line, relay)
+            )
+            if turn is None or turn.exchange is None or turn.exchange.reply is None:
+                self.ledger.suspend(visit)
+                await relay.fail(_without_waits(response) if recorded else response)
+                return
+            actions = self.course.before_calls(visit, turn.number, self._retiring(self._runner.judge(turn)))
+            stop, refused = self._carry_out(actions), refusals_in(actions)
+            for position, refusal in sorted(refused.items()):
+                self._sink.write(Result(turn.number, position, refusal_text(refusal.message), True, True))
+            allowed = [call for call in turn.calls if call.position not in refused]
+            if stop is None and (allowed or not refused):
+                self.tools.expect(turn, allowed, incoming.caller)
+                self.ledger.close(visit, relay.shown(turn.exchange.reply, refused), allowed)
+                await relay.deliver(response, turn.exchange.reply, refused)
+                return
+            relay.hide(turn.exchange.reply)
+            if stop is not None:
+                break
+        await relay.say(visit.request.settings, f"[replay] {stop.guard} stopped this run. {stop.message}")
+
+    def _take_results(self, visit: Visit) -> Action | None:
+        stop = None
+        for result, final in self.ledger.results(visit):
+            self._sink.write(result)
+            call = self.ledger.calls[result.turn, result.call].answered(result, self.plan.error_text)
+            self.ledger.calls[call.place] = call
+            if final and stop is None:
+                fresh = self._retiring(self._runner.after_call(visit.conversation, call))
+                stop = self._carry_out(self.course.after_call(visit, call.turn, call.position, fresh))
+        if self._tools_done and visit.parent and not visit.turns:
+            number = visit.parent.turns[-1].number
+            self._tools_done(number, self.course.recorded_turn.get(number))
+        return stop
+
+    def _upcoming(self, visit: Visit, blank: Exchange) -> Exchange | None:
+        """The visit's next recorded exchange, after the summaries that were made for it."""
+        while (recorded := self.course.upcoming(visit)) and recorded.asked_by:
+            copy = recorded._replace(request=blank.request, conversation=self.ledger.new_conversation())
+            self.course.advance(visit, self._settle(visit, copy._replace(turn=None, inside=blank.inside)))
+        return recorded
+
+    async def _before_turn(
+        self, visit: Visit, blank: Exchange, recorded: Exchange | None, line: Line
+    ) -> tuple[Action | None, Outlook | None]:
+        """Let the guards stop or curate the next turn."""
+        if recorded is None and self.plan.mode == "play":
+            message = "The recording ends here."
+            over = Action(self.ledger.turns + 1, "replay", "stop", message, visit.conversation, "before_turn")
+            return self._carry_out([over]), None
+        outlook = recorded.outlook if recorded else self._outlook(visit)
+        turn = NextTurn(self.ledger.turns + 1, visit.conversation, visit.from_user, outlook)
+        actions = self.course.before_turn(visit, recorded, self._retiring(self._runner.before_turn(turn)))
+        if stop := stop_in(actions):
+            return self._carry_out([stop]), outlook
+        for action in actions:
+            if action.summary is not None:
+                question = self._question(visit, action)
+                outlook = self._budget.outlook(visit.dialect, question.request, None)
+                if stop := self._runner.recheck(turn._replace(outlook=outlook)):
+                    return self._carry_out([stop]), outlook
+                action = await self._summarised(visit, blank._replace(outlook=outlook), action, question, line)
+            self._view.apply(action)
+            self._curations.setdefault(visit.conversation, []).append(action)
+        if (actions or recorded) and self.course.upcoming(visit) is None and self.plan.mode != "play":
+            outlook = self._outlook(visit)
+            stop = self._runner.recheck(turn._replace(number=self.ledger.turns + 1, outlook=outlook))
+        return self._carry_out([stop] if stop else []), outlook
+
+    def _question(self, visit: Visit, action: Action) -> Sent:
+        calls = [self.ledger.calls[place] for place in sorted(action.edits) if place in self.ledger.calls]
+        model = self.plan.model or as_text(visit.body.get("model"))
+        body = visit.dialect.question(model, f"{action.summary}\n\n{self._view.describe(calls)}", SUMMARY_TOKENS)
+        settings, messages = visit.dialect.split(body)
+        return Sent(Request(visit.dialect.name, visit.request.target, settings, None, messages), messages)
+
+    async def _summarised(self, visit: Visit, blank: Exchange, action: Action, question: Sent, line: Line) -> Action:
+        asking = blank._replace(conversation=self.ledger.new_conversation(), sent=question.request, retry=False)
+        body = visit.dialect.join(question.request.settings, question.messages)
+        turn = self._settle(visit, await self._forward(visit, asking._replace(asked_by=action.guard), line, body))
+        if turn is None or not turn.text.strip() or not action.edits:
+            self.warnings.append(f"{action.guard} got no summary before turn {self.ledger.turns + 1}; those results stay")
+            return replace(action, edits={}, message="No summary came, so nothing changed.")
+        last = max(action.edits)
+        return replace(action, edits={**action.edits, last: f"{action.edits[last] or ''}\n{turn.text}".strip()})
+
+    def _for_model(self, visit: Visit) -> tuple[Object, str | None, Sent | None]:
+        """The body for a live call, the beta flag that it needs, and its record if it is not the agent's own."""
+        dialect, plan, beta = visit.dialect, self.plan, None
+        body = self._view.body_for(visit)
+        if plan.append_system is not None:
+            body = dialect.append_system(body, plan.append_system)
+        if plan.model is not None:
+            body = {**body, "model": plan.model}
+        if plan.append_system is not None or plan.model is not None or visit.conversation in self._view.rewritten:
+            body, beta = dialect.after_rewrite(body)
+        if body is visit.body:
+            return body, None, None
+        settings, messages = dialect.split(body)
+        return body, beta, self.ledger.sent(visit, settings, [dialect.normalise(message) for message in messages])
+
+    def _outlook(self, visit: Visit) -> Outlook:
+        visit.prepared = self._for_model(visit)
+        sent = visit.prepared[2]
+        return self._budget.outlook(visit.dialect, sent.request if sent else visit.request, visit.previous_turn)
+
+    async def _call(self, visit: Visit, attempt: Exchange, line: Line, relay: Relay) -> tuple[Response, Turn | None]:
+        assert visit.prepared is not None
+        (body, beta, sent), visit.prepared = visit.prepared, None
+        attempt = attempt._replace(sent=sent.request if sent else None)
+        exchange = await self._forward(visit, attempt, line, body if sent else None, beta, relay)
+        if exchange.reply is not None:
+            visit.last_sent = sent
+        return exchange.response, self._settle(visit, exchange)
+
+    async def _forward(
+        self,
+        visit: Visit,
+        attempt: Exchange,
+        line: Line,
+        body: Object | None,
+        beta: str | None = None,
+        relay: Relay | None = None,
+    ) -> Exchange:
+        assert attempt.outlook is not None
+        self._note_fork()
+        self.live_calls += 1
+        self._budget.in_flight.append(attempt.outlook.bound)
+        started = time.monotonic()
+        response = await line.forward(body, beta, relay.watch if relay else None)
+        reply = visit.dialect.reply_in(response)
+        # A call that was cut off may have been charged for, so it goes on counting against the caps.
+        if reply is not None or not (response.events or response.fault in ("timeout", "hangup")):
+            self._budget.in_flight.remove(attempt.outlook.bound)
+        return attempt._replace(response=response, reply=reply, seconds=round(time.monotonic() - started, 3))
+
+    async def _replay(
+        self, visit: Visit, attempt: Exchange, recorded: Exchange, relay: Relay
+    ) -> tuple[Response, Turn | None]:
+        sent = recorded.sent and self.ledger.sent(visit, recorded.sent.settings, recorded.sent.messages())
+        attempt = attempt._replace(response=recorded.response, reply=recorded.reply, seconds=recorded.seconds)
+        turn = self._settle(visit, attempt._replace(sent=sent.request if sent else None))
+        self.course.advance(visit, turn)
+        if turn is not None:
+            visit.last_sent = sent
+            if turn.calls:
+                self.tools.check_hooks()
+        if recorded.response.events is not None:
+            await relay.watch(recorded.response, recorded.response.events)
+        return recorded.response, turn
+
+    def _settle(self, visit: Visit, exchange: Exchange) -> Turn | None:
+        """Record an exchange, as a turn if it has a reply."""
+        if exchange.reply is None:
+            self._sink.write(exchange)
+            return None
+        turn = self.ledger.answered(visit, exchange)
+        assert turn.exchange is not None
+        self._budget.settle(turn)
+        if exchange.asked_by:
+            self._runner.judge(turn)
+        else:
+            for action in self._curations.pop(visit.conversation, ()):
+                self._sink.write(replace(action, turn=turn.number))
+        self._sink.write(turn.exchange)
+        if turn.calls and self.plan.mode == "record":
+            self.tools.check_hooks()
+        return turn
+
+    def _unmade(self, visit: Visit, blank: Exchange, fault: Fault, recorded: Exchange | None) -> None:
+        self._sink.write(blank._replace(response=Response(fault=fault)))
+        if recorded is not None and recorded.response.fault == fault:
+            self.course.advance(visit)
+
+    def _retiring(self, actions: list[Action]) -> list[Action]:
+        return self._runner.retiring(actions) if self.plan.keep_going else actions
+
+    def _carry_out(self, actions: list[Action]) -> Action | None:
+        for action in actions:
+            self._sink.write(action)
+            self._view.apply(action)
+        stop = stop_in(actions)
+        if stop and self.course.forked:
+            self._note_fork()
+        self.stop = self.stop or stop
+        return stop
+
+    def _note_fork(self) -> None:
+        if not self._fork_written:
+            self._fork_written = True
+            self._sink.write(ForkPoint(self.ledger.turns + 1))
+
+
+def rejection(provider: str, message: str, status: int = 400) -> Response:
+    """An error that the SDKs do not retry."""
+    return Response(status, (*JSON_HEADERS, ("x-should-retry", "false")), error_body(provider, f"replay: {message}"))
+
+
+def _without_waits(response: Response) -> Response:
+    if response.status is None or response.status < 400:
+        return response
+    kept = [(name, value) for name, value in response.headers if not name.startswith("retry-after")]
+    return response._replace(headers=(*kept, ("retry-after", "0"), ("retry-after-ms", "1")))

@@ -1,0 +1,86 @@
+"""Drives the engine with no agent and no network: to convert a recording, or to play a part that nobody asks for."""
+
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from replay.dialects import DIALECTS
+from replay.engine.engine import Engine
+from replay.engine.ports import Incoming, Watch
+from replay.engine.tape import Take
+from replay.entries import Event, Fault, Request, Response
+from replay.errors import HookError
+from replay.run import Entry
+from replay.values import Object
+
+
+class Entries(list[Entry]):
+    """A sink that only keeps its entries."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.secrets: set[str] = set()
+
+    def write(self, entry: Entry) -> None:
+        self.append(entry)
+
+    def keep_secret(self, values: Iterable[str]) -> None:
+        self.secrets.update(values)
+
+
+class OfflineLine:
+    """A line whose model gives one known answer, and whose agent only keeps what it `received`."""
+
+    def __init__(self, answer: Response | None = None) -> None:
+        self.received = Response()
+        self._answer = answer
+
+    async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
+        if self._answer is None:
+            raise HookError("the fork point lies inside a tool that calls a model; give --tools live to reach it")
+        if watch and self._answer.events is not None:
+            await watch(self._answer, self._answer.events)
+        return self._answer
+
+    async def respond(self, response: Response) -> None:
+        self.received = response
+
+    async def begin(self, head: Response) -> None:
+        self.received = head._replace(events=())
+
+    async def send(self, events: Sequence[Event]) -> None:
+        self.received = self.received._replace(events=(*(self.received.events or ()), *events))
+
+    async def end(self, fault: Fault | None) -> None:
+        self.received = self.received._replace(fault=fault)
+
+
+def serve_now(engine: Engine, incoming: Incoming, answer: Response | None = None) -> Response:
+    """Serve one request, and give what the agent would have got."""
+    line = OfflineLine(answer)
+    _finish(engine.serve(incoming, line))
+    return line.received
+
+
+def _finish(serving: Coroutine[object, None, None]) -> None:
+    # Nothing offline ever waits, so no event loop is needed, and this also works inside one.
+    with suppress(StopIteration):
+        serving.send(None)
+
+
+def incoming_for(request: Request, inside: int | None = None) -> Incoming:
+    if request.api not in DIALECTS:
+        return Incoming(request.settings["provider"], request.target, request.settings["body"], inside=inside)
+    dialect = DIALECTS[request.api]
+    return Incoming(dialect.provider, request.target, dialect.join(request.settings, request.messages()), inside=inside)
+
+
+def rerun(engine: Engine, takes: Sequence[Take], inside: int | None = None) -> Iterator[tuple[Incoming, Response]]:
+    """Make the recorded requests again, in their order, until they run out or the run is over."""
+    engine.tools.unattended += 1
+    try:
+        for _, _, take in sorted((turn, at, take) for at, take in enumerate(takes) for turn, _ in take.left):
+            if take.left and not engine.error and not (engine.stop and engine.course.parted):
+                incoming = incoming_for(take.request, inside or take.inside)
+                yield incoming, serve_now(engine, incoming)
+    finally:
+        engine.tools.unattended -= 1

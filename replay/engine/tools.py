@@ -1,0 +1,183 @@
+"""Answers the tool hook: whether a hooked function runs, and what it gave when it was recorded."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from replay.engine.course import Course
+from replay.engine.ledger import Ledger
+from replay.engine.ports import Plan, Sink
+from replay.engine.tape import Take
+from replay.entries import Hook, ToolRun
+from replay.errors import Diverged, HookError
+from replay.run import Place, ToolCall, Turn, group_by
+from replay.values import Json, Object, canonical
+
+NEVER_SENT = "[replay] The result of this call is not in the recording."
+DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
+
+
+class Pending(NamedTuple):
+    function: str
+    args: Object
+    call: ToolCall | None
+    recorded: ToolRun | None
+
+
+def hook_names(plan: Plan) -> list[str]:
+    """The functions to hook: those given, or else those that the cassette remembers."""
+    remembered = [hook.name for hook in plan.tape.all(Hook) if hook.name] if plan.tape else []
+    return list(dict.fromkeys(plan.hooks or remembered))
+
+
+def require_tool_choice(plan: Plan) -> None:
+    """Refuse a replay that would run tools again without having been asked to."""
+    if plan.tape is None or plan.tools == "live" or plan.hooks or plan.tape.first(Hook):
+        return
+    from_the_start = (plan.append_system is not None or plan.model is not None) and not plan.guards
+    live_from = plan.at or (1 if from_the_start else len(plan.tape.turns) + 1)
+    # An explicit mode says that the script has @replay.tool, which is checked before any call is served.
+    if plan.tools is None and any(call.turn < live_from and not call.refused for call in plan.tape.calls):
+        raise HookError(
+            f"{plan.tape.source} has tool calls, and the agent would run them again. "
+            "Name its tool function with --hook NAME to hold them still, or allow it with --tools live"
+        )
+
+
+class ToolDesk:
+    def __init__(self, plan: Plan, course: Course, ledger: Ledger, sink: Sink) -> None:
+        self.unattended = 0  # above 0 while no agent gets the replies, so that no tool can run
+        self._plan = plan
+        self._course = course
+        self._ledger = ledger
+        self._sink = sink
+        self._tape = course.tape.run
+        self._names = hook_names(plan)
+        self._hooks: list[Hook] = []
+        self._callers: dict[int, str | None] = {}
+        self._claims: Counter[Place] = Counter()
+        self._pending: list[Pending] = []
+        self._recorded_hooks = {hook.function: hook for hook in self._tape.all(Hook)}
+        runs = group_by(self._tape.all(ToolRun), lambda run: _key(run.function, run.args, run.turn, run.call))
+        self._recorded = {key: deque(each) for key, each in runs.items()}
+
+    def announce(self, hook: Hook) -> None:
+        if hook in self._hooks:
+            return
+        self._hooks.append(hook)
+        self._sink.write(hook)
+        recorded = self._recorded_hooks.get(hook.function)
+        if recorded and recorded.digest != hook.digest and self._plan.tools is None:
+            raise HookError(
+                f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
+                f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
+                "or live (run it)"
+            )
+
+    def check_hooks(self) -> None:
+        """A misspelt hook would let the tool run, so no tool call is served until each is accounted for."""
+        if self.unattended:
+            return
+        found = {hook.name for hook in self._hooks}
+        for name in self._names:
+            if name not in found and (self._plan.hooks or self._plan.tools != "live"):
+                raise HookError(
+                    f"--hook {name}: the agent has defined no such function, so no tool call was served. "
+                    "Check the spelling; a function in an installed package needs module:function"
+                )
+        if self._plan.mode == "record" or self._plan.tools == "live" or self._plan.hooks:
+            return
+        wrapped = {hook.function for hook in self._hooks}
+        lost = [name for name, hook in self._recorded_hooks.items() if hook.name is None and name not in wrapped]
+        if lost or not wrapped:
+            what = f"{lost[0]} had @replay.tool and now has not" if lost else "no function is hooked"
+            raise HookError(f"{what}, so its tools would run again. Give --hook NAME, or allow it with --tools live")
+
+    def expect(self, turn: Turn, calls: Sequence[ToolCall], caller: str | None) -> None:
+        if calls:
+            self._callers[turn.number] = caller
+
+    def begin(self, function: str, args: Object, caller: str | None) -> Object:
+        """Decide on one run of a hooked function: "live", "recorded" or "dry-run"."""
+        call = self._call_behind(function, args, caller)
+        recorded = None if self._plan.mode == "record" else self._recorded_run(function, args, call)
+        self._pending.append(Pending(function, args, call, recorded))
+        number = len(self._pending)
+        if recorded is None or self._plan.tools == "live" or self._forks_inside(recorded):
+            return {"number": number, "mode": "live"}
+        if "unrecordable" in recorded.outcome:
+            raise HookError(
+                f"{function} returned {recorded.outcome['unrecordable']}, which JSON cannot hold, so it cannot be "
+                "replayed. Hook a function that returns JSON values, or give --tools live"
+            )
+        return {"number": number, "mode": self._plan.tools or "recorded", "outcome": recorded.outcome}
+
+    def end(self, number: int, outcome: Object | None, seconds: float) -> list[Take]:
+        """Record how a run ended; None is the recorded outcome. Gives the model calls that it then did not make."""
+        function, args, call, recorded = self._pending[number - 1]
+        self._pending[number - 1] = Pending(function, {}, None, None)
+        skipped = []
+        if outcome is None:
+            assert recorded is not None
+            outcome, seconds, skipped = recorded.outcome, recorded.seconds, self._made_inside(recorded)
+        place = call.place if call else (None, None)
+        self._sink.write(ToolRun(number, function, args, outcome, round(seconds, 4), *place))
+        return skipped
+
+    def _made_inside(self, recorded: ToolRun) -> list[Take]:
+        if not self._course.tape.has_subagents:
+            return []
+        return [take for take in self._course.tape.takes if take.inside == recorded.number and take.left]
+
+    def _forks_inside(self, recorded: ToolRun) -> bool:
+        fork_turn = self._course.fork_turn
+        return fork_turn is not None and any(take.left[-1][0] >= fork_turn for take in self._made_inside(recorded))
+
+    def _call_behind(self, function: str, args: Object, caller: str | None) -> ToolCall | None:
+        """The model's call that a function is running, told by its name, its arguments and the thread."""
+        given = {canonical(value) for value in (function.rpartition(".")[2], args, *_values_in(args))}
+
+        def fit(call: ToolCall) -> tuple[bool, ...]:
+            values = call.args.values() if isinstance(call.args, dict) else [call.args]
+            same_args = canonical(call.args) in given or all(canonical(value) in given for value in values)
+            return (
+                canonical(call.id) in given,
+                same_args and canonical(call.name) in given,
+                canonical(call.args) in given,
+                caller is not None and self._callers.get(call.turn) == caller,
+                canonical(call.name) in given,
+                same_args,
+                not self._claims[call.place],
+            )
+
+        call = max(self._ledger.open_calls(), key=fit, default=None)
+        if call is not None:
+            self._claims[call.place] += 1
+        return call
+
+    def _recorded_run(self, function: str, args: Object, call: ToolCall | None) -> ToolRun | None:
+        turn = self._course.recorded_turn.get(call.turn) if call else None
+        if call and turn is None:
+            return None
+        if runs := self._recorded.get(_key(function, args, turn, call.position if call else None)):
+            return runs.popleft()
+        if call and turn:
+            was = self._tape.turns[turn - 1].calls[call.position]
+            if was.result is not None and not was.refused:
+                return ToolRun(0, function, args, {"value": was.result}, 0)
+            return None if self._course.forked else ToolRun(0, function, args, {"value": NEVER_SENT}, 0)
+        if self._course.forked or self._plan.tools == "live":
+            return None
+        reason = f"the agent called {function} with {canonical(args):.200}, and the recording has no result for that"
+        raise Diverged(len(self._course.recorded_turn) + 1, reason)
+
+
+def _key(function: str, args: Object, turn: int | None, call: int | None) -> tuple[object, ...]:
+    return (function, canonical(args)) if turn is None else (function, turn, call)
+
+
+def _values_in(args: Json, depth: int = 3) -> Iterator[Json]:
+    for value in args.values() if isinstance(args, dict) else args if isinstance(args, list) else ():
+        yield value
+        if depth:
+            yield from _values_in(value, depth - 1)

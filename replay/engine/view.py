@@ -1,0 +1,98 @@
+"""The model's view of a conversation: the agent's history, with what guards hid, added and took out."""
+
+from collections.abc import Iterable
+
+from replay.dialects.base import Change, Dialect
+from replay.engine.ledger import Visit
+from replay.guards.base import advice_text, refusal_text
+from replay.run import Action, Place, ToolCall, Turn
+from replay.values import Object, as_text, dumps
+
+LEFT_OUT = "[This result was left out.]"
+
+
+class View:
+    def __init__(self) -> None:
+        self.rewritten: set[int] = set()  # conversations whose earlier history is no longer as the model had it
+        self._touched: set[int] = set()
+        self._refusals: dict[Place, str] = {}
+        self._notes: dict[Place, str] = {}
+        self._edits: dict[Place, str | None] = {}
+
+    def apply(self, action: Action) -> None:
+        place = (action.turn, action.call or 0)
+        if action.action == "refuse":
+            self._refusals.setdefault(place, refusal_text(action.message))
+        elif action.action == "advise":
+            self._notes[place] = "\n".join(filter(None, (self._notes.get(place), advice_text(action.message))))
+        elif action.action == "curate":
+            self._edits.update(action.edits)
+            self.rewritten.add(action.conversation)
+        self._touched.add(action.conversation)
+
+    def describe(self, calls: Iterable[ToolCall]) -> str:
+        """Calls with their results as the model now gets them, for a summary."""
+        texts = ((call, self._edits.get(call.place, call.result)) for call in calls)
+        return "\n\n".join(f"{call.name}({dumps(call.args)})\n{text}" for call, text in texts if text is not None)
+
+    def body_for(self, visit: Visit) -> Object:
+        """What to send for the visit's next turn. It is `visit.body` itself while no guard has had a say."""
+        if visit.conversation not in self._touched:
+            return visit.body
+        dialect, body = visit.dialect, visit.body
+        previous = visit.previous_turn
+        if previous and (resumed := dialect.resume(body, _reply(previous))) is not None:
+            following = [] if visit.turns else dialect.history(body)
+            return {**resumed, dialect.history_field: self._results(dialect, previous, following)}
+        messages = self._history(visit)
+        for hidden in visit.turns:
+            messages += self._turn(dialect, hidden, dialect.echo(_reply(hidden)), [])
+        return {**body, dialect.history_field: messages}
+
+    def _history(self, visit: Visit) -> list[Object]:
+        dialect, history = visit.dialect, visit.dialect.history(visit.body)
+        chunks, end, step = [], len(history), visit.parent
+        for span in dialect.replies_in(history):
+            reply = history[span.start : span.stop]
+            # An agent may have trimmed turns out of its history, or put in some of its own.
+            found, key = step, dialect.key(reply)
+            while found is not None and found.key != key:
+                found = found.parent
+            if found is None:
+                continue
+            *hidden, last = found.turns
+            if hidden or any(call.place in self._refusals for call in last.calls):
+                reply = dialect.echo(_reply(last))
+            chunks.append(self._turn(dialect, last, reply, history[span.stop : end]))
+            chunks += [self._turn(dialect, turn, dialect.echo(_reply(turn)), []) for turn in reversed(hidden)]
+            end, step = span.start, found.parent
+        return history[:end] + [message for chunk in reversed(chunks) for message in chunk]
+
+    def _turn(self, dialect: Dialect, turn: Turn, reply: list[Object], following: list[Object]) -> list[Object]:
+        if turn.calls and all(self._edits.get(call.place, "") is None for call in turn.calls):
+            ids = {call.id for call in turn.calls}
+            kept = (dialect.edit_results(each, lambda id_: None if id_ in ids else Change()) for each in following)
+            return [message for message in kept if message is not None]
+        return [*reply, *self._results(dialect, turn, following)]
+
+    def _results(self, dialect: Dialect, turn: Turn, following: list[Object]) -> list[Object]:
+        changes = {call.id: self._change(call.place) for call in turn.calls if call.place not in self._refusals}
+        if any(change != Change() for change in changes.values()):
+            edited = (dialect.edit_results(each, lambda id_: changes.get(id_, Change())) for each in following)
+            following = [message for message in edited if message is not None]
+        refused = {
+            call.position: (as_text(self._change(call.place).applied_to(self._refusals[call.place], "text")), True)
+            for call in turn.calls
+            if call.place in self._refusals
+        }
+        return dialect.with_results(dialect.answers(_reply(turn), refused), following) if refused else following
+
+    def _change(self, place: Place) -> Change:
+        text = (self._edits[place] or LEFT_OUT) if place in self._edits else None
+        return Change(text, self._notes.get(place, ""))
+
+
+def _reply(turn: Turn) -> Object:
+    assert turn.exchange is not None
+    assert turn.exchange.reply is not None
+    return turn.exchange.reply
