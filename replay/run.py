@@ -143,6 +143,7 @@ class Run:
     actions: tuple[Action, ...] = ()
     entries: tuple[Entry, ...] = field(default=(), compare=False)
     warnings: tuple[str, ...] = ()
+    secrets: frozenset[str] = frozenset()  # credentials seen in another tool's file, to be kept out of ours
 
     def all(self, kind: type[E]) -> list[E]:
         return [entry for entry in self.entries if isinstance(entry, kind)]

@@ -1,0 +1,252 @@
+"""A cassette's lines as entries. A cassette may come from a stranger, so every field is checked."""
+
+import base64
+from types import NoneType
+from typing import get_args
+
+from replay.cassette import KEPT_HEADERS
+from replay.cassette.encode import echo_of
+from replay.dialects import DIALECTS
+from replay.entries import (
+    Bound,
+    Ending,
+    Event,
+    Exchange,
+    Fault,
+    File,
+    ForkPoint,
+    Header,
+    Hook,
+    Outlook,
+    Request,
+    Response,
+    Result,
+    Snapshot,
+    ToolRun,
+    Transcript,
+)
+from replay.run import Action, Entry, Kind, Moment, ServerCall, Setup, ToolCall, Turn, Usage
+from replay.values import Json, Object, as_count, clip, dumps
+
+NUMBER = (int, float)
+REQUIRED = object()
+MAX_NUMBER = 1e15
+
+
+def checked(value: Json, kinds: type | tuple[type, ...], what: str) -> Json:
+    right = type(value) in kinds if isinstance(kinds, tuple) else type(value) is kinds
+    if not right or (type(value) in NUMBER and not -MAX_NUMBER < value < MAX_NUMBER):
+        raise ValueError(f"{what} cannot be {clip(dumps(value), 40)}")
+    return value
+
+
+def get(record: Object, name: str, kinds: type | tuple[type, ...], default: Json = REQUIRED) -> Json:
+    if default is not REQUIRED and record.get(name) is None:
+        return default
+    return checked(record[name], kinds, f"the field {name!r}")
+
+
+def one_of(record: Object, name: str, choices: object, default: Json = REQUIRED) -> Json:
+    value = get(record, name, str, default)
+    if value is not default and value not in get_args(choices):
+        raise ValueError(f"the field {name!r} cannot be {value!r:.40}")
+    return value
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._requests: dict[str, Request] = {}
+        self._answered: dict[Request, Exchange] = {}
+        self._setups: dict[int, Setup] = {}
+
+    def decode(self, record: Object, number: int) -> Entry:
+        match get(record, "kind", str):
+            case "call":
+                return self._exchange(record, number)
+            case "result":
+                flags = (get(record, name, bool, False) for name in ("error", "refused"))
+                return Result(get(record, "turn", int), get(record, "call", int), get(record, "text", str), *flags)
+            case "action":
+                return _action(record)
+            case "turn":
+                return self._turn(record)
+            case "tool":
+                return _tool_run(record)
+            case "hook":
+                function, file, digest = (get(record, name, str) for name in ("function", "file", "digest"))
+                return Hook(function, file, digest, get(record, "name", str, None))
+            case "snapshot":
+                files = {path: _file(path, file) for path, file in get(record, "files", dict).items()}
+                return Snapshot(get(record, "turn", int), files)
+            case "transcript":
+                return Transcript(self._request(record["request"], f"{number}/request"))
+            case "fork":
+                return ForkPoint(get(record, "turn", int))
+            case "header":
+                return _header(record)
+            case "ending":
+                status, seconds = get(record, "command_status", int, None), get(record, "seconds", NUMBER, None)
+                return Ending(get(record, "outcome", str), status, seconds)
+            case kind:
+                raise ValueError(f"{kind!r:.40} is no kind of line")
+
+    def _exchange(self, record: Object, number: int) -> Exchange:
+        request = self._request(record["request"], f"{number}/request")
+        response, turn = _response(get(record, "response", dict)), get(record, "turn", int, None)
+        reply = None if turn is None else DIALECTS[request.api].reply_in(response)
+        if turn is not None and reply is None:
+            raise ValueError(f"the response is no whole reply, though it is turn {turn}")
+        outlook = get(record, "outlook", list, None)
+        exchange = Exchange(
+            request,
+            response,
+            get(record, "conversation", int, 0),
+            turn,
+            reply,
+            self._request(record["sent"], f"{number}/sent") if "sent" in record else None,
+            get(record, "seconds", NUMBER, None),
+            outlook and Outlook(_bound(outlook[0]), as_count(outlook[1]), tuple(map(_bound, [*outlook, ()][2]))),
+            get(record, "retry", bool, False),
+            get(record, "continues", bool, False),
+            get(record, "asked_by", str, None),
+            get(record, "inside", int, None),
+            get(record, "betas", str, None),
+        )
+        if reply is not None and not exchange.asked_by:
+            self._answered[request] = exchange
+        return exchange
+
+    def _earlier(self, place: Json) -> Request:
+        if checked(place, str, "a reference to a request") not in self._requests:
+            raise ValueError(f"it refers to a request at {place!r:.40}, and there is none")
+        return self._requests[place]
+
+    def _request(self, record: Json, place: str) -> Request:
+        if not isinstance(record, dict):
+            return self._earlier(record)
+        base = self._earlier(record["base"]) if "base" in record else None
+        like = self._earlier(record["like"]) if "like" in record else base
+        api, target = (get(record, name, str, getattr(like, name, REQUIRED)) for name in ("api", "target"))
+        settings = like.settings if like else {}
+        if "set" in record or "unset" in record:
+            unset = get(record, "unset", list, ())
+            settings = {name: value for name, value in settings.items() if name not in unset}
+            settings |= get(record, "set", dict, {})
+        request = Request(api, target, settings, base, self._pieces(get(record, "messages", list), base))
+        if " " not in target or (api not in DIALECTS and (api != "other" or {"provider", "body"} - settings.keys())):
+            raise ValueError(f"{api!r:.40} at {target!r:.40} is no request that this version knows")
+        for message in request.added:
+            DIALECTS[api].results(message)
+        self._requests[place] = request
+        return request
+
+    def _pieces(self, written: list[Json], base: Request | None) -> list[Object | range]:
+        pieces: list[Object | range] = []
+        used = 0
+        for piece in written:
+            if isinstance(piece, dict):
+                pieces.append(piece)
+            elif piece == "reply" and base in self._answered:
+                pieces += echo_of(self._answered[base])
+            elif isinstance(piece, list) and base and len(piece) == 2 and used <= piece[0] < piece[1] <= base.length:
+                pieces.append(range(*piece))
+                used = piece[1]
+            else:
+                raise ValueError(f"{clip(dumps(piece), 40)} is no message, nor a part of an earlier request")
+        return pieces
+
+    def _turn(self, record: Object) -> Turn:
+        number, conversation = get(record, "turn", int), get(record, "conversation", int)
+        if setup := get(record, "setup", dict, None):
+            model, system = get(setup, "model", str), get(setup, "system", str)
+            self._setups[conversation] = Setup(model, system, get(setup, "tools", dict), get(setup, "options", dict))
+        usage = get(record, "usage", dict, None)
+        return Turn(
+            number,
+            conversation,
+            get(record, "text", str, ""),
+            tuple(
+                ToolCall(get(call, "name", str), call["args"], get(call, "id", str), number, position)
+                for position, call in enumerate(get(record, "calls", list, ()))
+            ),
+            get(record, "prompt", str, None),
+            None if usage is None else Usage(*(as_count(usage[name]) for name in Usage._fields)),
+            get(record, "model", str, ""),
+            get(record, "seconds", NUMBER, None),
+            get(record, "cost", NUMBER, None),
+            get(record, "thinking", str, ""),
+            tuple(ServerCall(get(call, "name", str), call["args"]) for call in get(record, "server_calls", list, ())),
+            self._setups.get(conversation),
+        )
+
+
+def _header(record: Object) -> Header:
+    upstreams = get(record, "upstreams", dict, None)
+    for url in (upstreams or {}).values():
+        checked(url, str, "an upstream")
+    parent, source = get(record, "parent", str, None), get(record, "imported_from", str, None)
+    return Header(get(record, "created", str, ""), upstreams, parent, source, get(record, "solved", bool, None))
+
+
+def _bound(written: Json) -> Bound:
+    model, sent, received = written
+    return Bound(checked(model, str, "a model's name"), as_count(sent), as_count(received))
+
+
+def _response(record: Object) -> Response:
+    status, fault = get(record, "status", int, None), one_of(record, "fault", Fault, None)
+    if not (200 <= status < 600 if status is not None else fault):
+        raise ValueError(f"the response's status cannot be {status}")
+    headers = [(name, value) for name, value in get(record, "headers", dict, {}).items() if name in KEPT_HEADERS]
+    if not all(checked(value, str, "a header").isprintable() for _, value in headers):
+        raise ValueError("a header holds a control character")
+    events = get(record, "events", list, None)
+    if events is not None:
+        events = [Event(checked(name, (str, NoneType), "an event's name"), data) for name, data in events]
+    body = base64.b64decode(get(record, "base64", str)) if "base64" in record else get(record, "body", (dict, str), None)
+    return Response(status, headers, body, events, fault)
+
+
+def _action(record: Object) -> Action:
+    edits = {
+        (checked(turn, int, "a turn"), checked(call, int, "a call")): checked(text, (str, NoneType), "an edit")
+        for turn, call, text in get(record, "edits", list, ())
+    }
+    kind = one_of(record, "action", Kind)
+    return Action(
+        get(record, "turn", int),
+        get(record, "guard", str),
+        kind,
+        get(record, "message", str),
+        get(record, "conversation", int),
+        one_of(record, "moment", Moment),
+        get(record, "call", int, REQUIRED if kind in ("refuse", "advise") else None),
+        edits,
+    )
+
+
+def _tool_run(record: Object) -> ToolRun:
+    outcome = get(record, "outcome", dict)
+    if not outcome.keys() & {"value", "raised", "unrecordable"}:
+        raise ValueError("the tool's outcome is missing")
+    for name in ("type", "text") if "raised" in outcome else ():
+        get(outcome["raised"], name, str)
+    return ToolRun(
+        get(record, "number", int),
+        get(record, "function", str),
+        get(record, "args", dict),
+        outcome,
+        get(record, "seconds", NUMBER),
+        get(record, "turn", int, None),
+        get(record, "call", int, None),
+    )
+
+
+def _file(path: str, record: Json) -> File | None:
+    parts = path.lower().split("/")
+    if "\\" in path or "\0" in path or any(part in ("", ".", "..", ".git") for part in parts):
+        raise ValueError(f"the path {path!r:.80} is not inside the workspace")
+    if record is None:
+        return None
+    content = base64.b64decode(get(record, "base64", str)) if "base64" in record else get(record, "text", str).encode()
+    return File(content, get(record, "executable", bool, False))

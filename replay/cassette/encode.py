@@ -1,0 +1,169 @@
+"""Entries as the objects that a cassette's lines hold."""
+
+import base64
+from collections.abc import Iterator
+
+from replay.cassette import KEPT_HEADERS
+from replay.cassette.secrets import Secrets
+from replay.dialects import DIALECTS
+from replay.entries import (
+    Ending,
+    Exchange,
+    File,
+    ForkPoint,
+    Header,
+    Hook,
+    Request,
+    Response,
+    Result,
+    Snapshot,
+    ToolRun,
+    Transcript,
+)
+from replay.run import Action, Entry, Turn
+from replay.values import Json, Object
+
+FLAT = {Header: "header", ForkPoint: "fork", Result: "result", Hook: "hook", ToolRun: "tool", Ending: "ending"}
+STREAMED_FIELDS = ("text", "partial_json", "thinking", "content", "arguments", "delta")
+
+
+def echo_of(exchange: Exchange) -> list[Object]:
+    """A reply as a later request would repeat it. That request then only says "reply"."""
+    dialect = DIALECTS[exchange.request.api]
+    return [dialect.normalise(message) for message in dialect.echo(exchange.reply or {})]
+
+
+class Encoder:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._written: dict[Request, str] = {}
+        self._answered: dict[Request, Exchange] = {}
+        self._last_opening: Request | None = None
+
+    def encode(self, entry: Entry, number: int) -> Object:
+        if isinstance(entry, Exchange):
+            return self._exchange(entry, number)
+        if isinstance(entry, Action):
+            return _action(entry)
+        if isinstance(entry, Turn):
+            return _turn(entry)
+        if isinstance(entry, Snapshot):
+            files = {path: self._file(file) if file else None for path, file in entry.files.items()}
+            return {"kind": "snapshot", "turn": entry.turn, "files": files}
+        if isinstance(entry, Transcript):
+            return {"kind": "transcript", "request": self._request(entry.request, f"{number}/request")}
+        defaults = entry._field_defaults
+        fields = {name: value for name, value in entry._asdict().items() if value is not defaults.get(name, ...)}
+        return {"kind": FLAT[type(entry)], **fields}
+
+    def _exchange(self, exchange: Exchange, number: int) -> Object:
+        fields = exchange._asdict()
+        fields["request"] = self._request(exchange.request, f"{number}/request")
+        fields["sent"] = exchange.sent and self._request(exchange.sent, f"{number}/sent")
+        fields["response"] = self._response(exchange)
+        del fields["reply"]
+        if exchange.outlook:
+            bound, settled, in_flight = exchange.outlook
+            fields["outlook"] = [bound, settled, in_flight] if in_flight else [bound, settled]
+        if exchange.reply is not None and not exchange.asked_by:
+            self._answered[exchange.request] = exchange
+        order = ("turn", "conversation", *fields)
+        return {"kind": "call"} | {name: fields[name] for name in order if fields[name] or name in ("response", "seconds")}
+
+    def _request(self, request: Request, place: str) -> Object | str:
+        if request in self._written:
+            return self._written[request]
+        self._written[request] = place
+        like = request.base or self._last_opening
+        record: Object = {}
+        if like is not None:
+            record["base" if request.base else "like"] = self._written[like]
+        if like is None or (like.api, like.target) != (request.api, request.target):
+            record |= {"api": request.api, "target": request.target}
+        known = like.settings if like else {}
+        if request.settings is not known:
+            changed = {name: value for name, value in request.settings.items() if known.get(name, ...) != value}
+            record |= _present(set=changed, unset=[name for name in known if name not in request.settings])
+        if request.base is None:
+            self._last_opening = request
+        return record | {"messages": self._pieces(request)}
+
+    def _pieces(self, request: Request) -> list[Json]:
+        pieces: list[Json] = [[each.start, each.stop] if isinstance(each, range) else each for each in request.pieces]
+        if request.base in self._answered and (echo := echo_of(self._answered[request.base])) and echo[0] in pieces:
+            at = pieces.index(echo[0])
+            if pieces[at : at + len(echo)] == echo:
+                pieces[at : at + len(echo)] = ["reply"]
+        return pieces
+
+    def _response(self, exchange: Exchange) -> Object:
+        response = self._without_split_secrets(exchange)
+        record = _present(
+            status=response.status,
+            headers={name: value for name, value in response.headers if name in KEPT_HEADERS},
+            fault=response.fault,
+        )
+        if response.events is not None:
+            record["events"] = [[event.name, event.data] for event in response.events if event.data is not None]
+        elif isinstance(response.body, bytes):
+            record["base64"] = self._base64(response.body)
+        elif response.body is not None:
+            record["body"] = response.body
+        return record
+
+    def _without_split_secrets(self, exchange: Exchange) -> Response:
+        """A stream can spell a secret across events, where no single one shows it."""
+        response = exchange.response
+        if response.events is None:
+            return response
+        if exchange.reply is None:
+            said = "".join(text for event in response.events for text in _streamed_text(event.data))
+            return response if self._secrets.scrub(said) == said else response._replace(events=(), fault="broken")
+        clean = self._secrets.scrub_value(exchange.reply)
+        return response if clean == exchange.reply else response._replace(events=DIALECTS[exchange.request.api].events(clean))
+
+    def _file(self, file: File) -> Object:
+        try:
+            content = {"text": file.content.decode()}
+        except UnicodeDecodeError:
+            content = {"base64": self._base64(file.content)}
+        return content | _present(executable=file.executable)
+
+    def _base64(self, content: bytes) -> str:
+        return base64.b64encode(self._secrets.scrub(content.decode("latin-1")).encode("latin-1")).decode()
+
+
+def _streamed_text(value: Json, name: str = "") -> Iterator[str]:
+    if isinstance(value, str) and name in STREAMED_FIELDS:
+        yield value
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from _streamed_text(item, str(key))
+
+
+def _present(**fields: Json) -> Object:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _action(action: Action) -> Object:
+    names = ("turn", "conversation", "guard", "action", "moment", "call", "message")
+    fields = {name: getattr(action, name) for name in names if getattr(action, name) is not None}
+    return {"kind": "action", **fields, **_present(edits=[[*place, text] for place, text in action.edits.items()])}
+
+
+def _turn(turn: Turn) -> Object:
+    known = {"prompt": turn.prompt, "usage": turn.usage and turn.usage._asdict(), "seconds": turn.seconds}
+    return {
+        "kind": "turn",
+        "turn": turn.number,
+        "conversation": turn.conversation,
+        **{name: value for name, value in known.items() if value is not None},
+        **_present(
+            model=turn.model,
+            text=turn.text,
+            thinking=turn.thinking,
+            calls=[{"id": call.id, "name": call.name, "args": call.args} for call in turn.calls],
+            server_calls=[{"name": call.name, "args": call.args} for call in turn.server_calls],
+            cost=turn.reported_cost,
+            setup=turn.setup._asdict() if turn.setup and turn.prompt is not None else None,
+        ),
+    }

@@ -1,0 +1,95 @@
+"""Reads a cassette, one line at a time."""
+
+import json
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import jsonlines
+
+from replay.cassette import FORMAT, MAX_LINE_BYTES
+from replay.cassette.decode import Decoder, get
+from replay.cassette.sharing import LINE_DEPTH, Unpacker
+from replay.dialects.turns import RunBuilder
+from replay.errors import InputError
+from replay.run import Run
+from replay.values import SHAPE_ERRORS, Object, check_depth, loads, shape_problem
+
+FIX = "Restore the file from a copy, or record the run again"
+
+
+def read_cassette(file: BinaryIO, source: str) -> Run:
+    builder, decoder, unpacker = RunBuilder(), Decoder(), Unpacker()
+    lines = _Lines(file, source)
+    ended = False
+    for number, record in enumerate(lines, 1):
+        try:
+            _check_place(record, number, ended, source)
+            builder.add(decoder.decode(unpacker.unpack(number, record, lines.has_pointers), number))
+        except SHAPE_ERRORS as error:
+            raise InputError(f"{source}, line {lines.number}: {shape_problem(error)}. {FIX}") from None
+        ended = record["kind"] == "ending"
+    if lines.torn and (ended or lines.torn == lines.first):
+        raise InputError(f"{source}, line {lines.torn}: it is not a whole JSON object. {FIX}")
+    return builder.run(source, [f"{source}, line {lines.torn}: the last line is torn, and was left out"] * bool(lines.torn))
+
+
+def _check_place(record: Object, number: int, ended: bool, source: str) -> None:
+    if number == 1 and "format" in record and (version := get(record, "format", int)) > FORMAT:
+        raise InputError(
+            f"{source} has cassette format {version}, and this replay reads up to {FORMAT}. "
+            "Upgrade it: pip install --upgrade spiral-replay"
+        )
+    if (found := get(record, "line", int)) != number:
+        cause = f"line {number} is missing" if found > number else "a line is repeated or out of order"
+        raise ValueError(f"{cause} (this one is numbered {found})")
+    if (record["kind"] == "header") != (number == 1) or (number == 1 and get(record, "format", int) != FORMAT):
+        raise ValueError("a cassette has one header, on its first line, with a known format")
+    if ended:
+        raise ValueError("it comes after the run's ending")
+
+
+class _Lines:
+    """The objects on a file's lines. Only the last line may be damaged, as a killed writer leaves it."""
+
+    def __init__(self, file: BinaryIO, source: str) -> None:
+        self.number = self.first = self.torn = 0
+        self.has_pointers = False
+        self._file = file
+        self._source = source
+
+    def _raw(self) -> Iterator[bytes]:
+        while line := self._file.readline(MAX_LINE_BYTES + 1):
+            self.number += 1
+            if len(line) > MAX_LINE_BYTES:
+                raise InputError(f"{self._source}, line {self.number}: it is over the limit of {MAX_LINE_BYTES >> 20} MB")
+            if line.removeprefix(b"\xef\xbb\xbf").strip():
+                self.first = self.first or self.number
+                yield line
+
+    def _loads(self, text: str | bytes) -> Object:
+        text = str(text)
+        self.has_pointers = 'same"' in text or "\\u0024" in text
+        record: Object = loads(text)
+        if text.count("{") + text.count("[") > LINE_DEPTH:
+            check_depth(record, LINE_DEPTH + 1)
+        return record
+
+    def __iter__(self) -> Iterator[Object]:
+        raw = self._raw()
+        try:
+            yield from jsonlines.Reader(raw, loads=self._loads).iter(type=dict)
+        except jsonlines.InvalidLineError as error:
+            number, cause = self.number, error.__cause__
+            cut_short = isinstance(cause, json.JSONDecodeError | UnicodeDecodeError) and "Extra data" not in str(cause)
+            if cut_short and next(raw, None) is None:
+                self.torn = number
+                return
+            raise InputError(f"{self._source}, line {number}: {_problem(cause)}. {FIX}") from None
+
+
+def _problem(cause: BaseException | None) -> str:
+    if isinstance(cause, UnicodeDecodeError):
+        return "it is not UTF-8"
+    if isinstance(cause, json.JSONDecodeError):
+        return f"it is not one whole JSON object ({cause.msg}, column {cause.pos + 1})"
+    return str(cause or "it is not a JSON object")

@@ -1,0 +1,113 @@
+"""Writes a cassette. Each line reaches the operating system before the call that wrote it returns."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jsonlines
+
+from replay.cassette import FORMAT, MAX_LINE_BYTES
+from replay.cassette.encode import Encoder
+from replay.cassette.secrets import Secrets
+from replay.cassette.sharing import Packer
+from replay.dialects.turns import entries_of
+from replay.entries import Ending, Header
+from replay.errors import OutputError
+from replay.run import Entry, Run
+from replay.values import Json, dumps, utf8
+
+
+def refuse_to_overwrite(path: Path, force: bool, inputs: Iterable[str] = ()) -> None:
+    if path.is_dir():
+        raise OutputError(f"{path} is a folder; name a file")
+    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise OutputError(f"{path} is also the input; name another file")
+    if path.is_file() and not force:
+        raise OutputError(f"{path} already exists; name another file, or give --force")
+
+
+def cannot_write(path: Path, error: OSError) -> OutputError:
+    return OutputError(f"{path} cannot be written: {error.strerror or error}. Free some space, or choose another path")
+
+
+class CassetteWriter:
+    """A file that is replaced is kept aside until `close`, so that a run which came to nothing costs nothing."""
+
+    def __init__(self, path: Path, header: Header, force: bool = False) -> None:
+        refuse_to_overwrite(path, force)
+        self.path = path
+        self._secrets = Secrets(os.environ)
+        self._encoder = Encoder(self._secrets)
+        self._packer = Packer(self._secrets.scrub)
+        self._count = 0
+        self._failure: OutputError | None = None
+        self._aside = path.with_name(f"{path.name}.{os.getpid()}.old") if path.is_file() else None
+        self._regular = path.is_file() or not path.exists()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if self._aside:
+                path.rename(self._aside)
+            self._file = path.open("xb" if self._regular else "wb")
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        self._lines = jsonlines.Writer(self._file, dumps=self._line_bytes, flush=True)
+        try:
+            self.write(header._replace(created=datetime.now(UTC).isoformat(timespec="seconds")))
+        except OutputError:
+            self.discard()
+            raise
+
+    def keep_secret(self, values: Iterable[str]) -> None:
+        self._secrets.add(values)
+
+    def write(self, entry: Entry) -> None:
+        if self._failure:
+            raise self._failure
+        number = self._count + 1
+        record = {"format": FORMAT} if number == 1 else {}
+        try:
+            self._lines.write(self._packer.pack(record | {"line": number} | self._encoder.encode(entry, number), str(number)))
+        except (OSError, ValueError) as error:
+            # Later lines would refer to this one, so there are none.
+            too_much = OutputError(f"{self.path}, line {number} cannot be written: {error}")
+            self._failure = cannot_write(self.path, error) if isinstance(error, OSError) else too_much
+            raise self._failure from None
+        self._count = number
+
+    @staticmethod
+    def _line_bytes(record: Json) -> bytes:
+        line = utf8(dumps(record))
+        if len(line) >= MAX_LINE_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_LINE_BYTES >> 20} MB")
+        return line
+
+    def close(self) -> None:
+        with suppress(OSError):  # every line was flushed, so a failure here has been raised already
+            self._file.close()
+        if self._aside:
+            self._aside.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+        if self._aside:
+            self._aside.replace(self.path)
+        elif self._regular:
+            self.path.unlink(missing_ok=True)
+
+
+def write_run(run: Run, path: Path, force: bool = False) -> None:
+    """Store a run that was read from some other file."""
+    header = run.first(Header) or Header(imported_from=f"{Path(run.source).name}#{run.index}", solved=run.solved)
+    writer = CassetteWriter(path, header, force)
+    writer.keep_secret(run.secrets)
+    try:
+        for entry in entries_of(run):
+            writer.write(entry)
+        writer.write(run.first(Ending) or Ending("cut off" if run.cut_off else "imported"))
+    except OutputError:
+        writer.discard()
+        raise
+    writer.close()

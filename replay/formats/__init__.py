@@ -1,0 +1,133 @@
+"""Opens any file that holds runs: our cassettes, and other tools' files."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from replay.cassette.reader import read_cassette
+from replay.errors import InputError, UnknownFormatError
+from replay.run import Run
+from replay.values import SHAPE_ERRORS, Json, loads, plural, shape_problem
+
+MAX_FILE_BYTES = 512 * 2**20
+READ = (
+    "replay's cassettes, vcrpy cassettes, lists of Anthropic or OpenAI messages, tau-bench and tau2 results, "
+    "Claude Code and Codex logs, and ATIF"
+)
+OUR_LINE = re.compile(rb'\A(\xef\xbb\xbf)?\s*\{(?=.*?"line":\s*\d)(?=.*?"kind":\s*"[a-z]+")(?![^\n]*?"role"[^\n]*?"line")', re.S)
+VCR_YAML = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
+
+
+def split_index(path: str) -> tuple[str, int | None]:
+    """`FILE#N` as the file and N."""
+    file, _, index = path.rpartition("#")
+    return (file, int(index)) if file and index.isdecimal() and not Path(path).exists() else (path, None)
+
+
+def load_run(path: str) -> Run:
+    runs = read_runs(path)
+    first, others = next(runs, None), sum(1 for _ in runs)
+    if first is None:
+        raise InputError(f"{path} holds no runs")
+    if others:
+        raise InputError(f"{path} holds {others + 1} runs; pick one, from {path}#0 to {path}#{others}")
+    return first
+
+
+def read_runs(path: str) -> Iterator[Run]:
+    """The runs in a file, or the one that `FILE#N` picks."""
+    file, wanted = split_index(path)
+    count = 0
+    try:
+        for count, run in enumerate(_runs_in(file), 1):
+            if wanted in (None, count - 1):
+                yield run
+            if wanted == count - 1:
+                return
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}. Check the path") from None
+    except SHAPE_ERRORS as error:
+        place = "".join(f", {note}" for note in reversed(getattr(error, "__notes__", ())))
+        raise InputError(f"{file}{place}: {shape_problem(error)}") from None
+    if wanted is not None:
+        raise InputError(f"{file} holds {plural(count, 'run')}, counted from 0, so there is no #{wanted}")
+
+
+def _runs_in(source: str) -> Iterator[Run]:
+    with Path(source).open("rb") as file:
+        if OUR_LINE.match(file.peek(4096)[:4096]):
+            yield read_cassette(file, source)
+            return
+        too_big = Path(source).stat().st_size > MAX_FILE_BYTES
+        content = b"" if too_big else file.read(MAX_FILE_BYTES + 1)
+    if too_big or len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{source} is over the limit of {MAX_FILE_BYTES >> 20} MB; split it")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise _unknown(source, f"line {line} is not UTF-8; save it as UTF-8") from None
+    del content
+    if VCR_YAML.search(text) if text.lstrip()[:1] not in ("{", "[") else False:
+        from replay.formats import vcr
+
+        yield vcr.read(vcr.parse_yaml(text), source)
+        return
+    try:
+        document = loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            cause = f"line {error.lineno}, column {error.colno} is not JSON" if text.strip() else "it is empty"
+            raise _unknown(source, cause) from None
+        yield _from_lines(text, source)
+        return
+    yield from _from_document(document, source) or [_from_lines(text, source)]
+
+
+def _from_document(document: Json, source: str) -> Iterator[Run] | list[Run] | None:
+    from replay.formats import atif, messages, tau
+
+    keys = document.keys() if isinstance(document, dict) else set()
+    first = document[0] if isinstance(document, list) and document and isinstance(document[0], dict) else {}
+    if "traj" in first:
+        return tau.read_tau(document, source)
+    if "simulations" in keys:
+        return tau.read_tau2(document, source)
+    if "interactions" in keys:
+        from replay.formats import vcr
+
+        return [vcr.read(document, source)]
+    if keys >= {"agent", "steps"}:
+        return [atif.read(document, source)]
+    if "role" in first or (keys & {"messages", "input"} and "type" not in keys):
+        return [messages.read(document, source)]
+    return None
+
+
+def _from_lines(text: str, source: str) -> Run:
+    from replay.formats import claude_code, codex, messages
+
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    records, warnings = [], []
+    for number, line in lines:
+        try:
+            records.append((number, loads(line)))
+        except json.JSONDecodeError as error:
+            if not records:
+                raise _unknown(source, "its layout is not known") from None
+            if number != lines[-1][0]:
+                raise InputError(f"{source}, line {number}: it is not JSON ({error.msg})") from None
+            warnings.append(f"{source}, line {number}: the last line is torn, and was left out")
+    objects = [record for _, record in records if isinstance(record, dict)]
+    if any(record.keys() >= {"type", "payload"} for record in objects):
+        return codex.read(records, source, warnings)
+    if any(record.get("type") in ("user", "assistant") and "message" in record for record in objects):
+        return claude_code.read(records, source, warnings)
+    if objects and "role" in objects[0] and not warnings:
+        return messages.read([record for _, record in records], source)
+    raise _unknown(source, "its layout is not known")
+
+
+def _unknown(source: str, cause: str) -> UnknownFormatError:
+    return UnknownFormatError(f"{source} is in no format that replay reads ({cause}). It reads {READ}")

@@ -1,0 +1,43 @@
+"""Claude Code's session logs. One reply spans several lines, and each repeats its usage."""
+
+from collections.abc import Sequence
+
+from replay.dialects import DIALECTS
+from replay.formats.script import Draft, Script, each
+from replay.run import Run
+from replay.values import Json, Object, as_text
+
+NO_MODEL = "<synthetic>"  # a notice that Claude Code wrote itself
+
+
+def read(lines: Sequence[tuple[int, Json]], source: str, warnings: Sequence[str]) -> Run:
+    dialect, script = DIALECTS["anthropic"], Script()
+    threads: dict[str, str] = {}  # for each line's id, the first line of its subagent's thread
+    conversations: dict[str, int] = {}
+    replies: dict[str, Draft] = {}
+    seen: set[str] = set()
+
+    def read_line(line: Object) -> None:
+        own = as_text(line.get("uuid"))
+        thread = threads.get(as_text(line.get("parentUuid")), own) if line.get("isSidechain") else ""
+        threads[own] = thread
+        if line.get("type") not in ("user", "assistant") or own in seen:
+            return
+        if own:
+            seen.add(own)
+        message, conversation = line["message"], conversations.setdefault(thread, len(conversations) + 1)
+        if line["type"] == "user":
+            for result in dialect.results(message):
+                script.result(*result[:4])
+            if not line.get("isMeta") and (said := dialect.user_text(message)) is not None:
+                script.user(said, conversation)
+        elif message.get("model") != NO_MODEL:
+            reply_id = as_text(message.get("id")) or f"line {len(threads)}"
+            if reply_id not in replies:
+                replies[reply_id] = script.turn(as_text(message.get("model")), conversation)
+            replies[reply_id].usage = dialect.usage(message) or replies[reply_id].usage
+            for part in dialect.message_parts(message):
+                script.add(replies[reply_id], dialect.read_part(part))
+
+    each("line", lines, read_line)
+    return Run(script.turns(), source, warnings=tuple(warnings))

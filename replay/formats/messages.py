@@ -1,0 +1,115 @@
+"""A plain list of Anthropic or OpenAI messages, alone or inside a request body."""
+
+from collections.abc import Sequence
+
+from replay.dialects import DIALECTS
+from replay.dialects.base import Dialect
+from replay.entries import Request, Transcript
+from replay.errors import UsageError
+from replay.formats.script import Draft, Script, each
+from replay.run import Run, Turn
+from replay.values import Json, Object, check_depth, dumps
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+WORDS = frozenset(
+    "role content type text name input id tool_calls tool_call_id tool_use_id is_error function arguments "
+    "tool_use tool_result function_call function_call_output call_id output".split()
+)
+
+
+def read(document: Json, source: str) -> Run:
+    check_depth(document)
+    body = document if isinstance(document, dict) else {"messages": document}
+    history = body.get("messages", body.get("input"))
+    if not isinstance(history, list):
+        raise ValueError("'messages' is not a list")
+    each("message", enumerate(history), _check_spelling)
+    dialect = _dialect_of(history)
+    rest = {name: value for name, value in body.items() if name not in ("messages", "input")}
+    settings, messages = dialect.split(rest | {dialect.history_field: history})
+    request = Request(dialect.name, "POST /v1" + dialect.endpoint.removeprefix("/v1"), settings, None, messages)
+    setup = dialect.setup(settings)
+    return Run(script_of(dialect, history, setup.model).turns(setup), source, entries=(Transcript(request),))
+
+
+def _check_spelling(message: Object) -> None:
+    """A word in another letter case would read as something unknown, and be passed over in silence."""
+    if not isinstance(message, dict):
+        raise ValueError("it is not an object")
+    content = message.get("content")
+    for item in (message, *(content if isinstance(content, list) else ()), *(message.get("tool_calls") or ())):
+        for word in (*item, item.get("type")) if isinstance(item, dict) else ():
+            if isinstance(word, str) and word not in WORDS and word.strip().lower() in WORDS:
+                raise ValueError(f"{word!r} must be written {word.strip().lower()!r}")
+    if message.get("role", "user" if "type" in message else None) not in ROLES:
+        raise ValueError(f"the role {message.get('role')!r:.40} is none of {', '.join(ROLES)}")
+
+
+def _dialect_of(history: list[Object]) -> Dialect:
+    blocks = [block for each in history if isinstance(each.get("content"), list) for block in each["content"]]
+    signs = {
+        "responses": any("role" not in message for message in history),
+        "chat": any(m.get("tool_calls") or m.get("function_call") or m.get("role") == "tool" for m in history),
+        "anthropic": any(isinstance(b, dict) and b.get("type") in ("tool_use", "tool_result") for b in blocks),
+    }
+    found = [name for name, seen in signs.items() if seen]
+    if len(found) > 1:
+        raise ValueError(f"it mixes {' and '.join(DIALECTS[name].title for name in found)}")
+    has_system = bool(history) and history[0].get("role") in ("system", "developer")
+    return DIALECTS[found[0] if found else "chat" if has_system else "anthropic"]
+
+
+def script_of(dialect: Dialect, history: Sequence[Object], model: str = "") -> Script:
+    script = Script()
+    starts = {span.start for span in dialect.replies_in(history)}
+    replies: list[Draft] = []
+
+    def read_message(index: int) -> None:
+        message = history[index]
+        if index in starts:
+            replies.append(script.turn(model))
+        if dialect.from_model(message):
+            for part in dialect.message_parts(message):
+                script.add(replies[-1], dialect.read_part(part))
+            return
+        for result in dialect.results(message):
+            if not script.result(*result[:4]):
+                raise ValueError(f"no call has the id {result.call_id!r:.60} of this result")
+        if (said := dialect.user_text(message)) is not None:
+            script.user(said)
+
+    each("message", enumerate(range(len(history))), read_message)
+    return script
+
+
+def export(run: Run) -> list[Object]:
+    """The run's longest conversation, as the model had it."""
+    if transcript := run.first(Transcript):
+        request = transcript.request
+        return _with_system(DIALECTS[request.api], request.settings, request.messages())
+    if not run.turns:
+        raise UsageError(f"{run.source} has no turns to export")
+    turns = max(run.conversations, key=len)
+    last = turns[-1].exchange
+    if last is None or last.reply is None or DIALECTS[last.request.api].held_reply(last.request.settings):
+        return [message for turn in turns for message in _as_chat(turn)]
+    dialect, sent = DIALECTS[last.request.api], last.sent or last.request
+    results = {call.position: (call.result, call.flagged) for call in turns[-1].calls if call.result is not None}
+    ending = [*dialect.echo(last.reply), *dialect.with_results(dialect.answers(last.reply, results), [])]
+    return _with_system(dialect, sent.settings, sent.messages() + ending)
+
+
+def _with_system(dialect: Dialect, settings: Object, messages: list[Object]) -> list[Object]:
+    return dialect.history(dialect.join(settings, messages))
+
+
+def _as_chat(turn: Turn) -> list[Object]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": dumps(call.args)}}
+        for call in turn.calls
+    ]
+    return [
+        *([] if turn.prompt is None else [{"role": "user", "content": turn.prompt}]),
+        {"role": "assistant", "content": turn.text, **({"tool_calls": calls} if calls else {})},
+        *({"role": "tool", "tool_call_id": c.id, "content": c.result} for c in turn.calls if c.result is not None),
+    ]

@@ -1,0 +1,102 @@
+"""Builds turns from a log, which tells what was said and keeps no requests."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from replay.dialects.base import Part
+from replay.run import ERROR_TEXT, Setup, ToolCall, Turn, Usage
+from replay.values import SHAPE_ERRORS, Json, check_depth
+
+T = TypeVar("T")
+
+
+def each(what: str, numbered: Iterable[tuple[int, T]], read: Callable[[T], object]) -> None:
+    """Read items in turn. An error in one is noted with its place."""
+    for number, item in numbered:
+        try:
+            read(item)
+        except SHAPE_ERRORS as error:
+            error.add_note(f"{what} {number}")
+            raise
+
+
+@dataclass(slots=True)
+class Draft:
+    conversation: int
+    prompt: str | None
+    model: str
+    usage: Usage | None = None
+    cost: float | None = None
+    parts: list[Part] = field(default_factory=list)
+    calls: list[list[Json]] = field(default_factory=list)  # id, name, arguments, then the result and its error flag
+
+
+class Script:
+    def __init__(self) -> None:
+        self._drafts: list[Draft] = []
+        self._said: dict[int, list[str]] = {}
+        self._open: dict[str, list[tuple[Draft, list[Json]]]] = {}
+
+    def user(self, text: str, conversation: int = 1) -> None:
+        self._said.setdefault(conversation, []).append(text)
+
+    def turn(self, model: str = "", conversation: int = 1) -> Draft:
+        said = self._said.pop(conversation, None)
+        self._drafts.append(Draft(conversation, None if said is None else "\n\n".join(said), model))
+        return self._drafts[-1]
+
+    def add(self, draft: Draft, part: Part) -> None:
+        draft.parts.append(part)
+        if part.call:
+            check_depth(part.call[2])
+            draft.calls.append([*part.call, None, False])
+            # Ids may repeat, so a result goes to the newest turn that asked.
+            waiting = self._open.get(part.call[0])
+            if not waiting or waiting[0][0] is not draft:
+                waiting = self._open[part.call[0]] = []
+            waiting.append((draft, draft.calls[-1]))
+
+    def result(self, call_id: str, text: str, error: bool = False, final: bool = True) -> bool:
+        """Give an open call its result. False if no call has this id."""
+        waiting = self._open.get(call_id)
+        if waiting:
+            (waiting.pop(0) if final else waiting[0])[1][3:] = text, error
+        return waiting is not None
+
+    def turns(self, setup: Setup | None = None) -> tuple[Turn, ...]:
+        return tuple(_turn(number, draft, setup) for number, draft in enumerate(self._drafts, 1))
+
+
+def _turn(number: int, draft: Draft, setup: Setup | None) -> Turn:
+    calls = [
+        ToolCall(name, args, id_, number, at, text, text is not None and (flag or bool(ERROR_TEXT.match(text))), flag)
+        for at, (id_, name, args, text, flag) in enumerate(draft.calls)
+    ]
+    return Turn(
+        number,
+        draft.conversation,
+        "".join([part.text for part in draft.parts]),
+        tuple(calls),
+        draft.prompt,
+        draft.usage,
+        draft.model,
+        None,
+        draft.cost,
+        "\n\n".join([part.thinking for part in draft.parts if part.thinking]),
+        tuple([part.server_call for part in draft.parts if part.server_call]),
+        setup,
+    )
+
+
+def dollars(value: Json) -> float | None:
+    """A cost that a log reports. Logs write 0 where they do not know."""
+    if value is not None and not 0 <= float(value) < 1e9:
+        raise ValueError(f"{value!r:.40} is not a cost")
+    return float(value or 0) or None
+
+
+def call_part(call_id: Json, name: Json, args: Json) -> Part:
+    if not isinstance(name, str):
+        raise ValueError(f"{name!r:.40} is not a tool's name")
+    return Part(call=(str(call_id or ""), name, args))
