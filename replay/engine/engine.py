@@ -13,11 +13,11 @@ from replay.engine.relay import JSON_HEADERS, Relay
 from replay.engine.tools import ToolDesk
 from replay.engine.view import View
 from replay.entries import Exchange, Fault, ForkPoint, Outlook, Request, Response, Result
-from replay.errors import ReplayError
+from replay.errors import InputError, ReplayError
 from replay.guards.base import NextTurn, refusal_text
 from replay.guards.runner import Runner, refusals_in, stop_in
 from replay.run import Action, Turn
-from replay.values import SHAPE_ERRORS, Object, as_text
+from replay.values import SHAPE_ERRORS, Json, Object, as_text, check_depth
 
 SUMMARY_TOKENS = 1024
 
@@ -32,7 +32,8 @@ class Engine:
         self.stop: Action | None = None
         self.error: ReplayError | None = None
         self.warnings: list[str] = []
-        self.live_calls = 0
+        self.requests = self.live_calls = 0
+        self.fork_turn: int | None = None
         self._sink = sink
         self._tools_done = tools_done
         self._runner = Runner(plan.guards)
@@ -40,7 +41,6 @@ class Engine:
         self._budget = Budget()
         self._curations: dict[int, list[Action]] = {}  # by conversation, until the turn that they precede has a number
         self._hold_calls = bool(plan.guards or (plan.tape and plan.tape.actions))
-        self._fork_written = plan.mode != "fork"
 
     async def serve(self, incoming: Incoming, line: Line) -> None:
         relay = None
@@ -64,11 +64,15 @@ class Engine:
             return None
         try:
             self._sink.keep_secret(dialect.secrets(incoming.body))
-            return self.ledger.visit(dialect, incoming.target, incoming.body)
+            visit = self.ledger.visit(dialect, incoming.target, incoming.body)
         except SHAPE_ERRORS:
             return None  # the provider is the one to say what is wrong with it
+        request = visit.request
+        _refuse_deep([request.added, None if request.base and request.settings is request.base.settings else request.settings])
+        return visit
 
     async def _serve_other(self, incoming: Incoming, line: Line) -> None:
+        _refuse_deep(incoming.body)
         request = Request("other", incoming.target, {"provider": incoming.provider, "body": incoming.body}, None, ())
         recorded = self.course.other(request)
         response = recorded.response if recorded else await line.forward(None)
@@ -76,6 +80,7 @@ class Engine:
         await line.respond(_without_waits(response) if recorded else response)
 
     async def _serve_visit(self, visit: Visit, incoming: Incoming, line: Line, relay: Relay) -> None:
+        self.requests += 1
         blank = Exchange(visit.request, Response(), visit.conversation, inside=incoming.inside, betas=incoming.betas)
         blank = blank._replace(retry=incoming.retry)
         self.course.place(visit, self.stop is not None)
@@ -283,14 +288,21 @@ class Engine:
         return stop
 
     def _note_fork(self) -> None:
-        if not self._fork_written:
-            self._fork_written = True
-            self._sink.write(ForkPoint(self.ledger.turns + 1))
+        if self.plan.mode == "fork" and self.fork_turn is None:
+            self.fork_turn = self.ledger.turns + 1
+            self._sink.write(ForkPoint(self.fork_turn))
 
 
 def rejection(provider: str, message: str, status: int = 400) -> Response:
     """An error that the SDKs do not retry."""
     return Response(status, (*JSON_HEADERS, ("x-should-retry", "false")), error_body(provider, f"replay: {message}"))
+
+
+def _refuse_deep(value: Json) -> None:
+    try:
+        check_depth(value)
+    except ValueError as error:
+        raise InputError(f"the agent sent a request that cannot be recorded: {error}") from None
 
 
 def _without_waits(response: Response) -> Response:

@@ -47,6 +47,7 @@ def require_tool_choice(plan: Plan) -> None:
 class ToolDesk:
     def __init__(self, plan: Plan, course: Course, ledger: Ledger, sink: Sink) -> None:
         self.unattended = 0  # above 0 while no agent gets the replies, so that no tool can run
+        self.warnings: dict[str, None] = {}
         self._plan = plan
         self._course = course
         self._ledger = ledger
@@ -106,10 +107,7 @@ class ToolDesk:
         if recorded is None or self._plan.tools == "live" or self._forks_inside(recorded):
             return {"number": number, "mode": "live"}
         if "unrecordable" in recorded.outcome:
-            raise HookError(
-                f"{function} returned {recorded.outcome['unrecordable']}, which JSON cannot hold, so it cannot be "
-                "replayed. Hook a function that returns JSON values, or give --tools live"
-            )
+            raise HookError(_unrecordable(function, recorded.outcome))
         return {"number": number, "mode": self._plan.tools or "recorded", "outcome": recorded.outcome}
 
     def end(self, number: int, outcome: Object | None, seconds: float) -> list[Take]:
@@ -120,6 +118,8 @@ class ToolDesk:
         if outcome is None:
             assert recorded is not None
             outcome, seconds, skipped = recorded.outcome, recorded.seconds, self._made_inside(recorded)
+        if "unrecordable" in outcome:
+            self.warnings[_unrecordable(function, outcome)] = None
         place = call.place if call else (None, None)
         self._sink.write(ToolRun(number, function, args, outcome, round(seconds, 4), *place))
         return skipped
@@ -170,6 +170,13 @@ class ToolDesk:
             return None
         reason = f"the agent called {function} with {canonical(args):.200}, and the recording has no result for that"
         raise Diverged(len(self._course.recorded_turn) + 1, reason)
+
+
+def _unrecordable(function: str, outcome: Object) -> str:
+    return (
+        f"{function} returned {outcome['unrecordable']} that JSON cannot hold as it is, so it cannot be replayed. "
+        "Hook a function that returns JSON values, or play with --tools live"
+    )
 
 
 def _key(function: str, args: Object, turn: int | None, call: int | None) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ def read(lines: Sequence[tuple[int, Json]], source: str, warnings: Sequence[str]
     def read_line(line: Object) -> None:
         own = as_text(line.get("uuid"))
         thread = threads.get(as_text(line.get("parentUuid")), own) if line.get("isSidechain") else ""
-        threads[own] = thread
+        threads[own or "no id"] = thread
         if line.get("type") not in ("user", "assistant") or own in seen:
             return
         if own:

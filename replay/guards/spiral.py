@@ -63,17 +63,19 @@ class Progress:
 class Spiral(Guard):
     """Advise, then refuse, then stop, when calls bring nothing new. This is the guard to start with.
 
-    A result is news unless the same call has given it before, or it is an error that the tool has given before.
-    Since the last news: a call that brought nothing new earns advice, and one that did so `patience` times is
-    refused. A tool that keeps giving a known error has every second call refused, whatever the arguments. After three
-    refusals, the next one is a stop. A reply with no calls ends the standstill, since the model has left its loop.
+    A result is news unless the same call has given it before, or it is an error that the tool has given before. A
+    call that brings no news earns advice. It is refused if it is made again at once, or after `patience` results in a
+    row with no news. A tool that keeps giving a known error has every second call refused, whatever the arguments.
+    After three refusals, the next one is a stop. News wipes the slate, and so does a reply with no calls.
     """
 
-    def __init__(self, patience: int = 2) -> None:
+    def __init__(self, patience: int = 3) -> None:
         self.patience = at_least(1, patience, "the patience")
         self.progress = Progress()
-        self.stale_calls: Counter[str] = Counter()
+        self.stale_calls: set[str] = set()
         self.stale_errors: Counter[str] = Counter()
+        self.stale_results = 0
+        self.last_call = ""
         self.refusals = 0
 
     def after_turn(self, turn: Turn) -> None:
@@ -81,7 +83,8 @@ class Spiral(Guard):
             self._moved_on()
 
     def before_call(self, call: ToolCall) -> Refuse | Stop | None:
-        if self.stale_calls.get(call.signature, 0) >= self.patience:
+        sure = call.signature == self.last_call or self.stale_results >= self.patience
+        if sure and call.signature in self.stale_calls:
             reason = f"{call.name} keeps giving the same result for these arguments, and nothing else has changed."
         elif self.stale_errors.get(call.name, 0) >= ERROR_REPEATS:
             # The next call may be a real change of course through the same tool, so it gets a chance.
@@ -96,7 +99,9 @@ class Spiral(Guard):
         if self.progress.is_news(call):
             self._moved_on()
             return None
-        self.stale_calls[call.signature] += 1
+        self.stale_calls.add(call.signature)
+        self.stale_results += 1
+        self.last_call = call.signature
         if call.failed:
             self.stale_errors[call.name] += 1
             return Advise(f"{call.name} has failed in this way before. Change the approach instead of trying again.")
@@ -105,4 +110,4 @@ class Spiral(Guard):
     def _moved_on(self) -> None:
         self.stale_calls.clear()
         self.stale_errors.clear()
-        self.refusals = 0
+        self.stale_results = self.refusals = 0

@@ -1,0 +1,103 @@
+"""The agent as a child process: started, signalled, and not left behind."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from replay.errors import UsageError
+
+if TYPE_CHECKING:
+    import psutil
+
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
+
+
+def check_command(command: Sequence[str]) -> None:
+    if shutil.which(command[0]) is None:
+        problem = "cannot be run; put its interpreter first" if Path(command[0]).is_file() else "is not found; check it"
+        raise UsageError(f"the command {command[0]!r} {problem}, as in: -- python agent.py")
+
+
+def from_here(command: Sequence[str]) -> list[str]:
+    """The command with its program and its script anchored to this folder, for running it in another."""
+    anchored = [str(Path(shutil.which(command[0]) or command[0]).absolute()), *command[1:]]
+    scripts = (at for at, word in enumerate(command) if word.endswith(SCRIPTS) and os.path.isfile(word))  # noqa: PTH113  # Path raises on a long word
+    script = next(scripts, 0)
+    if script and "-m" not in command[:script]:
+        anchored[script] = str(Path(command[script]).absolute())
+    return anchored
+
+
+class Child:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str], folder: Path | None, quiet: bool) -> None:
+        """With `quiet`, the child's output goes to standard error."""
+        self.signalled: int | None = None
+        self._descendants: set[psutil.Process] = set()
+        # On a terminal the child stays in our process group, so that it can read the keyboard and gets Ctrl-C itself.
+        self._own_group = not _in_foreground()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                # Sorted, so that a tool which prints the environment prints it alike on play.
+                env=dict(sorted({**os.environ, **variables}.items())),
+                cwd=folder,
+                stdout=sys.__stderr__ if quiet else None,
+                process_group=0 if self._own_group else None,
+            )
+        except OSError as error:
+            raise UsageError(f"the command {command[0]!r} cannot be run: {error.strerror}") from None
+
+    def wait(self) -> int:
+        """The exit status, as a shell gives it."""
+        with self._passing_signals_on():
+            status = self._process.wait()
+        if self.signalled:
+            self._send(signal.SIGKILL)
+        return status if status >= 0 else 128 - status
+
+    def end(self) -> None:
+        self._send(signal.SIGKILL)
+
+    def _send(self, number: int, to_child: bool = True) -> None:
+        import psutil
+
+        if self._process.returncode is None:
+            with suppress(psutil.Error):
+                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+        with suppress(ProcessLookupError, PermissionError):
+            if self._own_group:
+                os.killpg(self._process.pid, number)
+            elif to_child and self._process.returncode is None:
+                os.kill(self._process.pid, number)
+        for process in self._descendants if number == signal.SIGKILL else ():
+            with suppress(psutil.Error):
+                process.kill()
+
+    @contextmanager
+    def _passing_signals_on(self) -> Iterator[None]:
+        def pass_on(number: int, frame: FrameType | None) -> None:
+            self.signalled = number
+            self._send(number, to_child=number != signal.SIGINT)
+
+        numbers = [each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
+        before = {number: signal.signal(number, pass_on) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,58 @@
+"""Marks the requests that the SDKs send through httpx, so that the proxy can tell threads and tools apart."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from types import ModuleType
+from typing import Any
+
+from . import link
+
+PACKAGES = ("httpx", "httpx2")
+_counter = itertools.count(1)
+
+
+def patch(httpx: ModuleType) -> None:
+    """The patch stays, and does nothing while no run is on."""
+    if getattr(httpx.Client.send, "marks_requests", False):
+        return
+    send, send_async = httpx.Client.send, httpx.AsyncClient.send
+
+    def checked(response: Any) -> Any:
+        if "x-replay-timeout" in response.headers:
+            raise httpx.ReadTimeout("timed out", request=response.request)
+        return response
+
+    @functools.wraps(send)
+    def marked(self: Any, request: Any, **options: Any) -> Any:
+        _mark(httpx, request)
+        return checked(send(self, request, **options))
+
+    @functools.wraps(send_async)
+    async def marked_async(self: Any, request: Any, **options: Any) -> Any:
+        _mark(httpx, request)
+        return checked(await send_async(self, request, **options))
+
+    marked.marks_requests = True  # type: ignore[attr-defined]
+    httpx.Client.send, httpx.AsyncClient.send = marked, marked_async
+
+
+def _mark(httpx: ModuleType, request: Any) -> None:
+    if link.current is None:
+        return
+    if dry_run := link.dry_run.get():
+        dry_run.cut()  # an audit hook would miss a connection that is kept alive
+    url = str(request.url)
+    for base, proxy in link.current.reroutes.items():
+        if url.startswith(base + "/"):
+            url = proxy + url[len(base) :]
+            request.url = httpx.URL(url)
+    if not url.startswith(link.current.url):
+        return
+    request.headers["x-replay-caller"] = caller = f"{os.getpid()}-{next(_counter)}"
+    if link.inside.get() is None:
+        link.caller.set(caller)
+    else:
+        request.headers["x-replay-inside"] = str(link.inside.get())

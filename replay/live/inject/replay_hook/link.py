@@ -1,0 +1,63 @@
+"""The hook's line to the proxy, and what it knows about the code that is running."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+URL_VARIABLE = "REPLAY_PROXY"
+NAMES_VARIABLE = "REPLAY_HOOKS"
+HOME_VARIABLE = "REPLAY_HOME"
+
+caller: ContextVar[str | None] = ContextVar("caller", default=None)  # this thread's or task's latest model request
+inside: ContextVar[int | None] = ContextVar("inside", default=None)  # the tool run in progress
+
+
+class Halt(BaseException):
+    """Ends the agent's run. An agent would catch an Exception and tell the model about it."""
+
+
+class Cut(BaseException):
+    """Ends a dry run at its first side effect."""
+
+
+class DryRun:
+    def __init__(self, outcome: dict[str, Any]) -> None:
+        self.outcome = outcome
+        self.was_cut = False
+
+    def cut(self) -> None:
+        self.was_cut = True
+        raise Cut
+
+
+dry_run: ContextVar[DryRun | None] = ContextVar("dry_run", default=None)
+
+
+class Link:
+    def __init__(self, url: str, halt: type[BaseException] = SystemExit) -> None:
+        self.url = url
+        self.reroutes: dict[str, str] = {}  # base URLs whose requests belong to the proxy
+        self._halt = halt
+
+    def ask(self, question: str, **fields: object) -> dict[str, Any]:
+        import json
+        from http.client import HTTPConnection, HTTPException
+
+        _, _, address, token = self.url.split("/")
+        connection = HTTPConnection(address)
+        try:
+            connection.request("POST", f"/{token}/hook/{question}", json.dumps(fields))
+            response = connection.getresponse()
+            answer: dict[str, Any] = json.loads(response.read())
+        except (OSError, HTTPException, ValueError) as error:
+            raise self._halt(f"replay: the run is over, so no tool may run ({error})") from None
+        finally:
+            connection.close()
+        if response.status != 200:
+            # The proxy reports the cause, so the agent only has to end.
+            raise self._halt(2)
+        return answer
+
+
+current: Link | None = None

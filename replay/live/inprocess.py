@@ -1,0 +1,136 @@
+"""The hook and the proxy for an agent in this very process: a notebook, a test or a script."""
+
+import functools
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+from replay.errors import HookError, UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+TARGET = "<replay: wrapper>"
+
+
+def hook_module(name: str = "") -> ModuleType:
+    """A child of `replay record` has the hook loaded already, and two copies would not share their state."""
+    package = "replay_hook" if "replay_hook" in sys.modules else "replay.live.inject.replay_hook"
+    return importlib.import_module(f"{package}.{name}" if name else package)
+
+
+def tool(function: F) -> F:
+    """Mark a function that runs the model's tool calls. Outside a recording or a replay, this does nothing."""
+    hook_module().connect_from_environment()
+    wrapping = hook_module("wrapping")
+    wrapper: F = wrapping.hooked(function)
+    wrapping.decorated.add(wrapper)
+    return wrapper
+
+
+def find_function(name: str, namespaces: Sequence[Mapping[str, Any]]) -> Callable[..., Any]:
+    """A function by name, among what is loaded. Nothing is imported: the name may come from a cassette."""
+    module, _, path = name.rpartition(":")
+    first, *rest = path.split(".")
+    places = [vars(sys.modules[module])] if module in sys.modules else []
+    for namespace in places if module else [*namespaces, *map(vars, _own_modules())]:
+        found = namespace.get(first)
+        for step in rest:
+            found = inspect.getattr_static(found, step, None)
+        if (function := _plain_function(found)) is not None:
+            return function
+        methods = (vars(each).get(first) for each in list(namespace.values()) if isinstance(each, type) and not rest)
+        if function := next(filter(None, map(_plain_function, methods)), None):
+            return function
+    raise HookError(f"hook {name!r}: no such function is loaded. Check the spelling, or pass the function itself")
+
+
+def _own_modules() -> list[ModuleType]:
+    files = {module: vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType}
+    library = (sys.base_prefix + os.sep + "lib", os.path.dirname(os.path.dirname(__file__)) + os.sep)  # noqa: PTH120
+    own = [module for module, file in files.items() if file and "-packages" not in file and not file.startswith(library)]
+    return [sys.modules["__main__"], *own]
+
+
+def _plain_function(found: object) -> FunctionType | None:
+    found = getattr(found, "__func__", found)
+    found = inspect.unwrap(found) if callable(found) and not isinstance(found, type) else found
+    return found if isinstance(found, FunctionType) else None
+
+
+@contextmanager
+def hooked_in_place(found: Callable[..., Any], name: str) -> Iterator[None]:
+    """Swap the function's code, so that tables and other references made earlier lead to the hook too."""
+    function = _plain_function(found)
+    if function is None:
+        raise HookError(f"hook {found!r} is no Python function")
+    code = function.__code__
+    original = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    original.__kwdefaults__, original.__qualname__ = function.__kwdefaults__, function.__qualname__
+    original.__annotations__ = function.__annotations__
+    wrapper = hook_module("wrapping").hooked(original, name)
+    cells = "".join(f"{cell}, " for cell in code.co_freevars)
+    define, wait = ("async def", "await") if inspect.iscoroutinefunction(original) else ("def", "")
+    scope: dict[str, Any] = {}
+    # The new code must have as many free variables as the old.
+    exec(
+        f"def outer({cells}):\n"
+        f"  {define} hooked(*args__, **kwargs__):\n"
+        f"    if False: ({cells})\n"
+        f"    return {wait} {TARGET!r}.__call__(*args__, **kwargs__)\n"
+        f"  return hooked",
+        scope,
+    )
+    stand_in = scope["outer"](*code.co_freevars).__code__
+    function.__code__ = stand_in.replace(co_consts=tuple(wrapper if c == TARGET else c for c in stand_in.co_consts))
+    vars(function)["__wrapped__"] = original
+    try:
+        yield
+    finally:
+        function.__code__ = code
+        del vars(function)["__wrapped__"]
+
+
+@contextmanager
+def linked(url: str, reroutes: dict[str, str]) -> Iterator[None]:
+    link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
+    if link.current is not None:
+        raise UsageError("a recording or a replay is already on in this process; end it first")
+    for package in clients.PACKAGES:
+        if importlib.util.find_spec(package):
+            clients.patch(importlib.import_module(package))
+    link.current = link.Link(url, link.Halt)
+    link.current.reroutes = reroutes
+    try:
+        for wrapper in list(wrapping.decorated):
+            wrapping.announce(wrapper.__wrapped__, None)
+        yield
+    finally:
+        link.current = None
+
+
+def provider_of(client: object) -> str:
+    packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+    provider = next((name for name in ("anthropic", "openai") if name in packages), None)
+    if provider is None:
+        raise UsageError(f"client= takes an anthropic or openai client, and not a {type(client).__name__}")
+    return provider
+
+
+@contextmanager
+def redirected(clients: Iterable[Any], variables: Mapping[str, str], urls: Mapping[str, str], dummy: str | None) -> Iterator[None]:
+    """Point the environment, and clients that exist already, at the proxy."""
+    with ExitStack() as stack:
+        for name, value in variables.items():
+            before = os.environ.get(name)
+            stack.callback(os.environ.pop if before is None else os.environ.__setitem__, name, before)  # type: ignore[arg-type]
+            os.environ[name] = value
+        for client in clients:
+            changes = {"base_url": urls[provider_of(client)]} | ({"api_key": dummy} if dummy else {})
+            for name, value in changes.items():
+                stack.callback(functools.partial(setattr, client, name, getattr(client, name)))
+                setattr(client, name, value)
+        yield

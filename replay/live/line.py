@@ -1,0 +1,122 @@
+"""The engine's `Line` over aiohttp: one request of the agent, on to the model and back."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from replay.dialects import error_body, sse
+from replay.dialects.http import body_bytes, is_stream, response_body
+from replay.engine.ports import Watch
+from replay.entries import Event, Fault, Response
+from replay.values import Object, dumps, utf8
+
+# These describe one connection or one encoding of the body, and we make our own of both.
+NOT_PASSED_ON = frozenset(
+    "host connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect transfer-encoding "
+    "content-length content-encoding accept-encoding date server".split()
+)
+TIMEOUT_SLACK = 0.9  # a client's clock starts a little before ours
+
+
+class HttpLine:
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        content: bytes,
+        provider: str,
+        client: Callable[[], aiohttp.ClientSession],
+        route: tuple[str, str | None],
+    ) -> None:
+        """`route` is the upstream URL and the user's HTTP proxy for it."""
+        self.unreachable: Exception | None = None
+        self.reached = False
+        self.answer: web.StreamResponse = web.Response(status=500)
+        self._request = request
+        self._content = content
+        self._provider = provider
+        self._client = client
+        self._route = route
+        self._original: tuple[Response, bytes] | None = None
+        self._last_sign = time.monotonic()
+
+    async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
+        given = self._request.headers.items()
+        headers = {n.lower(): v for n, v in given if n.lower() not in NOT_PASSED_ON and "x-replay-" not in n.lower()}
+        if beta:
+            headers["anthropic-beta"] = ",".join(filter(None, (headers.get("anthropic-beta"), beta)))
+        if body is not None:
+            headers.pop("idempotency-key", None)
+        url, proxy = self._route
+        head, events = Response(), None
+        try:
+            async with self._client().request(
+                self._request.method,
+                URL(url, encoded=True),
+                data=(self._content if body is None else utf8(dumps(body))) or None,
+                headers=headers,
+                proxy=proxy,
+                allow_redirects=False,
+            ) as upstream:
+                self.reached = True
+                kept = [(n.lower(), v) for n, v in upstream.headers.items() if n.lower() not in NOT_PASSED_ON]
+                head = Response(upstream.status, kept)
+                if not is_stream(kept):
+                    content = await upstream.read()
+                    self._original = head._replace(body=response_body(content)), content
+                    return self._original[0]
+                events, parser = list[Event](), sse.EventParser()
+                if watch:
+                    await watch(head, ())
+                async for chunk in upstream.content.iter_any():
+                    events += (arrived := parser.feed(chunk))
+                    if watch:
+                        await watch(head, arrived)
+                return head._replace(events=events)
+        except asyncio.CancelledError:
+            fault: Fault = "timeout" if self._timed_out() else "hangup"
+        except aiohttp.ClientConnectorError as error:
+            self.unreachable, fault = error, "unreachable"
+        except (aiohttp.ClientError, OSError, ValueError):
+            fault = "broken"
+        return Response(fault=fault) if events is None else head._replace(events=events, fault=fault)
+
+    def _timed_out(self) -> bool:
+        for name in ("x-stainless-read-timeout", "x-stainless-timeout"):
+            with suppress(KeyError, ValueError):
+                return time.monotonic() - self._last_sign >= TIMEOUT_SLACK * float(self._request.headers[name])
+        return False
+
+    async def respond(self, response: Response) -> None:
+        if response.fault == "timeout" and response.status is None:
+            # The wait is not repeated. The hook turns this answer back into the client's own time-out.
+            headers = {"x-replay-timeout": "1", "retry-after-ms": "1"}
+            body = error_body(self._provider, "replay: this request timed out when it was recorded")
+            self.answer = web.json_response(body, status=408, headers=headers)
+        elif response.status is None:
+            await self.end(response.fault)
+        else:
+            content = self._original[1] if self._original and self._original[0] is response else body_bytes(response)
+            self.answer = web.Response(status=response.status, headers=response.headers, body=content)
+
+    async def begin(self, head: Response) -> None:
+        self.answer = web.StreamResponse(status=head.status or 200, headers=head.headers)
+        with suppress(ConnectionError):
+            await self.answer.prepare(self._request)
+
+    async def send(self, events: Sequence[Event]) -> None:
+        if events:
+            self._last_sign = time.monotonic()
+            with suppress(ConnectionError):
+                await self.answer.write(b"".join(map(sse.encode, events)))
+
+    async def end(self, fault: Fault | None) -> None:
+        if fault is None:
+            with suppress(ConnectionError):
+                await self.answer.write_eof()
+        elif self._request.transport is not None:
+            self._request.transport.close()

@@ -1,0 +1,181 @@
+"""One run of the engine behind a proxy: set up, served from a thread, and wound up."""
+
+import secrets
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replay.cassette.writer import CassetteWriter
+from replay.dialects.turns import RunBuilder
+from replay.engine.engine import Engine
+from replay.engine.outcome import Outcome, problem_of
+from replay.engine.ports import Plan
+from replay.entries import Ending, Exchange, Header, Snapshot
+from replay.errors import Diverged, InputError, OutputError, ReplayError, Stopped, UsageError
+from replay.live import upstream
+from replay.run import Entry
+from replay.values import plural
+
+if TYPE_CHECKING:
+    from replay.live.proxy import Proxy
+    from replay.live.workspace import Workspace
+
+
+def check_playable(plan: Plan) -> None:
+    tape = plan.tape
+    if tape is None:
+        return
+    if tape.first(Exchange) is None:
+        raise UsageError(f"{tape.source} has no raw requests and replies, so no agent can run against it; leave out the command")
+    if plan.at is not None and plan.at > len(tape.turns) + 1:
+        raise UsageError(f"--at {plan.at}: {tape.source} has only {plural(len(tape.turns), 'turn')}")
+
+
+class Session:
+    def __init__(
+        self,
+        plan: Plan,
+        upstreams: Mapping[str, str],
+        output: Path | None = None,
+        force: bool = False,
+        workspace: Path | None = None,
+        restore: bool = True,
+    ) -> None:
+        """With `restore`, a fork gets a copy of the recorded workspace."""
+        check_playable(plan)
+        self.plan = plan
+        self.upstreams = upstreams
+        self.engine = Engine(plan, self, self._tools_done)
+        self.workspace = _workspace_for(plan, workspace, output, restore)
+        self.after_request: Callable[[], None] = lambda: None
+        start = self.workspace.changes(0) if self.workspace else None
+        used = {name: upstream.public(url) for name, url in upstreams.items()}
+        if plan.mode == "play" and plan.tape:
+            used = (plan.tape.first(Header) or Header()).upstreams or {}
+        header = Header(upstreams=used, parent=Path(plan.tape.source).name if plan.tape else None)
+        self._builder = RunBuilder()
+        self._builder.add(header)
+        self._writer = CassetteWriter(output, header, force) if output else None
+        # The port is bound at once, so the agent can start, and connect, while the server's imports load.
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._token = secrets.token_hex(12)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/{self._token}"
+        self.urls = {provider: f"{self.url}/{provider}" for provider in upstreams}
+        self.keep_secret([self.url.removeprefix("http://")])
+        if start:
+            self.write(start)
+        self._started = time.monotonic()
+        self._proxy: Proxy | None = None
+        self._ready = threading.Event()
+        self._stop_serving: Callable[[], object] = lambda: None
+        self._thread = threading.Thread(target=self._serve, name="replay-proxy", daemon=True)
+
+    def write(self, entry: Entry) -> None:
+        if self._writer:
+            self._writer.write(entry)
+        self._builder.add(entry)
+
+    def keep_secret(self, values: Iterable[str]) -> None:
+        if self._writer:
+            self._writer.keep_secret(values)
+
+    def variables(self) -> dict[str, str]:
+        keyless = upstream.providers_in(self.plan.tape) if self.plan.tape and self.plan.mode == "play" else set()
+        return upstream.agent_variables(self.urls, keyless)
+
+    def start(self) -> None:
+        self._http_proxies = {name: upstream.http_proxy_for(url) for name, url in self.upstreams.items()}
+        self._thread.start()
+
+    def _serve(self) -> None:
+        import asyncio
+
+        from replay.live.proxy import Proxy
+
+        async def serve() -> None:
+            done, loop = asyncio.Event(), asyncio.get_running_loop()
+            self._stop_serving = lambda: loop.call_soon_threadsafe(done.set)
+            self._proxy = Proxy(self.engine, self, self._token, self.upstreams, lambda: self.after_request())
+            self._ready.set()
+            await self._proxy.run(self._listener, done, self._http_proxies)
+
+        try:
+            asyncio.run(serve())
+        finally:
+            self._ready.set()
+            self._listener.close()
+
+    def _tools_done(self, turn: int, recorded_turn: int | None) -> None:
+        if self.workspace is None:
+            return
+        if recorded_turn is not None and self.plan.tools != "live":
+            self.workspace.restore(recorded_turn)
+        try:
+            snapshot = self.workspace.changes(turn)
+        except InputError as error:
+            # The run itself is worth more than its files.
+            self.engine.warnings.append(f"turn {turn}'s files were not kept: {error}")
+            return
+        if snapshot.files:
+            self.write(snapshot)
+
+    def finish(self, command_status: int | None = None, interrupted: bool = False) -> Outcome:
+        self._ready.wait()
+        self._stop_serving()
+        self._thread.join()
+        engine, proxy = self.engine, self._proxy
+        problem = engine.error or (proxy and proxy.unreachable) or problem_of(engine, interrupted)
+        try:
+            if engine.ledger.turns:
+                self._tools_done(engine.ledger.turns, None)
+            word = _ending(problem, engine, command_status, interrupted)
+            self.write(Ending(word, command_status, round(time.monotonic() - self._started, 2)))
+        except OutputError as error:
+            problem = problem or error
+        worth_keeping = {
+            "record": engine.ledger.turns or (engine.requests and not (problem and problem.exit_status == 2)),
+            "play": engine.ledger.turns,
+            "fork": engine.live_calls or isinstance(problem, Stopped) or problem is None,
+        }[self.plan.mode]
+        if self._writer:
+            self._writer.close() if worth_keeping else self._writer.discard()
+        copy = self.workspace.root if self.workspace and self.plan.mode == "fork" else None
+        if copy and not worth_keeping:
+            shutil.rmtree(copy, ignore_errors=True)
+        if proxy and proxy.crash:
+            raise proxy.crash
+        output = str(self._writer.path) if self._writer and worth_keeping else None
+        run = self._builder.run(output or "")
+        return Outcome(
+            self.plan.mode,
+            run,
+            engine.course.reported if self.plan.mode == "play" else list(run.actions),
+            problem,
+            command_status,
+            output,
+            engine.fork_turn,
+            str(copy) if copy and worth_keeping else None,
+            (*engine.warnings, *engine.tools.warnings),
+            engine.course.parted,
+        )
+
+
+def _workspace_for(plan: Plan, folder: Path | None, output: Path | None, restore: bool) -> "Workspace | None":
+    recorded = plan.tape.all(Snapshot) if plan.tape and plan.mode == "fork" and restore else []
+    if folder is None and not recorded:
+        return None
+    from replay.live.workspace import Workspace
+
+    return Workspace(folder, [output] if output else []) if folder else Workspace.copy_of(recorded)
+
+
+def _ending(problem: ReplayError | None, engine: Engine, command_status: int | None, interrupted: bool) -> str:
+    if isinstance(problem, Diverged):
+        return "diverged"
+    if engine.stop:
+        return "stopped"
+    return "interrupted" if interrupted else "failed" if problem or command_status else "finished"

@@ -1,0 +1,102 @@
+"""Where live calls go, and how the agent is told to come to the proxy instead."""
+
+import os
+import socket
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from replay.dialects import DIALECTS
+from replay.entries import Exchange, Header
+from replay.errors import UpstreamError, UsageError
+from replay.run import Run
+
+DEFAULTS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+DUMMY_KEY = "replay-needs-no-key"
+
+
+def base_url_variable(provider: str) -> str:
+    return f"{provider.upper()}_BASE_URL"
+
+
+def upstreams_for(given: str | None, known: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Each provider's base URL, as its SDK would have it. `known` are those of clients that exist already."""
+    if given is None:
+        found = {name: (known or {}).get(name) or os.environ.get(base_url_variable(name)) for name in DEFAULTS}
+        return {name: _checked(url, base_url_variable(name)) if url else DEFAULTS[name] for name, url in found.items()}
+    base = _checked(given, "--upstream")
+    return {"anthropic": base.removesuffix("/v1"), "openai": base if urlsplit(base).path else f"{base}/v1"}
+
+
+def _checked(url: str, origin: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.query
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(f"{origin} is no base URL; write it like http://127.0.0.1:8080")
+    return url.rstrip("/")
+
+
+def public(url: str) -> str:
+    """A URL without its user and password."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def http_proxy_for(url: str) -> str | None:
+    """The user's own proxy for this URL, from HTTPS_PROXY and the like."""
+    parts = urlsplit(url)
+    if parts.hostname in LOOPBACK:
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = None if proxy_bypass(parts.hostname or "") else proxies.get(parts.scheme, proxies.get("all"))
+    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+
+
+def unreachable(url: str, cause: object) -> UpstreamError:
+    return UpstreamError(f"the model's server at {public(url)} cannot be reached ({cause}). Start it, or check --upstream")
+
+
+def check_reachable(url: str) -> None:
+    parts = urlsplit(url)
+    if http_proxy_for(url) is None:
+        try:
+            socket.create_connection((parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)), 10).close()
+        except OSError as error:
+            raise unreachable(url, error.strerror or error) from None
+
+
+def providers_in(run: Run) -> set[str]:
+    return {DIALECTS[each.request.api].provider for each in run.all(Exchange) if each.request.api in DIALECTS}
+
+
+def check_same_host(tape: Run, upstreams: Mapping[str, str]) -> None:
+    """A run recorded on a private server must not go to the provider unasked, and a cassette picks no host."""
+    recorded = (tape.first(Header) or Header()).upstreams or {}
+    for provider in sorted(providers_in(tape) & recorded.keys()):
+        was, now = _host(recorded[provider]), _host(upstreams[provider])
+        if was != now:
+            raise UsageError(
+                f"{tape.source} was recorded against {was!r:.80}, and the fork would call {now}. "
+                "Say where it should go with --upstream URL"
+            )
+
+
+def _host(url: str) -> str:
+    try:
+        host = urlsplit(url).hostname or ""
+    except ValueError:
+        return url
+    return LOOPBACK[0] if host in LOOPBACK else host
+
+
+def agent_variables(urls: Mapping[str, str], keyless: set[str]) -> dict[str, str]:
+    """What to set in the agent's environment. The providers in `keyless` get a dummy key."""
+    variables = {base_url_variable(provider): url for provider, url in urls.items()}
+    variables |= {f"{provider.upper()}_API_KEY": DUMMY_KEY for provider in keyless}
+    bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return variables | dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if bypass == "*" else ",".join(filter(None, (bypass, LOOPBACK[0]))))

@@ -1,0 +1,123 @@
+"""A folder's state, turn by turn: recorded as it changes, and restored into a copy for a fork."""
+
+import hashlib
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from replay.entries import File, Snapshot
+from replay.errors import InputError, OutputError
+
+MAX_WORKSPACE_BYTES = 32 * 2**20
+NEVER = GitIgnoreSpec.from_lines([".git", ".env", ".env.*", "*.env", ".envrc", "__pycache__"])
+
+Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
+
+
+class Workspace:
+    def __init__(self, root: Path, skip: Sequence[Path] = (), to_restore: Sequence[Snapshot] = ()) -> None:
+        if not root.is_dir():
+            raise InputError(f"--workspace {root}: there is no such folder")
+        self.root = root.resolve()
+        self._skip = {path.resolve() for path in skip}
+        self._to_restore = list(to_restore)
+        self._seen: dict[str, tuple[bytes, bool]] = {}
+
+    @classmethod
+    def copy_of(cls, snapshots: Sequence[Snapshot]) -> "Workspace":
+        """A temporary folder as the recording began."""
+        workspace = cls(Path(tempfile.mkdtemp(prefix="replay-fork-")), to_restore=snapshots)
+        workspace.restore(0)
+        return workspace
+
+    def restore(self, turn: int) -> None:
+        """Bring the copy up to where this recorded turn left the folder."""
+        while self._to_restore and self._to_restore[0].turn <= turn:
+            for name, file in self._to_restore.pop(0).files.items():
+                try:
+                    self._put(self.root / name, file)
+                except (OSError, ValueError) as error:
+                    raise OutputError(f"{name!r} cannot be restored in {self.root}: {error}") from None
+
+    def _put(self, path: Path, file: File | None) -> None:
+        # A tool may have left a link here that leads elsewhere.
+        if not path.resolve().is_relative_to(self.root):
+            raise ValueError("it would land outside the folder")
+        if file is None:
+            path.unlink(missing_ok=True)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(file.content)
+        path.chmod(0o755 if file.executable else 0o644)
+
+    def changes(self, turn: int) -> Snapshot:
+        """What has changed since the last time."""
+        found = list(self._walk(self.root, self._outer_rules()))
+        if (size := sum(status.st_size for _, status in found)) > MAX_WORKSPACE_BYTES:
+            largest = max(found, key=lambda pair: pair[1].st_size)[0].relative_to(self.root)
+            raise InputError(
+                f"the workspace holds {size >> 20} MB, and the limit is {MAX_WORKSPACE_BYTES >> 20} MB. "
+                f"List large files, such as {largest}, in .gitignore"
+            )
+        now, files = {}, dict[str, File | None]()
+        for path, status in found:
+            name = path.relative_to(self.root).as_posix()
+            try:
+                file = File(path.read_bytes(), bool(status.st_mode & stat.S_IXUSR))
+            except OSError:
+                continue  # it is gone again, or not ours to read
+            now[name] = (hashlib.sha256(file.content).digest(), file.executable)
+            if self._seen.get(name) != now[name]:
+                files[name] = file
+        deleted: dict[str, File | None] = dict.fromkeys(name for name in self._seen if name not in now)
+        self._seen = now
+        return Snapshot(turn, deleted | files)
+
+    def _outer_rules(self) -> Rules:
+        """The .gitignore files above the folder, up to the top of its repository."""
+        folders = [self.root, *self.root.parents]
+        top = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+        rules = tuple(rule for folder in reversed(folders[1 : top + 1]) for rule in _rules_in(folder))
+        # A folder that the user named counts, even if the repository around it ignores it.
+        return () if any(_ignored(folder, True, rules) for folder in folders[:top]) else rules
+
+    def _walk(self, folder: Path, rules: Rules) -> Iterator[tuple[Path, os.stat_result]]:
+        try:
+            rules += _rules_in(folder)
+            found = [(path, path.lstat()) for path in sorted(folder.iterdir())]
+        except OSError:
+            return
+        for path, status in found:
+            is_folder = stat.S_ISDIR(status.st_mode)
+            never = NEVER.match_file(path.name.lower()) or "\\" in path.name or self._is_ours(path)
+            if never or _ignored(path, is_folder, rules):
+                continue
+            if is_folder:
+                yield from self._walk(path, rules)
+            elif stat.S_ISREG(status.st_mode):
+                yield path, status
+
+    def _is_ours(self, path: Path) -> bool:
+        return any(path.parent == own.parent and path.name.startswith(own.name) for own in self._skip)
+
+
+def _rules_in(folder: Path) -> Rules:
+    file = folder / ".gitignore"
+    lines = file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []
+    try:
+        return ((folder, GitIgnoreSpec.from_lines(lines)),) if lines else ()
+    except ValueError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+    for folder, spec in reversed(rules):
+        if folder in path.parents:
+            verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+            if verdict is not None:
+                return verdict
+    return False
