@@ -1,0 +1,61 @@
+"""Record an AI agent's run, then test loop guards against the exact spiral that happened.
+
+Everything outside `__all__` is private. Names load on first use, so that the command and pytest start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from replay.api import Session, actions, fork, load, play, record
+    from replay.errors import Diverged, ReplayError, Stopped
+    from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
+    from replay.live.inprocess import tool
+    from replay.loop import Guards
+    from replay.run import Action, Run, ToolCall, Turn, Usage
+
+__all__ = [
+    "Action",
+    "Advise",
+    "Curate",
+    "Diverged",
+    "Guard",
+    "Guards",
+    "NextTurn",
+    "Refuse",
+    "ReplayError",
+    "Run",
+    "Session",
+    "Stop",
+    "Stopped",
+    "ToolCall",
+    "Turn",
+    "Usage",
+    "actions",
+    "fork",
+    "load",
+    "play",
+    "record",
+    "tool",
+]
+
+_HOMES = {
+    "api": ("Session", "actions", "fork", "load", "play", "record"),
+    "errors": ("Diverged", "ReplayError", "Stopped"),
+    "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
+    "live.inprocess": ("tool",),
+    "loop": ("Guards",),
+    "run": ("Action", "Run", "ToolCall", "Turn", "Usage"),
+}
+
+if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"replay.{home}"), name)
+        raise AttributeError(f"module 'replay' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

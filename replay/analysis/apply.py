@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from replay.entries import Bound, Exchange, Outlook
-from replay.errors import Diverged
+from replay.errors import Diverged, NotReachedError
 from replay.guards.base import NextTurn
 from replay.guards.runner import Runner, refusals_in, stop_in
 from replay.guards.spec import Spec
@@ -86,3 +86,12 @@ def try_guards(run: Run, specs: Sequence[Spec]) -> Trial:
         if not acted and diverged is None:
             diverged = next((let_pass(action) for action in lost if action.acts), None)
     return Trial(actions, diverged)
+
+
+def unmet(expect: str | None, actions: list[Action]) -> NotReachedError | None:
+    acted = next((action for action in actions if action.acts), None)
+    if expect == "acts" and acted is None:
+        return NotReachedError("a guard was expected to act, and none did")
+    if expect == "quiet" and acted is not None:
+        return NotReachedError(f"the guards were expected to stay quiet, and {acted.guard} acts at turn {acted.turn}")
+    return None

@@ -7,6 +7,7 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from replay.errors import UsageError
+from replay.run import ERROR_TEXT
 from replay.values import REDACTED, Json, dumps
 
 MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -49,7 +50,11 @@ class Difference(NamedTuple):
         return cut(before), cut(after)
 
 
-def compile_pattern(pattern: str, option: str) -> re.Pattern[str]:
+def error_text_for(pattern: str | None) -> re.Pattern[str]:
+    return ERROR_TEXT if pattern is None else _compiled(pattern, "--error-pattern")
+
+
+def _compiled(pattern: str, option: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
     except re.error as error:
@@ -58,7 +63,7 @@ def compile_pattern(pattern: str, option: str) -> re.Pattern[str]:
 
 class Masks:
     def __init__(self, patterns: Iterable[str] = ()) -> None:
-        self._patterns = [compile_pattern(pattern, "--ignore") for pattern in patterns]
+        self._patterns = [_compiled(pattern, "--ignore") for pattern in patterns]
 
     def apply(self, text: str) -> str:
         for pattern in self._patterns:

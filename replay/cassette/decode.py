@@ -203,7 +203,9 @@ def _response(record: Object) -> Response:
     events = get(record, "events", list, None)
     if events is not None:
         events = [Event(checked(name, (str, NoneType), "an event's name"), data) for name, data in events]
-    body = base64.b64decode(get(record, "base64", str)) if "base64" in record else get(record, "body", (dict, str), None)
+    body = (
+        base64.b64decode(get(record, "base64", str)) if "base64" in record else get(record, "body", (dict, str), None)
+    )
     return Response(status, headers, body, events, fault)
 
 

@@ -68,7 +68,9 @@ class Encoder:
         if exchange.reply is not None and not exchange.asked_by:
             self._answered[exchange.request] = exchange
         order = ("turn", "conversation", *fields)
-        return {"kind": "call"} | {name: fields[name] for name in order if fields[name] or name in ("response", "seconds")}
+        return {"kind": "call"} | {
+            name: fields[name] for name in order if fields[name] or name in ("response", "seconds")
+        }
 
     def _request(self, request: Request, place: str) -> Object | str:
         if request in self._written:
@@ -120,7 +122,11 @@ class Encoder:
             said = "".join(text for event in response.events for text in _streamed_text(event.data))
             return response if self._secrets.scrub(said) == said else response._replace(events=(), fault="broken")
         clean = self._secrets.scrub_value(exchange.reply)
-        return response if clean == exchange.reply else response._replace(events=DIALECTS[exchange.request.api].events(clean))
+        return (
+            response
+            if clean == exchange.reply
+            else response._replace(events=DIALECTS[exchange.request.api].events(clean))
+        )
 
     def _file(self, file: File) -> Object:
         try:

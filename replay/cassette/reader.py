@@ -30,7 +30,9 @@ def read_cassette(file: BinaryIO, source: str) -> Run:
         ended = record["kind"] == "ending"
     if lines.torn and (ended or lines.torn == lines.first):
         raise InputError(f"{source}, line {lines.torn}: it is not a whole JSON object. {FIX}")
-    return builder.run(source, [f"{source}, line {lines.torn}: the last line is torn, and was left out"] * bool(lines.torn))
+    return builder.run(
+        source, [f"{source}, line {lines.torn}: the last line is torn, and was left out"] * bool(lines.torn)
+    )
 
 
 def _check_place(record: Object, number: int, ended: bool, source: str) -> None:
@@ -61,7 +63,9 @@ class _Lines:
         while line := self._file.readline(MAX_LINE_BYTES + 1):
             self.number += 1
             if len(line) > MAX_LINE_BYTES:
-                raise InputError(f"{self._source}, line {self.number}: it is over the limit of {MAX_LINE_BYTES >> 20} MB")
+                raise InputError(
+                    f"{self._source}, line {self.number}: it is over the limit of {MAX_LINE_BYTES >> 20} MB"
+                )
             if line.removeprefix(b"\xef\xbb\xbf").strip():
                 self.first = self.first or self.number
                 yield line

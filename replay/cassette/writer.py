@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 import jsonlines
@@ -17,6 +18,12 @@ from replay.entries import Ending, Header
 from replay.errors import OutputError
 from replay.run import Entry, Run
 from replay.values import Json, dumps, utf8
+
+
+def fresh_name(stem: str, suffix: str = ".jsonl") -> Path:
+    stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (Path("cassettes", f"{stamp}{f'-{number}' * (number > 1)}{suffix}") for number in count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def refuse_to_overwrite(path: Path, force: bool, inputs: Iterable[str] = ()) -> None:
@@ -68,7 +75,9 @@ class CassetteWriter:
         number = self._count + 1
         record = {"format": FORMAT} if number == 1 else {}
         try:
-            self._lines.write(self._packer.pack(record | {"line": number} | self._encoder.encode(entry, number), str(number)))
+            self._lines.write(
+                self._packer.pack(record | {"line": number} | self._encoder.encode(entry, number), str(number))
+            )
         except (OSError, ValueError) as error:
             # Later lines would refer to this one, so there are none.
             too_much = OutputError(f"{self.path}, line {number} cannot be written: {error}")

@@ -106,7 +106,9 @@ class Course:
             return self._decide(visit, fresh, [], None, on_tape=False)
         turn = self._takes[visit].turn
         stopped = upcoming.response.fault == "stopped"
-        recorded = self.tape.actions("stop", upcoming.conversation) if stopped else self.tape.actions("before_turn", turn)
+        recorded = (
+            self.tape.actions("stop", upcoming.conversation) if stopped else self.tape.actions("before_turn", turn)
+        )
         return self._decide(visit, fresh, recorded, turn, fork_turn=turn)
 
     def before_calls(self, visit: Visit, turn: int, fresh: list[Action]) -> list[Action]:

@@ -11,7 +11,7 @@ from replay.engine.ledger import Ledger, Sent, Visit
 from replay.engine.ports import Incoming, Line, Plan, Sink
 from replay.engine.relay import JSON_HEADERS, Relay
 from replay.engine.tools import ToolDesk
-from replay.engine.view import View
+from replay.engine.view import View, with_summary
 from replay.entries import Exchange, Fault, ForkPoint, Outlook, Request, Response, Result
 from replay.errors import InputError, ReplayError
 from replay.guards.base import NextTurn, refusal_text
@@ -68,7 +68,9 @@ class Engine:
         except SHAPE_ERRORS:
             return None  # the provider is the one to say what is wrong with it
         request = visit.request
-        _refuse_deep([request.added, None if request.base and request.settings is request.base.settings else request.settings])
+        _refuse_deep(
+            [request.added, None if request.base and request.settings is request.base.settings else request.settings]
+        )
         return visit
 
     async def _serve_other(self, incoming: Incoming, line: Line) -> None:
@@ -89,7 +91,9 @@ class Engine:
             recorded = self._upcoming(visit, blank)
             if (recorded.response.fault == "after-stop") if recorded else (self.stop and not stop):
                 self._unmade(visit, blank, "after-stop", recorded)
-                await relay.fail(rejection(incoming.provider, "a guard has stopped this run, so no more calls are made"))
+                await relay.fail(
+                    rejection(incoming.provider, "a guard has stopped this run, so no more calls are made")
+                )
                 return
             outlook = None
             if stop is None:
@@ -170,9 +174,8 @@ class Engine:
         return self._carry_out([stop] if stop else []), outlook
 
     def _question(self, visit: Visit, action: Action) -> Sent:
-        calls = [self.ledger.calls[place] for place in sorted(action.edits) if place in self.ledger.calls]
         model = self.plan.model or as_text(visit.body.get("model"))
-        body = visit.dialect.question(model, f"{action.summary}\n\n{self._view.describe(calls)}", SUMMARY_TOKENS)
+        body = visit.dialect.question(model, self._view.summary_prompt(action, self.ledger.calls), SUMMARY_TOKENS)
         settings, messages = visit.dialect.split(body)
         return Sent(Request(visit.dialect.name, visit.request.target, settings, None, messages), messages)
 
@@ -180,11 +183,12 @@ class Engine:
         asking = blank._replace(conversation=self.ledger.new_conversation(), sent=question.request, retry=False)
         body = visit.dialect.join(question.request.settings, question.messages)
         turn = self._settle(visit, await self._forward(visit, asking._replace(asked_by=action.guard), line, body))
-        if turn is None or not turn.text.strip() or not action.edits:
-            self.warnings.append(f"{action.guard} got no summary before turn {self.ledger.turns + 1}; those results stay")
-            return replace(action, edits={}, message="No summary came, so nothing changed.")
-        last = max(action.edits)
-        return replace(action, edits={**action.edits, last: f"{action.edits[last] or ''}\n{turn.text}".strip()})
+        action = with_summary(action, turn.text if turn else "")
+        if not action.edits:
+            self.warnings.append(
+                f"{action.guard} got no summary before turn {self.ledger.turns + 1}, so nothing was cut"
+            )
+        return action
 
     def _for_model(self, visit: Visit) -> tuple[Object, str | None, Sent | None]:
         """The body for a live call, the beta flag that it needs, and its record if it is not the agent's own."""

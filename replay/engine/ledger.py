@@ -71,7 +71,10 @@ class Ledger:
         normal = _normalised(dialect, raw, parent)
         pieces: Sequence[Object | range] = normal
         if parent and span and not held:
-            pieces = [*pieces_of(normal[: span.start], parent.normal or parent.request.messages()), *normal[span.start :]]
+            pieces = [
+                *pieces_of(normal[: span.start], parent.normal or parent.request.messages()),
+                *normal[span.start :],
+            ]
         known = parent.request.settings if parent else self._settings
         self._settings = known if settings == known else settings
         request = Request(dialect.name, target, self._settings, parent.request if parent else None, pieces)

@@ -53,15 +53,10 @@ def problem_of(engine: Engine, interrupted: bool = False) -> ReplayError | None:
         done = f"{engine.ledger.turns} of the recording's {plural(len(course.tape.run.turns), 'turn')}"
         return Diverged(unplayed, f"the agent ended after {done}")
     if plan.mode == "fork" and (plan.guards or course.fork_turn):
-        why = "the guards decide nothing new on this recording" if plan.guards else f"there was no turn {course.fork_turn}"
+        why = (
+            "the guards decide nothing new on this recording"
+            if plan.guards
+            else f"there was no turn {course.fork_turn}"
+        )
         return NotReachedError(f"the fork point was never reached, and nothing was spent: {why}")
-    return None
-
-
-def unmet(expect: str | None, actions: list[Action]) -> NotReachedError | None:
-    acted = next((action for action in actions if action.acts), None)
-    if expect == "acts" and acted is None:
-        return NotReachedError("a guard was expected to act, and none did")
-    if expect == "quiet" and acted is not None:
-        return NotReachedError(f"the guards were expected to stay quiet, and {acted.guard} acts at turn {acted.turn}")
     return None

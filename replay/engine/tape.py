@@ -61,7 +61,9 @@ class Tape:
         return (
             recorded.target == request.target
             and self._masks.difference(list(recorded.pieces), list(request.pieces)) is None
-            and (recorded.settings == request.settings or not self._masks.difference(recorded.settings, request.settings))
+            and (
+                recorded.settings == request.settings or not self._masks.difference(recorded.settings, request.settings)
+            )
         )
 
     def _equal(self, take: Take, request: Request) -> bool:
@@ -93,7 +95,9 @@ class Tape:
         difference = self._difference(nearest.request, request) if nearest else None
         if nearest is None or difference is None:
             turns = len(self.run.turns)
-            reason = f"the agent made a request that was never recorded ({request.target}, after {plural(turns, 'turn')})"
+            reason = (
+                f"the agent made a request that was never recorded ({request.target}, after {plural(turns, 'turn')})"
+            )
             return Diverged(turns + 1, reason)
         turn, what = nearest.turn, f"{difference.field} changed"
         if difference.field.startswith("messages") and (changed := self._changed_result(nearest.request, request)):

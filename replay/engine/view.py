@@ -1,6 +1,7 @@
 """The model's view of a conversation: the agent's history, with what guards hid, added and took out."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import replace
 
 from replay.dialects.base import Change, Dialect
 from replay.engine.ledger import Visit
@@ -30,10 +31,12 @@ class View:
             self.rewritten.add(action.conversation)
         self._touched.add(action.conversation)
 
-    def describe(self, calls: Iterable[ToolCall]) -> str:
-        """Calls with their results as the model now gets them, for a summary."""
-        texts = ((call, self._edits.get(call.place, call.result)) for call in calls)
-        return "\n\n".join(f"{call.name}({dumps(call.args)})\n{text}" for call, text in texts if text is not None)
+    def summary_prompt(self, action: Action, calls: Mapping[Place, ToolCall]) -> str:
+        """A curation's instruction, then its calls with their results as the model now gets them."""
+        edited = (calls[place] for place in sorted(action.edits) if place in calls)
+        texts = ((call, self._edits.get(call.place, call.result)) for call in edited)
+        told = (f"{call.name}({dumps(call.args)})\n{text}" for call, text in texts if text is not None)
+        return "\n\n".join((action.summary or "", *told))
 
     def body_for(self, visit: Visit) -> Object:
         """What to send for the visit's next turn. It is `visit.body` itself while no guard has had a say."""
@@ -90,6 +93,14 @@ class View:
     def _change(self, place: Place) -> Change:
         text = (self._edits[place] or LEFT_OUT) if place in self._edits else None
         return Change(text, self._notes.get(place, ""))
+
+
+def with_summary(action: Action, summary: str) -> Action:
+    """A curation with the model's summary after its last edit. With no summary, nothing may be taken out."""
+    if not summary.strip() or not action.edits:
+        return replace(action, edits={}, message="No summary came, so nothing changed.")
+    last = max(action.edits)
+    return replace(action, edits={**action.edits, last: f"{action.edits[last] or ''}\n{summary}".strip()})
 
 
 def _reply(turn: Turn) -> Object:

@@ -15,7 +15,9 @@ READ = (
     "replay's cassettes, vcrpy cassettes, lists of Anthropic or OpenAI messages, tau-bench and tau2 results, "
     "Claude Code and Codex logs, and ATIF"
 )
-OUR_LINE = re.compile(rb'\A(\xef\xbb\xbf)?\s*\{(?=.*?"line":\s*\d)(?=.*?"kind":\s*"[a-z]+")(?![^\n]*?"role"[^\n]*?"line")', re.S)
+OUR_LINE = re.compile(
+    rb'\A(\xef\xbb\xbf)?\s*\{(?=.*?"line":\s*\d)(?=.*?"kind":\s*"[a-z]+")(?![^\n]*?"role"[^\n]*?"line")', re.S
+)
 VCR_YAML = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 
 

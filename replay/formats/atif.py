@@ -30,7 +30,9 @@ def _read_turn(script: Script, step: Object, model: str) -> None:
     metrics = step.get("metrics") or {}
     turn.cost = dollars(metrics.get("cost_usd"))
     if metrics.get("prompt_tokens") is not None:
-        sent, received, cached = (as_count(metrics.get(f"{name}_tokens")) for name in ("prompt", "completion", "cached"))
+        sent, received, cached = (
+            as_count(metrics.get(f"{name}_tokens")) for name in ("prompt", "completion", "cached")
+        )
         turn.usage = Usage(sent, received, min(cached, sent))
     calls = step.get("tool_calls") or ()
     for call in calls:

@@ -1,6 +1,7 @@
 """vcrpy's cassettes. Their exchanges go through the engine, so an import plays like a recording of our own."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from http.client import responses as reasons
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from replay.dialects.turns import run_of
 from replay.engine.engine import Engine
 from replay.engine.offline import Entries, rerun, serve_now
 from replay.engine.ports import Incoming, Plan
-from replay.entries import Ending, Exchange, Header, Response
+from replay.entries import Ending, Event, Exchange, Header, Response
 from replay.errors import UnknownFormatError, UsageError
 from replay.formats.script import each
 from replay.run import Run
@@ -94,7 +95,9 @@ def read(document: Object, source: str) -> Run:
 
 def _headers(message: Object) -> list[tuple[str, str]]:
     given = (message.get("headers") or {}).items()
-    return [(name.lower(), str(each)) for name, value in given for each in (value if isinstance(value, list) else [value])]
+    return [
+        (name.lower(), str(each)) for name, value in given for each in (value if isinstance(value, list) else [value])
+    ]
 
 
 def _content(body: Json) -> bytes:
@@ -137,12 +140,17 @@ def _response(response: Object) -> Response:
     if is_stream(headers):
         return Response(status, headers, events=EventParser().feed(content + b"\n\n"))
     body = response_body(content)
-    if status == 200 and not isinstance(body, dict) and "json" in dict(headers).get("content-type", "") and content[:1] != b"[":
+    if (
+        status == 200
+        and not isinstance(body, dict)
+        and "json" in dict(headers).get("content-type", "")
+        and content[:1] != b"["
+    ):
         raise ValueError("the response's body is not JSON; it may be damaged, or compressed with other than gzip")
     return Response(status, headers, body)
 
 
-def export(run: Run) -> str:
+def export(run: Run, scrub: Callable[[Json], Json]) -> str:
     """What the agent sent and got, as a cassette for vcrpy."""
     from vcr.request import Request
     from vcr.serialize import serialize
@@ -155,11 +163,13 @@ def export(run: Run) -> str:
     requests, responses = [], []
     for incoming, response in rerun(engine, engine.course.tape.takes):
         if response.status is None:
-            continue
+            continue  # vcrpy has no way to say that nothing came back
         method, path = incoming.target.split(" ", 1)
         base = upstreams.get(incoming.provider, HOSTS[incoming.provider]).removesuffix("/v1")
-        body = None if incoming.body is None else dumps(incoming.body)
+        body = None if incoming.body is None else dumps(scrub(incoming.body))
         requests.append(Request(method, base + path, body, {"content-type": "application/json"}))
+        events = response.events and [Event(each.name, scrub(each.data)) for each in response.events if each.data]
+        response = response._replace(body=scrub(response.body), events=events)
         responses.append(
             {
                 "status": {"code": response.status, "message": reasons.get(response.status, "")},

@@ -84,6 +84,7 @@ class Spiral(Guard):
 
     def before_call(self, call: ToolCall) -> Refuse | Stop | None:
         sure = call.signature == self.last_call or self.stale_results >= self.patience
+        self.last_call = call.signature
         if sure and call.signature in self.stale_calls:
             reason = f"{call.name} keeps giving the same result for these arguments, and nothing else has changed."
         elif self.stale_errors.get(call.name, 0) >= ERROR_REPEATS:
@@ -101,7 +102,6 @@ class Spiral(Guard):
             return None
         self.stale_calls.add(call.signature)
         self.stale_results += 1
-        self.last_call = call.signature
         if call.failed:
             self.stale_errors[call.name] += 1
             return Advise(f"{call.name} has failed in this way before. Change the approach instead of trying again.")

@@ -86,7 +86,9 @@ class Child:
             self.signalled = number
             self._send(number, to_child=number != signal.SIGINT)
 
-        numbers = [each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
+        numbers = [
+            each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN
+        ]
         before = {number: signal.signal(number, pass_on) for number in numbers}
         try:
             yield

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from replay.engine.engine import Engine
+from replay.engine.offline import rerun
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan
 from replay.engine.tools import hook_names, require_tool_choice
@@ -14,6 +15,7 @@ from replay.errors import UsageError
 from replay.live.child import Child, check_command, from_here
 from replay.live.inject.replay_hook import link
 from replay.live.session import Session, check_playable
+from replay.live.upstream import DEFAULTS
 
 GRACE_SECONDS = 5
 
@@ -46,7 +48,6 @@ def run_command(
     try:
         child = Child(from_here(command) if copy else command, variables, copy, quiet)
     except UsageError:
-        session.start()
         session.finish()
         raise
     session.after_request = _Patience(session.engine, child).check
@@ -54,6 +55,14 @@ def run_command(
     threading.Thread(target=meanwhile, daemon=True).start()
     status = child.wait()
     return session.finish(status, interrupted=child.signalled is not None)
+
+
+def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
+    """Record a play in which the recorded requests stand in for the agent."""
+    session = Session(plan, DEFAULTS, output, force)
+    for _ in rerun(session.engine, session.engine.course.tape.takes):
+        continue
+    return session.finish()
 
 
 class _Patience:

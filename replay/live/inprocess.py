@@ -6,7 +6,8 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -49,9 +50,13 @@ def find_function(name: str, namespaces: Sequence[Mapping[str, Any]]) -> Callabl
 
 
 def _own_modules() -> list[ModuleType]:
-    files = {module: vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType}
-    library = (sys.base_prefix + os.sep + "lib", os.path.dirname(os.path.dirname(__file__)) + os.sep)  # noqa: PTH120
-    own = [module for module, file in files.items() if file and "-packages" not in file and not file.startswith(library)]
+    files = {
+        module: vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType
+    }
+    library = (sys.base_prefix + os.sep + "lib", str(Path(__file__).parent.parent) + os.sep)
+    own = [
+        module for module, file in files.items() if file and "-packages" not in file and not file.startswith(library)
+    ]
     return [sys.modules["__main__"], *own]
 
 
@@ -121,7 +126,9 @@ def provider_of(client: object) -> str:
 
 
 @contextmanager
-def redirected(clients: Iterable[Any], variables: Mapping[str, str], urls: Mapping[str, str], dummy: str | None) -> Iterator[None]:
+def redirected(
+    clients: Iterable[Any], variables: Mapping[str, str], urls: Mapping[str, str], dummy: str | None
+) -> Iterator[None]:
     """Point the environment, and clients that exist already, at the proxy."""
     with ExitStack() as stack:
         for name, value in variables.items():
@@ -134,3 +141,14 @@ def redirected(clients: Iterable[Any], variables: Mapping[str, str], urls: Mappi
                 stack.callback(functools.partial(setattr, client, name, getattr(client, name)))
                 setattr(client, name, value)
         yield
+
+
+@contextmanager
+def working_in(copy: Path) -> Iterator[None]:
+    """Work in a fork's copy of the workspace, while imports still come from the user's folder."""
+    paths, sys.path[:] = list(sys.path), [str(Path(entry).absolute()) for entry in sys.path]
+    try:
+        with chdir(copy):
+            yield
+    finally:
+        sys.path[:] = paths

@@ -17,7 +17,7 @@ from replay.engine.ports import Plan
 from replay.entries import Ending, Exchange, Header, Snapshot
 from replay.errors import Diverged, InputError, OutputError, ReplayError, Stopped, UsageError
 from replay.live import upstream
-from replay.run import Entry
+from replay.run import Entry, Run
 from replay.values import plural
 
 if TYPE_CHECKING:
@@ -30,8 +30,10 @@ def check_playable(plan: Plan) -> None:
     if tape is None:
         return
     if tape.first(Exchange) is None:
-        raise UsageError(f"{tape.source} has no raw requests and replies, so no agent can run against it; leave out the command")
-    if plan.at is not None and plan.at > len(tape.turns) + 1:
+        raise UsageError(
+            f"{tape.source} has no raw requests and replies, so no agent can run against it; leave out the command"
+        )
+    if plan.at is not None and not 1 <= plan.at <= len(tape.turns) + 1:
         raise UsageError(f"--at {plan.at}: {tape.source} has only {plural(len(tape.turns), 'turn')}")
 
 
@@ -83,12 +85,16 @@ class Session:
         if self._writer:
             self._writer.keep_secret(values)
 
+    def run_so_far(self) -> Run:
+        return self._builder.run()
+
     def variables(self) -> dict[str, str]:
         keyless = upstream.providers_in(self.plan.tape) if self.plan.tape and self.plan.mode == "play" else set()
         return upstream.agent_variables(self.urls, keyless)
 
     def start(self) -> None:
-        self._http_proxies = {name: upstream.http_proxy_for(url) for name, url in self.upstreams.items()}
+        live = {} if self.plan.mode == "play" else self.upstreams
+        self._http_proxies = {name: upstream.http_proxy_for(url) for name, url in live.items()}
         self._thread.start()
 
     def _serve(self) -> None:
@@ -123,23 +129,27 @@ class Session:
         if snapshot.files:
             self.write(snapshot)
 
-    def finish(self, command_status: int | None = None, interrupted: bool = False) -> Outcome:
-        self._ready.wait()
-        self._stop_serving()
-        self._thread.join()
+    def finish(self, command_status: int | None = None, interrupted: bool = False, failed: bool = False) -> Outcome:
+        if self._thread.ident is not None:
+            self._ready.wait()
+            self._stop_serving()
+            self._thread.join()
+        self._listener.close()
         engine, proxy = self.engine, self._proxy
-        problem = engine.error or (proxy and proxy.unreachable) or problem_of(engine, interrupted)
+        unreachable = proxy.unreachable if proxy else None
+        problem = engine.error or unreachable or problem_of(engine, interrupted)
+        spent = engine.fork_turn is not None and engine.ledger.turns >= engine.fork_turn
         try:
             if engine.ledger.turns:
                 self._tools_done(engine.ledger.turns, None)
-            word = _ending(problem, engine, command_status, interrupted)
+            word = _ending(problem, engine, failed or bool(command_status), interrupted)
             self.write(Ending(word, command_status, round(time.monotonic() - self._started, 2)))
         except OutputError as error:
             problem = problem or error
         worth_keeping = {
             "record": engine.ledger.turns or (engine.requests and not (problem and problem.exit_status == 2)),
             "play": engine.ledger.turns,
-            "fork": engine.live_calls or isinstance(problem, Stopped) or problem is None,
+            "fork": (engine.live_calls and (spent or not unreachable)) or isinstance(problem, Stopped | None),
         }[self.plan.mode]
         if self._writer:
             self._writer.close() if worth_keeping else self._writer.discard()
@@ -173,9 +183,9 @@ def _workspace_for(plan: Plan, folder: Path | None, output: Path | None, restore
     return Workspace(folder, [output] if output else []) if folder else Workspace.copy_of(recorded)
 
 
-def _ending(problem: ReplayError | None, engine: Engine, command_status: int | None, interrupted: bool) -> str:
+def _ending(problem: ReplayError | None, engine: Engine, failed: bool, interrupted: bool) -> str:
     if isinstance(problem, Diverged):
         return "diverged"
     if engine.stop:
         return "stopped"
-    return "interrupted" if interrupted else "failed" if problem or command_status else "finished"
+    return "interrupted" if interrupted else "failed" if problem or failed else "finished"

@@ -58,14 +58,18 @@ def http_proxy_for(url: str) -> str | None:
 
 
 def unreachable(url: str, cause: object) -> UpstreamError:
-    return UpstreamError(f"the model's server at {public(url)} cannot be reached ({cause}). Start it, or check --upstream")
+    return UpstreamError(
+        f"the model's server at {public(url)} cannot be reached ({cause}). Start it, or check --upstream"
+    )
 
 
 def check_reachable(url: str) -> None:
     parts = urlsplit(url)
     if http_proxy_for(url) is None:
         try:
-            socket.create_connection((parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)), 10).close()
+            socket.create_connection(
+                (parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)), 10
+            ).close()
         except OSError as error:
             raise unreachable(url, error.strerror or error) from None
 
@@ -99,4 +103,6 @@ def agent_variables(urls: Mapping[str, str], keyless: set[str]) -> dict[str, str
     variables = {base_url_variable(provider): url for provider, url in urls.items()}
     variables |= {f"{provider.upper()}_API_KEY": DUMMY_KEY for provider in keyless}
     bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    return variables | dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if bypass == "*" else ",".join(filter(None, (bypass, LOOPBACK[0]))))
+    return variables | dict.fromkeys(
+        ("NO_PROXY", "no_proxy"), "*" if bypass == "*" else ",".join(filter(None, (bypass, LOOPBACK[0])))
+    )

@@ -1,0 +1,91 @@
+"""What repeated forks add up to, with 95% confidence intervals."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from replay.analysis.spirals import find_spirals
+from replay.analysis.totals import totals
+from replay.prices import Price
+from replay.run import Run, ToolCall
+
+Z = 1.96
+RESAMPLES = 2000
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Sample(NamedTuple):
+    """One fork. Turns and cost count its live turns only. A sample with an `error` is left out of the figures."""
+
+    output: str | None
+    error: str | None = None
+    escaped: bool | None = None
+    finished: bool = False
+    turns: int = 0
+    cost: float | None = None
+
+
+class Experiment(NamedTuple):
+    looping_call: ToolCall | None
+    samples: list[Sample]
+
+    @property
+    def counted(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.error is None]
+
+    @property
+    def figures(self) -> dict[str, Estimate | None]:
+        counted = self.counted
+        return {
+            "escaped": share([sample.escaped for sample in counted]),
+            "finished": share([sample.finished for sample in counted]),
+            "turns": mean([sample.turns for sample in counted]),
+            "cost": mean([sample.cost for sample in counted]),
+        }
+
+
+def looping_call(run: Run) -> ToolCall | None:
+    """The main call of the longest spiral, or else the call that was made most, if more than once."""
+    if loops := find_spirals(run):
+        return max(loops, key=lambda loop: len(loop.calls)).main_call
+    counts = Counter(call.signature for call in run.calls)
+    most = max(run.calls, key=lambda call: counts[call.signature], default=None)
+    return most if most and counts[most.signature] > 1 else None
+
+
+def sample_of(run: Run, fork_turn: int, looping: ToolCall | None, price: Price | None) -> Sample:
+    live = run.turns[fork_turn - 1 :]
+    # A call that a guard refused was made all the same. The first time that it is made is no repeat.
+    made = [call.turn for call in run.calls if looping and call.signature == looping.signature]
+    escaped = None if looping is None else not any(turn >= fork_turn for turn in made[1:])
+    return Sample(run.source, None, escaped, run.finished, len(live), totals(live, price).cost.whole)
+
+
+def share(outcomes: Sequence[bool | None]) -> Estimate | None:
+    """Wilson's interval, which holds up for few samples and for shares near 0 or 1."""
+    if not outcomes or None in outcomes:
+        return None
+    count, seen = len(outcomes), outcomes.count(True) / len(outcomes)
+    centre, scale = seen + Z**2 / (2 * count), 1 + Z**2 / count
+    spread = Z * math.sqrt(seen * (1 - seen) / count + Z**2 / (4 * count**2))
+    return Estimate(seen, max((centre - spread) / scale, 0), min((centre + spread) / scale, 1))
+
+
+def mean(figures: Sequence[float | None]) -> Estimate | None:
+    """A seeded bootstrap interval. One sample has none."""
+    known = [figure for figure in figures if figure is not None]
+    if not known or len(known) < len(figures):
+        return None
+    if len(known) == 1:
+        return Estimate(known[0])
+    rng = random.Random(0)
+    means = sorted(fmean(rng.choices(known, k=len(known))) for _ in range(RESAMPLES))
+    return Estimate(fmean(known), means[RESAMPLES // 40], means[-RESAMPLES // 40])

@@ -1,0 +1,49 @@
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from replay.analysis.compare import Masks
+from replay.analysis.diff import diff
+from replay.cli import options
+from replay.cli.output import save
+from replay.prices import Price
+from replay.views import documents
+from replay.views.comparison import show_diff
+from replay.views.terminal import Terminal
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@options.ignore
+@options.error_pattern
+@options.price
+@options.html
+@options.force
+@options.as_json
+def command(
+    a: str,
+    b: str,
+    ignore: tuple[str, ...],
+    error_text: re.Pattern[str],
+    price: Price | None,
+    html: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Align two runs, and lead with the first difference and its kind.
+
+    Ids, timings, usage and streaming are ignored. The exit status is 1 if the runs differ.
+    """
+    found = diff(options.open_run(a, error_text), options.open_run(b, error_text), Masks(ignore))
+    if html:
+        from replay.views.pages import diff_page
+
+        save(html, diff_page(found, price), force, [found.a.source, found.b.source])
+    if as_json:
+        options.print_json(documents.of_diff(found, price))
+    else:
+        show_diff(Terminal(), found, price)
+    sys.exit(0 if found.first is None else 1)

@@ -1,0 +1,36 @@
+import json
+import os
+from pathlib import Path
+
+import click
+
+from replay.cassette.secrets import Secrets
+from replay.cli import complain, options
+from replay.cli.output import save
+
+
+@click.command("export")
+@click.argument("cassette")
+@click.option("--to", type=click.Choice(["vcr", "messages"], case_sensitive=False), required=True, help="The format.")
+@click.option("-o", "--output", type=options.FILE, required=True, metavar="FILE", help="The file to write.")
+@options.force
+@options.as_json
+def command(cassette: str, to: str, output: Path, force: bool, as_json: bool) -> None:
+    """Write a run as a vcrpy cassette, or as a plain list of messages.
+
+    vcr holds what the agent sent and got. messages holds the longest conversation, as the model had it.
+    """
+    from replay.formats import messages, vcr
+
+    run = options.open_run(cassette)
+    secrets = Secrets(os.environ)
+    secrets.add(run.secrets)
+    if to == "vcr":
+        text = vcr.export(run, secrets.scrub_value)
+    else:
+        text = json.dumps(secrets.scrub_value(messages.export(run)), indent=2, ensure_ascii=False) + "\n"
+        if len(run.conversations) > 1:
+            complain(f"{cassette} has {len(run.conversations)} conversations, and only the longest is exported")
+    save(output, text, force, [run.source])
+    if as_json:
+        options.print_json({"file": str(output)})

@@ -1,0 +1,67 @@
+"""Options and small steps that several commands share."""
+
+import json
+import re
+from pathlib import Path
+
+import click
+
+from replay.analysis.compare import error_text_for
+from replay.cli import complain
+from replay.formats import load_run
+from replay.prices import Price
+from replay.run import ERROR_TEXT, Run
+from replay.values import Json
+
+FILE = click.Path(path_type=Path)
+
+
+def _price(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Price | None:
+    try:
+        return None if text is None else Price.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
+guard = click.option(
+    "--guard", "guards", multiple=True, metavar="G", help="NAME[=VALUE][,KEY=VALUE]... or file.py:Name. Repeatable."
+)
+hook = click.option(
+    "--hook", "hooks", multiple=True, metavar="NAME", help="The agent's tool function, or module:function. Repeatable."
+)
+tools = click.option(
+    "--tools",
+    type=click.Choice(["recorded", "dry-run", "live"], case_sensitive=False),
+    help="What a tool does in a replayed turn: give its recorded result (the default with a hook), run up to its "
+    "first side effect, or run. dry-run cannot see a connection that is already open, nor what C code does.",
+)
+ignore = click.option("--ignore", multiple=True, metavar="REGEX", help="Mask this before comparing. Repeatable.")
+upstream = click.option(
+    "--upstream",
+    metavar="URL",
+    help="The model's server. By default the base URL in the environment, or the provider's.",
+)
+error_pattern = click.option(
+    "--error-pattern",
+    "error_text",
+    metavar="REGEX",
+    callback=lambda ctx, parameter, text: error_text_for(text),
+    help='A result has failed if this is found in it. By default, if it starts with "error".',
+)
+price = click.option(
+    "--price", metavar="IN/OUT", callback=_price, help="Dollars for a million tokens, as in 3/15, for the report."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
+html = click.option("--html", type=FILE, metavar="FILE", help="Write a self-contained page.")
+force = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
+
+
+def open_run(path: str, error_text: re.Pattern[str] = ERROR_TEXT) -> Run:
+    run = load_run(path)
+    for warning in run.warnings:
+        complain(warning)
+    return run.with_error_text(error_text)
+
+
+def print_json(document: Json) -> None:
+    click.echo(json.dumps(document))

@@ -1,0 +1,51 @@
+import re
+from pathlib import Path
+
+import click
+
+from replay.cassette.writer import fresh_name
+from replay.cli import options
+from replay.cli.running import conclude, report_loader
+from replay.engine.ports import Plan
+from replay.guards.spec import specs_for
+from replay.live.child import check_command
+from replay.live.command import run_command
+from replay.live.upstream import check_reachable, upstreams_for
+from replay.prices import Price
+
+
+@click.command("record")
+@click.option("-o", "--output", type=options.FILE, metavar="CASSETTE", help="By default a fresh name under cassettes/.")
+@options.guard
+@options.hook
+@click.option("--workspace", type=options.FILE, metavar="DIR", help="Keep this folder's state, turn by turn.")
+@options.upstream
+@options.error_pattern
+@options.price
+@options.force
+@options.as_json
+@click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
+def command(
+    output: Path | None,
+    guards: tuple[str, ...],
+    hooks: tuple[str, ...],
+    workspace: Path | None,
+    upstream: str | None,
+    error_text: re.Pattern[str],
+    price: Price | None,
+    force: bool,
+    as_json: bool,
+    agent: tuple[str, ...],
+) -> None:
+    """Run COMMAND against the real model, and record every model call and tool result.
+
+    Guards are enforced from outside, with no change to the agent. If one stops the run, the exit status is 3.
+    """
+    plan = Plan("record", guards=specs_for(guards), hooks=hooks, error_text=error_text)
+    upstreams = upstreams_for(upstream)
+    check_command(agent)
+    if upstream:
+        check_reachable(upstream)
+    path = output or fresh_name("run")
+    outcome = run_command(plan, agent, upstreams, path, force, workspace, as_json, report_loader(as_json))
+    conclude(outcome, plan, as_json, price)

@@ -1,0 +1,115 @@
+"""Reads many files on every core, and scores guards on each run."""
+
+import os
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+from re import Pattern
+from typing import NamedTuple
+
+from replay.analysis.score import Scored, score
+from replay.errors import InputError, UnknownFormatError, UsageError
+from replay.formats import read_runs, split_index
+from replay.guards.spec import specs_for
+from replay.prices import Price
+from replay.run import Run
+
+WORTH_A_POOL_BYTES = 4 * 2**20
+
+
+class Job(NamedTuple):
+    guards: Sequence[str]
+    solved: Sequence[str]
+    unsolved: Sequence[str]
+    error_text: Pattern[str]
+    price: Price | None
+
+
+class Found(NamedTuple):
+    path: str
+    named: bool  # by the user, and not found in a folder
+
+
+class FileScore(NamedTuple):
+    runs: list[Scored]
+    warnings: list[str]
+    skipped: str | None = None
+
+
+def files_in(paths: Iterable[str]) -> Iterator[Found]:
+    for path in dict.fromkeys(paths):
+        if not Path(path).is_dir():
+            yield Found(path, named=True)
+            continue
+        for folder, folders, names in os.walk(path, onerror=_unreadable):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            found = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+            yield from (Found(str(file), named=False) for file in found if file.is_file())
+
+
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename} cannot be read: {error.strerror}")
+
+
+def size_of(paths: Sequence[str]) -> tuple[int, int]:
+    """How many files there are, and their bytes."""
+    count = size = 0
+    for found in files_in(paths):
+        file = Path(split_index(found.path)[0])
+        count, size = count + 1, size + (file.stat().st_size if file.exists() else 0)
+    return count, size
+
+
+def score_files(paths: Sequence[str], job: Job, count: int, size: int) -> Iterator[FileScore]:
+    cores = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, count)
+    if cores < 2 or size < WORTH_A_POOL_BYTES:
+        return map(partial(_score_file, job), files_in(paths))
+    return _in_parallel(paths, job, cores)
+
+
+def _in_parallel(paths: Sequence[str], job: Job, cores: int) -> Iterator[FileScore]:
+    from collections import deque
+    from concurrent.futures import Future, ProcessPoolExecutor
+
+    with ProcessPoolExecutor(cores, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)) as pool:
+        # Only a few files are ahead of the reader at a time, so memory stays level.
+        ahead: deque[Future[FileScore]] = deque()
+        for found in files_in(paths):
+            ahead.append(pool.submit(_score_file, job, found))
+            if len(ahead) > 4 * cores:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _score_file(job: Job, found: Found) -> FileScore:
+    specs, scores = specs_for(job.guards), FileScore([], [])
+    try:
+        for run in read_runs(found.path):
+            scores.runs.append(score(run.with_error_text(job.error_text), specs, _label(run, job), job.price))
+            scores.warnings.extend(run.warnings)
+    except UnknownFormatError:
+        if found.named:
+            raise
+        return FileScore([], [], found.path)
+    return scores
+
+
+def matches(source: str, index: int, glob: str) -> bool:
+    """A glob may match the whole path or any tail of it, with or without `#N`."""
+    patterns = (glob, f"*/{glob.removeprefix('./')}")
+    return any(
+        fnmatch(name, each)
+        for name in (f"./{source}", source, f"./{source}#{index}", f"{source}#{index}")
+        for each in patterns
+    )
+
+
+def _label(run: Run, job: Job) -> bool | None:
+    solved, unsolved = (
+        any(matches(run.source, run.index, glob) for glob in globs) for globs in (job.solved, job.unsolved)
+    )
+    if solved and unsolved:
+        raise UsageError(f"{run.source} matches both --solved and --unsolved; narrow one of them")
+    return solved if solved or unsolved else run.solved

@@ -1,0 +1,142 @@
+"""Results as JSON. Programs are written against these keys, so keys are added and never changed."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from replay.analysis.compare import ABSENT
+from replay.analysis.curation import tokens_spared
+from replay.analysis.spirals import find_spirals
+from replay.analysis.totals import totals
+from replay.errors import Diverged
+from replay.prices import Price
+from replay.run import Action, Run, Turn
+from replay.values import Object
+
+if TYPE_CHECKING:
+    from replay.analysis.diff import Diff
+    from replay.analysis.samples import Experiment
+    from replay.analysis.score import Scored, Stake, Tally
+    from replay.engine.outcome import Outcome
+
+
+def of_run(run: Run, turns: Sequence[Turn], price: Price | None) -> Object:
+    spirals = [
+        {"name": loop.main_call.name, "args": loop.main_call.args, "first_turn": loop.first_turn}
+        | {"last_turn": loop.last_turn, "repeats": _totals(loop.wasted, price)}
+        for loop in find_spirals(run)
+    ]
+    return {
+        "turns": [_turn(turn) for turn in turns],
+        "actions": [_action(action) for action in run.actions],
+        "spirals": spirals,
+        "totals": _totals(run.turns, price),
+        "solved": run.solved,
+        "finished": run.finished,
+    }
+
+
+def _turn(turn: Turn) -> Object:
+    fields = ("name", "args", "result", "failed", "refused", "seconds")
+    return {
+        "turn": turn.number,
+        "conversation": turn.conversation,
+        "prompt": turn.prompt,
+        "text": turn.text,
+        "model": turn.model or None,
+        "input_tokens": turn.usage.input_tokens if turn.usage else None,
+        "output_tokens": turn.usage.output_tokens if turn.usage else None,
+        "seconds": turn.seconds,
+        "calls": [{name: getattr(call, name) for name in fields} for call in turn.calls],
+        "server_calls": [{"name": call.name, "args": call.args} for call in turn.server_calls],
+    }
+
+
+def _totals(turns: Sequence[Turn], price: Price | None) -> Object:
+    total = totals(turns, price)
+    sums = {name: getattr(total, name).whole for name in ("input_tokens", "output_tokens", "seconds", "cost")}
+    return {"turns": total.turns, **sums}
+
+
+def _action(action: Action) -> Object:
+    return {name: getattr(action, name) for name in ("turn", "guard", "action", "message", "call", "exact")}
+
+
+def of_play(run: Run, actions: Sequence[Action], diverged: Diverged | None) -> Object:
+    curated = any(action.edits for action in actions)
+    return {
+        "turns": len(run.turns),
+        "actions": [_action(action) for action in actions],
+        "diverged": diverged and {"turn": diverged.turn, "reason": diverged.reason},
+        "estimated_tokens_not_sent": tokens_spared(run, actions) if curated else 0,
+        "command_status": None,
+    }
+
+
+def of_outcome(outcome: "Outcome") -> Object:
+    live_from = 1 if outcome.mode == "record" else outcome.fork_turn or len(outcome.run.turns) + 1
+    return of_play(outcome.run, outcome.actions, outcome.diverged) | {
+        "command_status": outcome.command_status,
+        "cassette": outcome.output,
+        "fork_turn": outcome.fork_turn,
+        "live_turns": len(outcome.run.turns) - live_from + 1,
+        "workspace": outcome.workspace,
+        "notes": list(outcome.notes),
+        "error": outcome.problem and str(outcome.problem),
+    }
+
+
+def of_experiment(experiment: "Experiment") -> Object:
+    call = experiment.looping_call
+    return {
+        "looping_call": call and {"name": call.name, "args": call.args},
+        **{name: estimate and estimate._asdict() for name, estimate in experiment.figures.items()},
+        "samples": [sample._asdict() for sample in experiment.samples],
+    }
+
+
+def of_diff(diff: "Diff", price: Price | None) -> Object:
+    first = diff.first
+    differences = [
+        {"a": row.a and row.a.number, "b": row.b and row.b.number, "kind": change.kind, "summary": change.summary}
+        | {"values": change.difference and [None if side is ABSENT else side for side in change.difference[1:]]}
+        for row in diff.rows
+        for change in row.changes
+    ]
+    return {
+        "same": first is None,
+        "first_difference": first and first.turn,
+        "kind": first and first.changes[0].kind,
+        "differences": differences,
+        "totals": {"a": _totals(diff.a.turns, price), "b": _totals(diff.b.turns, price)},
+    }
+
+
+def of_tally(tally: "Tally") -> Object:
+    guards = [
+        {"guard": guard.guard, "acted": guard.acted.total(), "acted_on_solved": guard.acted[True]}
+        | _stake(guard.stakes[False])
+        | {"unlabelled": {"acted": guard.acted[None], **_stake(guard.stakes[None])}}
+        | {"unjudged": guard.unjudged, "unbeaten": tally.unbeaten(guard)}
+        for guard in tally.guards
+    ]
+    return {
+        "runs": tally.runs,
+        "solved": tally.outcomes[True],
+        "unlabelled": tally.outcomes[None],
+        "skipped_files": tally.skipped,
+        "recommended_max_turns": tally.turn_cap and tally.turn_cap[0],
+        "lengths": dict(sorted(tally.lengths.items())),
+        "guards": guards,
+    }
+
+
+def _stake(stake: "Stake") -> Object:
+    return {"turns_at_stake": stake.turns, "tokens_at_stake": stake.tokens.whole, "cost_at_stake": stake.cost.whole}
+
+
+def of_scored(run: "Scored", guards: Sequence[str]) -> list[Object]:
+    return [
+        {"source": run.source, "index": run.number, "guard": guard, "first_turn": verdict.first_turn}
+        | {"turns_after": verdict.stake.turns, "solved": run.solved}
+        for guard, verdict in zip(guards, run.verdicts, strict=True)
+    ]

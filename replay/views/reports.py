@@ -1,0 +1,133 @@
+"""What record, play and fork report in the terminal."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from replay.analysis.ceiling import Ceiling
+from replay.analysis.curation import tokens_spared
+from replay.analysis.samples import Estimate, Experiment
+from replay.analysis.totals import totals, turns_after
+from replay.engine.outcome import Outcome
+from replay.errors import Diverged
+from replay.prices import Price
+from replay.run import Action, Run
+from replay.values import plural
+from replay.views import words
+from replay.views.terminal import Terminal, action_style
+from replay.views.transcript import summary
+
+SHOWN_PER_GUARD = 6
+
+
+def show_actions(out: Terminal, run: Run, actions: Sequence[Action]) -> None:
+    """Actions in order. A guard that does the same on turn after turn gets one line for them all."""
+    groups = [list(group) for _, group in groupby(actions, lambda each: (each.guard, each.action, each.exact))]
+    shown: dict[tuple[str, str], int] = {}
+    for first, *rest in groups:
+        key = (first.guard, first.action)
+        shown[key] = shown.get(key, 0) + 1
+        if shown[key] > SHOWN_PER_GUARD:
+            continue
+        calls = run.turns[first.turn - 1].calls if first.turn <= len(run.turns) else ()
+        call = f" {calls[first.call]}" if first.call is not None and first.call < len(calls) else ""
+        about = call and (" on" if first.action == "advise" else " at" if first.action == "stop" else "") + call
+        more = f" ({len(rest)} more up to turn {rest[-1].turn})" if rest else ""
+        head = (f"{first.guard} {words.VERBS[first.action]}", action_style(first))
+        out.line(f"turn {first.turn}{'' if first.exact else '*'}: ", head, f"{about}{more}. ", (first.message, "dim"))
+    if hidden := sum(max(count - SHOWN_PER_GUARD, 0) for count in shown.values()):
+        out.line((f"... and {hidden} more; --json lists them all.", "dim"))
+    if not all(action.exact for action in actions):
+        out.line(("* assumes that the model carried on as recorded. Only a fork can say what it would do.", "dim"))
+
+
+def show_play(out: Terminal, tape: Run, guards: Sequence[str], actions: Sequence[Action], price: Price | None) -> None:
+    show_actions(out, tape, actions)
+    for guard in guards:
+        own = [action for action in actions if action.guard == guard]
+        first = next((action for action in own if action.acts), None)
+        if spared := tokens_spared(tape, own):
+            out.line((guard, "bold"), f" would have kept about {spared:,} input tokens from being sent (an estimate).")
+        if first:
+            after = totals(turns_after(tape.turns, first.turn, first.moment == "before_turn"), price)
+            stake = f"At stake after that: {plural(after.turns, 'turn')}, {words.spend(after)}."
+            out.line(
+                (guard, "bold"), f" first acts at turn {first.turn}. ", stake if after.turns else "The run ends there."
+            )
+        elif not spared:
+            out.line((guard, "bold"), f" never acts in {plural(len(tape.turns), 'turn')}.")
+
+
+def show_divergence(out: Terminal, diverged: Diverged) -> None:
+    out.line((f"Diverged at turn {diverged.turn}: ", "bold red"), diverged.reason)
+
+
+def show_outcome(out: Terminal, outcome: Outcome, tape: Run | None, guards: Sequence[str], price: Price | None) -> None:
+    run = outcome.run
+    if outcome.diverged:
+        show_divergence(out, outcome.diverged)
+    if outcome.mode == "play" and tape:
+        _show_played(out, outcome, tape, guards, price)
+    elif outcome.output and run.turns:
+        show_actions(out, run, outcome.actions)
+        if outcome.mode == "fork":
+            live = totals(run.turns[(outcome.fork_turn or len(run.turns) + 1) - 1 :], price)
+            replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
+            paid = (
+                f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
+                if live.turns
+                else "made no live call"
+            )
+            out.line((f"{replayed}, and {paid}.", "bold"))
+        summary(out, run, price)
+    elif outcome.diverged:
+        out.line("Nothing was spent.")
+    for note in outcome.notes:
+        out.line((note, "yellow"))
+    if outcome.workspace:
+        out.line(f"The fork's files are in {outcome.workspace}")
+    if outcome.output:
+        out.line("Saved. To read it: ", (f"replay show {words.shell_word(outcome.output)}", "bold"))
+
+
+def _show_played(out: Terminal, outcome: Outcome, tape: Run, guards: Sequence[str], price: Price | None) -> None:
+    if outcome.problem and outcome.problem.exit_status == 2:
+        return
+    acted = {action.guard for action in outcome.actions}
+    whole = len(outcome.run.turns) == len(tape.turns)
+    show_play(out, tape, [guard for guard in guards if whole or guard in acted], outcome.actions, price)
+    exact = "" if outcome.diverged or outcome.ended_by_guard or not whole else ", exactly as recorded"
+    out.line(
+        (f"Played {len(outcome.run.turns)} of {plural(len(tape.turns), 'turn')}{exact}.", "green" if exact else "")
+    )
+
+
+def ceiling_line(ceiling: Ceiling, samples: int) -> str:
+    start = f"{plural(samples, 'sample')} can"
+    if ceiling.dollars is not None:
+        return f"{start} cost at most {words.money(ceiling.dollars * samples)}, {ceiling.basis}."
+    if ceiling.tokens is not None:
+        return f"{start} use at most {ceiling.tokens * samples:,} tokens, {ceiling.basis}. The cost is unknown: give --price."
+    return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --guard max-cost=USD."
+
+
+def show_experiment(out: Terminal, experiment: Experiment) -> None:
+    counted, figures = len(experiment.counted), experiment.figures
+
+    def row(title: str, estimate: Estimate | None, form: str) -> list[str]:
+        if estimate is None:
+            return [title, "unknown", ""]
+        value, low, high = (None if each is None else form.format(each) for each in estimate)
+        count = f"{round(estimate.value * counted)} of {counted}, " if "%" in form else ""
+        return [title, f"{count}{value}", f"{low} to {high}" if low else ""]
+
+    out.line(f"The looping call: {experiment.looping_call or 'none; no call is repeated in the recording'}")
+    rows = [
+        row("never made it again", figures["escaped"], "{:.0%}"),
+        row("finished", figures["finished"], "{:.0%}"),
+        row("live turns, mean", figures["turns"], "{:.1f}"),
+        row("cost, mean", figures["cost"], "${:.4f}"),
+    ]
+    out.table([plural(counted, "sample"), "", "95% interval"], rows)
+    for number, sample in enumerate(experiment.samples, 1):
+        if sample.error:
+            out.line((f"Sample {number} failed and is left out: ", "red"), sample.error)

@@ -1,0 +1,171 @@
+"""A run in the terminal: at a glance, or one turn in full."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from replay.analysis.spirals import find_spirals, folded
+from replay.analysis.totals import totals
+from replay.dialects import DIALECTS
+from replay.entries import File, ForkPoint, Snapshot
+from replay.prices import Price
+from replay.run import Action, Run, ToolCall, Turn, group_by
+from replay.values import Object, dumps, plural
+from replay.views import words
+from replay.views.terminal import Terminal, action_style
+
+GUTTER = 6
+
+
+def show_run(out: Terminal, run: Run, price: Price | None) -> None:
+    actions = group_by(run.actions, lambda action: action.turn)
+    fork, several = run.first(ForkPoint), len(run.conversations) > 1
+    marked = {turn: " ".join(action.action for action in each) for turn, each in actions.items()}
+    marked |= {fork.turn: "fork"} if fork else {}
+    out.line((words.name_of(run), "bold"), ("  " + ", ".join(dict.fromkeys(turn.model for turn in run.turns)), "dim"))
+    conversation = None
+    for group in folded(run.turns, marked):
+        first = group[0]
+        if several and first.conversation != conversation:
+            out.line((f"conversation {(conversation := first.conversation)}", "underline"))
+        if fork and first.number == fork.turn:
+            out.line((" " * GUTTER + "-- live from here --", "cyan"))
+        if len(group) == 1:
+            _turn(out, first, actions.get(first.number, ()))
+        else:
+            calls = words.repeated([call for turn in group for call in turn.calls])
+            text = f"{words.span(first.number, group[-1].number)} repeat the above: {calls}"
+            out.line(("   ...", "dim"), (" " + out.fit(text, GUTTER), "yellow"))
+    for action in actions.get(len(run.turns) + 1, ()):
+        _action(out, action)
+    out.line()
+    summary(out, run, price)
+
+
+def summary(out: Terminal, run: Run, price: Price | None) -> None:
+    total = totals(run.turns, price)
+    out.line((words.counts(total) + ". ", "bold"), words.usage(total))
+    for line in words.story(run):
+        out.line(line)
+    for loop in find_spirals(run):
+        out.line(("Spiral: ", "bold red"), words.spiral(loop, price))
+
+
+def _turn(out: Terminal, turn: Turn, actions: Sequence[Action]) -> None:
+    if turn.prompt is not None:
+        out.line(("user".rjust(GUTTER - 1) + " ", "bold cyan"), (out.fit(turn.prompt, GUTTER), "cyan"))
+    for action in actions:
+        if action.moment == "before_turn":
+            _action(out, action)
+    margins = iter([f"{turn.number:>{GUTTER - 1}} "])
+
+    def margin() -> tuple[str, str]:
+        return next(margins, " " * GUTTER), "bold"
+
+    if turn.text.strip() or not (turn.calls or turn.server_calls):
+        out.line(margin(), out.fit(turn.text, GUTTER) or "(no text)")
+    for server_call in turn.server_calls:
+        out.line(
+            margin(), (out.fit(f"{server_call.name}({dumps(server_call.args)}), run by the provider", GUTTER), "dim")
+        )
+    for call in turn.calls:
+        mark, style = _mark(call)
+        result = "" if call.refused or call.result is None else out.fit(call.result, GUTTER + len(f"{call} {mark} "))
+        out.line(margin(), (str(call), "blue"), (f" {mark} ", style), (result, "red" if call.failed else "dim"))
+        for action in actions:
+            if action.call == call.position:
+                _action(out, action)
+    for action in actions:
+        if action.call is None and action.moment != "before_turn":
+            _action(out, action)
+
+
+def _mark(call: ToolCall) -> tuple[str, str]:
+    if call.refused:
+        return "REFUSED", "bold magenta"
+    return ("(no result)", "dim") if call.result is None else ("FAILED", "bold red") if call.failed else ("->", "dim")
+
+
+def _action(out: Terminal, action: Action) -> None:
+    head = f"{' ' * GUTTER}  {action.guard} {words.VERBS[action.action]}: "
+    out.line((head, action_style(action)), out.fit(action.message, len(head)))
+
+
+def show_turn(out: Terminal, run: Run, turn: Turn, price: Price | None) -> None:
+    total = totals([turn], price)
+    out.line((f"Turn {turn.number} of {words.name_of(run)}", "bold"), f"  {turn.model}")
+    out.line(words.usage(total))
+    _heading(out, "What the model saw")
+    for role, text in seen_by(turn):
+        out.line((role, "cyan"))
+        out.block(text)
+    _heading(out, "Its reply")
+    for role, text in (("thinking", turn.thinking), ("text", turn.text)):
+        if text:
+            out.line((role, "cyan"))
+            out.block(text)
+    for server_call in turn.server_calls:
+        out.line((f"{server_call.name} {dumps(server_call.args)}", "blue"), ", run by the provider")
+    for call in turn.calls:
+        took = "" if call.seconds is None else f" in {call.seconds:.2f} s"
+        out.line((f"{call.name} {dumps(call.args)} ", "blue"), _mark(call), took)
+        if call.result is not None:
+            out.block(call.result, style="red" if call.failed else "")
+    for action in run.actions:
+        if action.turn == turn.number:
+            out.line((f"{action.guard} {words.VERBS[action.action]}: ", action_style(action)), action.message)
+    if changes := list(file_changes(run, turn.number)):
+        _heading(out, "What changed on disk")
+    for _, lines in changes:
+        for line in lines:
+            out.line((line, {"+": "green", "-": "red"}.get(line[:1], "")))
+
+
+def _heading(out: Terminal, title: str) -> None:
+    out.line()
+    out.line((title, "bold underline"))
+
+
+def seen_by(turn: Turn) -> Iterator[tuple[str, str]]:
+    """The request as it went to the model, after guards had their say."""
+    if turn.setup and turn.setup.system:
+        yield "system", turn.setup.system
+    if turn.setup and turn.setup.tools:
+        yield "tools", ", ".join(turn.setup.tools)
+    if turn.exchange is None:
+        yield from [] if turn.prompt is None else [("user", turn.prompt)]
+        yield "unknown", "This file keeps no requests, so the rest is not known."
+        return
+    request = turn.exchange.sent or turn.exchange.request
+    for message in request.messages():
+        yield from _said_in(request.api, message)
+
+
+def _said_in(api: str, message: Object) -> Iterator[tuple[str, str]]:
+    dialect = DIALECTS[api]
+    if dialect.from_model(message):
+        for part in map(dialect.read_part, dialect.message_parts(message)):
+            if part.text or part.call:
+                yield "assistant", f"{part.call[1]} {dumps(part.call[2])}" if part.call else part.text
+        return
+    results, said = dialect.results(message), dialect.user_text(message)
+    yield from (("error result" if result.error else "result", result.text) for result in results)
+    if said is not None or not results:
+        yield ("other", dumps(message)) if said is None else ("user", said)
+
+
+def file_changes(run: Run, turn: int) -> Iterator[tuple[str, list[str]]]:
+    """Each file that a turn's tools changed, with the lines of its diff."""
+    before: dict[str, File | None] = {}
+    for snapshot in run.all(Snapshot):
+        if snapshot.turn == turn:
+            yield from ((name, _file_diff(name, before.get(name), file)) for name, file in snapshot.files.items())
+        before |= snapshot.files
+
+
+def _file_diff(name: str, before: File | None, after: File | None) -> list[str]:
+    head = f"{name}: {'created' if before is None else 'deleted' if after is None else 'changed'}"
+    try:
+        old, new = (file.content.decode().splitlines() if file else [] for file in (before, after))
+    except UnicodeDecodeError:
+        return [f"{head} (binary, {plural(len(after.content) if after else 0, 'byte')})"]
+    return [head, *list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]]

@@ -1,0 +1,108 @@
+"""Phrases that the terminal and the pages share."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from replay.analysis.spirals import Loop
+from replay.analysis.totals import Sum, Totals, totals
+from replay.entries import Ending, Exchange, ForkPoint, Header
+from replay.prices import Price
+from replay.run import Run, ToolCall
+from replay.values import plural
+
+VERBS = {"advise": "advises", "refuse": "refuses", "stop": "stops the run", "curate": "curates"}
+FAULTS = {"timeout": "timed out", "hangup": "the agent hung up", "broken": "broke off", "unreachable": "no server"}
+
+
+def tokens(total: Sum) -> str:
+    return _figure(total, f"{total.known:,.0f}")
+
+
+def dollars(total: Sum) -> str:
+    return _figure(total, money(total.known))
+
+
+def money(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}"
+
+
+def seconds(total: Sum) -> str:
+    return _figure(total, f"{total.known:,.1f} s")
+
+
+def _figure(total: Sum, text: str) -> str:
+    return text if not total.missing else f"at least {text}" if total.turns else "unknown"
+
+
+def spend(total: Totals) -> str:
+    counted = "tokens unknown" if tokens(total.tokens) == "unknown" else f"{tokens(total.tokens)} tokens"
+    return f"{counted}, " + ("cost unknown" if dollars(total.cost) == "unknown" else dollars(total.cost))
+
+
+def span(first: int, last: int) -> str:
+    return f"turn {first}" if first == last else f"turns {first}-{last}"
+
+
+def counts(total: Totals) -> str:
+    marks = [f"{count} {word}" for count, word in ((total.failed, "failed"), (total.refused, "refused")) if count]
+    return f"{plural(total.turns, 'turn')}, {plural(total.calls, 'tool call')}" + (
+        f" ({', '.join(marks)})" if marks else ""
+    )
+
+
+def usage(total: Totals) -> str:
+    sides = f"{tokens(total.input_tokens)} in, {tokens(total.output_tokens)} out" if total.tokens.turns else "unknown"
+    return f"Tokens: {sides}. Model time: {seconds(total.seconds)}. Cost: {dollars(total.cost)}."
+
+
+def spiral(loop: Loop, price: Price | None) -> str:
+    main = loop.main_call
+    times = sum(call.signature == main.signature for call in loop.calls)
+    others = len(loop.calls) - times
+    what = f"{main} {times} times" + (f", with {plural(others, 'other call')}" if others else "")
+    if times == 1:
+        what = f"{main.name} failed alike {len(loop.calls)} times"
+    wasted = totals(loop.wasted, price)
+    return f"{what}, {span(loop.first_turn, loop.last_turn)}. The repeats took {plural(wasted.turns, 'turn')}: {spend(wasted)}."
+
+
+def repeated(calls: Sequence[ToolCall]) -> str:
+    return ", ".join(f"{name} x{count}" for name, count in Counter(map(str, calls)).most_common(3))
+
+
+def story(run: Run) -> list[str]:
+    """Where a run came from and how it ended, where that is not plain from its turns."""
+    lines, header, fork, ending = [], run.first(Header), run.first(ForkPoint), run.first(Ending)
+    if header and fork:
+        lines.append(f"Forked from {header.parent} at turn {fork.turn}.")
+    failures = Counter(attempt(each) for each in run.all(Exchange) if each.conversation and not each.reply)
+    if failed := ", ".join(f"{name} x{count}" for name, count in failures.items() if name):
+        lines.append(f"Failed attempts: {failed}.")
+    if run.solved is not None:
+        lines.append("Outcome: solved." if run.solved else "Outcome: not solved.")
+    if run.stop:
+        lines.append(f"Stopped by {run.stop.guard} at turn {run.stop.turn}.")
+    elif run.cut_off:
+        status = f" (exit status {ending.command_status})" if ending and ending.command_status else ""
+        lines.append(
+            f"The run did not end by itself: {ending.outcome if ending else 'cut off or interrupted'}{status}."
+        )
+    return lines
+
+
+def attempt(exchange: Exchange) -> str | None:
+    """What went wrong with a model call. None if a guard kept it from being made."""
+    response = exchange.response
+    if response.fault:
+        return FAULTS.get(response.fault)
+    return "an error in the stream" if response.events is not None else f"status {response.status}"
+
+
+def name_of(run: Run) -> str:
+    return f"{run.source}#{run.index}" if run.index else run.source
+
+
+def shell_word(text: str) -> str:
+    return text if re.fullmatch(r"\w[\w./#=,+-]*", text) else shlex.quote(text)
