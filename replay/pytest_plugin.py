@@ -76,7 +76,7 @@ def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
     options = {name: value for name, value in options.items() if name not in (PLAY_ONLY if recording else RECORD_ONLY)}
     if not recording and not path.exists():
         raise InputError(f"there is no cassette {path}. Record it with: pytest --replay-mode=record")
-    session = api.record(path, **options | {"force": True}) if recording else api.play(path, **options)
+    session = api.record(path, force=True, **options) if recording else api.play(path, **options)
     session.namespaces.append(vars(request.module))
     stack.enter_context(session)
     if with_vcr:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from itertools import combinations, zip_longest
-from os.path import commonprefix
 from typing import NamedTuple
 
 from replay.errors import UsageError
@@ -41,7 +40,7 @@ class Difference(NamedTuple):
     def excerpts(self, width: int = 110) -> tuple[str, str]:
         """Both values on one line each, cut to the place where they part."""
         before, after = (repr(side) if side is ABSENT else dumps(side) for side in (self.before, self.after))
-        shared = len(commonprefix([before, after]))
+        shared = _shared_length(before, after)
         start = 0 if shared < width // 2 else shared - width // 3
 
         def cut(text: str) -> str:
@@ -105,7 +104,7 @@ class Masks:
         if not all(isinstance(side, str | int | float) for side in sides):
             return None
         before, after = (self.apply(str(side)) for side in sides)
-        start = max(len(commonprefix([before, after])) - 200, 0)
+        start = max(_shared_length(before, after) - 200, 0)
         before, after = before[start:], after[start:]
         if max(len(before), len(after)) > LONGEST_GUESSED_AT:
             before, after = before.partition("\n")[0][:1000], after.partition("\n")[0][:1000]
@@ -116,6 +115,12 @@ class Masks:
                     flags = " ".join(f"--ignore '{pattern}'" for _, pattern in chosen)
                     return f"It looks like {kinds}. To mask it: {flags}"
         return None
+
+
+def _shared_length(one: str, other: str) -> int:
+    from rapidfuzz.distance import Prefix
+
+    return Prefix.similarity(one, other)
 
 
 def _fits(recorded: str, actual: str) -> bool:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from replay.analysis.files import file_changes
 from replay.cli import options
 from replay.cli.output import save
 from replay.errors import UsageError
@@ -10,7 +11,7 @@ from replay.prices import Price
 from replay.values import plural
 from replay.views import documents
 from replay.views.terminal import Terminal
-from replay.views.transcript import file_changes, seen_by, show_run, show_turn
+from replay.views.transcript import seen_by, show_run, show_turn
 
 
 @click.command("show")
@@ -43,7 +44,7 @@ def command(
         save(html, run_page(run, price, turn), force, [run.source])
     if as_json and turn:
         seen = [{"role": role, "text": text} for role, text in seen_by(run.turns[turn - 1])]
-        files = {name: "\n".join(lines) for name, lines in file_changes(run, turn)}
+        files = {name: "\n".join(lines) for _, name, lines in file_changes(run, turn)}
         options.print_json(documents.of_run(run, [run.turns[turn - 1]], price) | {"seen": seen, "files": files})
     elif as_json:
         options.print_json(documents.of_run(run, run.turns, price))

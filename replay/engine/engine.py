@@ -243,7 +243,7 @@ class Engine:
     async def _replay(
         self, visit: Visit, attempt: Exchange, recorded: Exchange, relay: Relay
     ) -> tuple[Response, Turn | None]:
-        sent = recorded.sent and self.ledger.sent(visit, recorded.sent.settings, recorded.sent.messages())
+        sent = self.ledger.sent(visit, recorded.sent.settings, recorded.sent.messages()) if recorded.sent else None
         attempt = attempt._replace(response=recorded.response, reply=recorded.reply, seconds=recorded.seconds)
         turn = self._settle(visit, attempt._replace(sent=sent.request if sent else None))
         self.course.advance(visit, turn)
@@ -297,9 +297,10 @@ class Engine:
             self._sink.write(ForkPoint(self.fork_turn))
 
 
-def rejection(provider: str, message: str, status: int = 400) -> Response:
+def rejection(provider: str, message: str) -> Response:
     """An error that the SDKs do not retry."""
-    return Response(status, (*JSON_HEADERS, ("x-should-retry", "false")), error_body(provider, f"replay: {message}"))
+    headers = (*JSON_HEADERS, ("x-should-retry", "false"), ("x-replay-rejected", "1"))
+    return Response(400, headers, error_body(provider, f"replay: {message}"))
 
 
 def _refuse_deep(value: Json) -> None:

@@ -78,7 +78,7 @@ def rerun(engine: Engine, takes: Sequence[Take], inside: int | None = None) -> I
     """Make the recorded requests again, in their order, until they run out or the run is over."""
     engine.tools.unattended += 1
     try:
-        for _, _, take in sorted((turn, at, take) for at, take in enumerate(takes) for turn, _ in take.left):
+        for _, _, take in sorted((turn, at, each) for at, each in enumerate(takes) for turn, _ in each.left):
             if take.left and not engine.error and not (engine.stop and engine.course.parted):
                 incoming = incoming_for(take.request, inside or take.inside)
                 yield incoming, serve_now(engine, incoming)

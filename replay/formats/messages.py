@@ -11,29 +11,10 @@ from replay.run import Run, Turn
 from replay.values import Json, Object, check_depth, dumps
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-WORDS = frozenset(
-    [
-        "role",
-        "content",
-        "type",
-        "text",
-        "name",
-        "input",
-        "id",
-        "tool_calls",
-        "tool_call_id",
-        "tool_use_id",
-        "is_error",
-        "function",
-        "arguments",
-        "tool_use",
-        "tool_result",
-        "function_call",
-        "function_call_output",
-        "call_id",
-        "output",
-    ]
-)
+WORDS = {
+    *("role", "content", "type", "text", "name", "input", "id", "tool_use", "tool_result", "tool_use_id", "is_error"),
+    *("tool_calls", "tool_call_id", "function", "arguments", "function_call", "function_call_output", "call_id"),
+}
 
 
 def read(document: Json, source: str) -> Run:

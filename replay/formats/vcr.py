@@ -172,7 +172,7 @@ def export(run: Run, scrub: Callable[[Json], Json]) -> str:
         response = response._replace(body=scrub(response.body), events=events)
         responses.append(
             {
-                "status": {"code": response.status, "message": reasons.get(response.status, "")},
+                "status": {"code": response.status, "message": reasons.get(response.status or 0, "")},
                 "headers": {name: [value] for name, value in response.headers},
                 "body": {"string": body_bytes(response)},
             }

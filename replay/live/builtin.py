@@ -31,7 +31,8 @@ def forkable(plan: Plan) -> Plan:
     """The plan with a tape that the built-in agent can follow, or an error that says what the file lacks."""
     tape = plan.tape
     assert tape is not None
-    requests = [each.request for each in (*tape.all(Exchange), *tape.all(Transcript)) if each.request.api in DIALECTS]
+    requests = [each.request for each in tape.all(Exchange) if each.request.api in DIALECTS]
+    requests += [each.request for each in tape.all(Transcript)]
     if plan.at is None and not plan.guards and plan.append_system is None and plan.model is None:
         raise UsageError("with no command nothing can differ, so give --at, --guard, --append-system or --model")
     if missing := _missing(tape, requests, plan.model):
@@ -55,7 +56,7 @@ def _as_tape(run: Run, transcript: Request, model: str | None) -> Run:
     """A message list as the exchanges that led to it. Their usage stays unknown."""
     entries, messages = Entries(), transcript.messages()
     engine = Engine(Plan("record"), entries)
-    settings = {"model": model, "max_tokens": ASSUMED_OUTPUT_TOKENS} | transcript.settings
+    settings: Object = {"model": model, "max_tokens": ASSUMED_OUTPUT_TOKENS} | transcript.settings
     settings.pop("stream", None)
     for span in reversed(list(ANTHROPIC.replies_in(messages))):
         parts = ANTHROPIC.message_parts(messages[span.start])

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 TARGET = "<replay: wrapper>"
 
 
-def hook_module(name: str = "") -> ModuleType:
+def hook_module(name: str = "") -> Any:
     """A child of `replay record` has the hook loaded already, and two copies would not share their state."""
     package = "replay_hook" if "replay_hook" in sys.modules else "replay.live.inject.replay_hook"
     return importlib.import_module(f"{package}.{name}" if name else package)

@@ -16,25 +16,10 @@ from replay.entries import Event, Fault, Response
 from replay.values import Object, dumps, utf8
 
 # These describe one connection or one encoding of the body, and we make our own of both.
-NOT_PASSED_ON = frozenset(
-    [
-        "host",
-        "connection",
-        "keep-alive",
-        "proxy-connection",
-        "proxy-authorization",
-        "te",
-        "trailer",
-        "upgrade",
-        "expect",
-        "transfer-encoding",
-        "content-length",
-        "content-encoding",
-        "accept-encoding",
-        "date",
-        "server",
-    ]
-)
+NOT_PASSED_ON = {
+    *("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer", "upgrade"),
+    *("expect", "transfer-encoding", "content-length", "content-encoding", "accept-encoding", "date", "server"),
+}
 TIMEOUT_SLACK = 0.9  # a client's clock starts a little before ours
 
 

@@ -74,7 +74,7 @@ class Proxy:
         except ReplayError as error:
             self._engine.error = self._engine.error or error
             refusal = rejection(provider if provider != "hook" else "anthropic", str(error))
-            return web.json_response(refusal.body, status=400, headers={"x-should-retry": "false"})
+            return web.json_response(refusal.body, status=400, headers=dict(refusal.headers[1:]))
         except ConnectionError:
             raise
         except Exception as error:

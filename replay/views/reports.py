@@ -106,7 +106,9 @@ def ceiling_line(ceiling: Ceiling, samples: int) -> str:
     if ceiling.dollars is not None:
         return f"{start} cost at most {words.money(ceiling.dollars * samples)}, {ceiling.basis}."
     if ceiling.tokens is not None:
-        return f"{start} use at most {ceiling.tokens * samples:,} tokens, {ceiling.basis}. The cost is unknown: give --price."
+        return (
+            f"{start} use at most {ceiling.tokens * samples:,} tokens, {ceiling.basis}. " + "For dollars, give --price."
+        )
     return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --guard max-cost=USD."
 
 

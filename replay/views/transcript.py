@@ -1,15 +1,15 @@
 """A run in the terminal: at a glance, or one turn in full."""
 
-import difflib
 from collections.abc import Iterator, Sequence
 
+from replay.analysis.files import file_changes
 from replay.analysis.spirals import find_spirals, folded
 from replay.analysis.totals import totals
 from replay.dialects import DIALECTS
-from replay.entries import File, ForkPoint, Snapshot
+from replay.entries import ForkPoint
 from replay.prices import Price
 from replay.run import Action, Run, ToolCall, Turn, group_by
-from replay.values import Object, dumps, plural
+from replay.values import Object, dumps
 from replay.views import words
 from replay.views.terminal import Terminal, action_style
 
@@ -32,7 +32,7 @@ def show_run(out: Terminal, run: Run, price: Price | None) -> None:
         if len(group) == 1:
             _turn(out, first, actions.get(first.number, ()))
         else:
-            calls = words.repeated([call for turn in group for call in turn.calls])
+            calls = words.repeated(group)
             text = f"{words.span(first.number, group[-1].number)} repeat the above: {calls}"
             out.line(("   ...", "dim"), (" " + out.fit(text, GUTTER), "yellow"))
     for action in actions.get(len(run.turns) + 1, ()):
@@ -115,8 +115,8 @@ def show_turn(out: Terminal, run: Run, turn: Turn, price: Price | None) -> None:
             out.line((f"{action.guard} {words.VERBS[action.action]}: ", action_style(action)), action.message)
     if changes := list(file_changes(run, turn.number)):
         _heading(out, "What changed on disk")
-    for _, lines in changes:
-        for line in lines:
+    for change in changes:
+        for line in change.lines:
             out.line((line, {"+": "green", "-": "red"}.get(line[:1], "")))
 
 
@@ -151,21 +151,3 @@ def _said_in(api: str, message: Object) -> Iterator[tuple[str, str]]:
     yield from (("error result" if result.error else "result", result.text) for result in results)
     if said is not None or not results:
         yield ("other", dumps(message)) if said is None else ("user", said)
-
-
-def file_changes(run: Run, turn: int) -> Iterator[tuple[str, list[str]]]:
-    """Each file that a turn's tools changed, with the lines of its diff."""
-    before: dict[str, File | None] = {}
-    for snapshot in run.all(Snapshot):
-        if snapshot.turn == turn:
-            yield from ((name, _file_diff(name, before.get(name), file)) for name, file in snapshot.files.items())
-        before |= snapshot.files
-
-
-def _file_diff(name: str, before: File | None, after: File | None) -> list[str]:
-    head = f"{name}: {'created' if before is None else 'deleted' if after is None else 'changed'}"
-    try:
-        old, new = (file.content.decode().splitlines() if file else [] for file in (before, after))
-    except UnicodeDecodeError:
-        return [f"{head} (binary, {plural(len(after.content) if after else 0, 'byte')})"]
-    return [head, *list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]]

@@ -9,7 +9,7 @@ from replay.analysis.spirals import Loop
 from replay.analysis.totals import Sum, Totals, totals
 from replay.entries import Ending, Exchange, ForkPoint, Header
 from replay.prices import Price
-from replay.run import Run, ToolCall
+from replay.run import Run, Turn
 from replay.values import plural
 
 VERBS = {"advise": "advises", "refuse": "refuses", "stop": "stops the run", "curate": "curates"}
@@ -65,10 +65,12 @@ def spiral(loop: Loop, price: Price | None) -> str:
     if times == 1:
         what = f"{main.name} failed alike {len(loop.calls)} times"
     wasted = totals(loop.wasted, price)
-    return f"{what}, {span(loop.first_turn, loop.last_turn)}. The repeats took {plural(wasted.turns, 'turn')}: {spend(wasted)}."
+    took = f"The repeats took {plural(wasted.turns, 'turn')}: {spend(wasted)}."
+    return f"{what}, {span(loop.first_turn, loop.last_turn)}. {took}"
 
 
-def repeated(calls: Sequence[ToolCall]) -> str:
+def repeated(turns: Sequence[Turn]) -> str:
+    calls = (call for turn in turns for call in turn.calls)
     return ", ".join(f"{name} x{count}" for name, count in Counter(map(str, calls)).most_common(3))
 
 

@@ -1,1 +1,1 @@
-"""Code that runs inside the agent. This folder goes on the agent's PYTHONPATH, so it needs only the standard library."""
+"""Code that runs inside the agent. It goes on the agent's PYTHONPATH, and needs only the standard library."""

@@ -16,3 +16,4 @@ except ModuleNotFoundError as error:
     if error.name != __name__:
         raise
     sys.modules[__name__] = _ours
+_hook.hush_rejections()

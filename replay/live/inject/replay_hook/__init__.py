@@ -3,8 +3,21 @@
 from __future__ import annotations
 
 import os
+import sys
+from types import TracebackType
 
 from . import link, loading
+
+
+def hush_rejections() -> None:
+    """An agent that the proxy turns away ends without a traceback, since the proxy's report follows."""
+    report = sys.excepthook
+
+    def hushed(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if "x-replay-rejected" not in getattr(getattr(error, "response", None), "headers", ()):
+            report(kind, error, trace)
+
+    sys.excepthook = hushed
 
 
 def connect_from_environment() -> None:

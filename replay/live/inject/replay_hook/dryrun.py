@@ -29,7 +29,7 @@ def watch_side_effects() -> None:
         if dry_run is not None and event.startswith(SIDE_EFFECTS) and not _loading_code(event):
             dry_run.cut()
 
-    submit = ThreadPoolExecutor.submit
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @functools.wraps(submit)
     def watched_submit(*args: Any, **kwargs: Any) -> Any:

@@ -37,7 +37,7 @@ def install(names: list[str], home: str | None) -> None:
         if names and event == "cpython.run_command":
             _run_main(args[0].encode(), "<string>", names)
 
-    SourceFileLoader.exec_module = exec_and_patch  # type: ignore[method-assign]
+    SourceFileLoader.exec_module = exec_and_patch  # type: ignore[method-assign,assignment]
     if names:
         SourceFileLoader.get_code = hooked_code  # type: ignore[method-assign,assignment]
         setattr(builtins, HELPER, _hook_named)
@@ -88,7 +88,7 @@ def _compiled(source: bytes, path: str, names: list[str]) -> CodeType | None:
         return None
     import ast
 
-    found = []
+    found: list[tuple[ast.FunctionDef | ast.AsyncFunctionDef, str]] = []
 
     def visit(node: ast.AST, scope: str) -> None:
         for child in ast.iter_child_nodes(node):

@@ -1,0 +1,146 @@
+"""A scripted model that speaks Anthropic Messages on loopback. It is no language model: a few rules decide each reply.
+
+Run it as `python scripted_model.py PORT`.
+"""
+
+import json
+import re
+import secrets
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+NAME = "scripted"
+
+
+def say(text: str) -> dict:
+    return {"type": "text", "text": text}
+
+
+def call(name: str, /, **args: object) -> dict:
+    return {"type": "tool_use", "id": f"toolu_{secrets.token_hex(6)}", "name": name, "input": args}
+
+
+def steps(request: dict) -> list[tuple[dict, str]]:
+    """Each call so far, with its result."""
+    blocks = [block for each in request["messages"] if isinstance(each["content"], list) for block in each["content"]]
+    results = {block["tool_use_id"]: block["content"] for block in blocks if block["type"] == "tool_result"}
+    return [(block, results[block["id"]]) for block in blocks if block["type"] == "tool_use"]
+
+
+def invoices(request: dict) -> list[dict]:
+    """Takes "try again" at its word twice, whatever the prompt says, and then uses the shell."""
+    done = steps(request)
+    if not done:
+        return [say("I'll see what is in the inbox."), call("list_files")]
+    if len(done) == 1:
+        return [call("read_file", path=name) for name in done[0][1].split()]
+    failures = [(made, result) for made, result in done if result.lower().startswith("error")]
+    if failures and done[-1][0]["name"] != "run_command":
+        path = failures[0][0]["input"]["path"]
+        if "Please try again" in failures[-1][1] and len(failures) < 3:
+            return [say("That failed, so I'll try again."), call("read_file", path=path)]
+        return [say("I'll use the shell instead."), call("run_command", command=f"cat {path}")]
+    today = date.fromisoformat(re.search(r"\d{4}-\d\d-\d\d", request["system"])[0])
+    found = re.findall(r"Invoice (\d+)\nFrom: (.*)\nAmount: (.*)\nDue: (.*)", "\n".join(result for _, result in done))
+    number, sender, amount, due = min(found, key=lambda invoice: invoice[3])
+    return [
+        say(f"Invoice {number} from {sender}, for {amount}, is {(today - date.fromisoformat(due)).days} days overdue.")
+    ]
+
+
+def perfectionist(request: dict) -> list[dict]:
+    done = steps(request)
+    match len(done) % 4:
+        case 0:
+            return [call("read_file", path="greet.py")]
+        case 1:
+            polished = f"{done[-1][1]}# Polished, pass {len(done) // 4 + 1}.\n"
+            return [say("It could be a little better."), call("write_file", text=polished)]
+        case 2:
+            return [call("run_tests")]
+    return [call("read_file", path="style.txt")]
+
+
+def decide(request: dict) -> list[dict]:
+    return (perfectionist if "perfect" in str(request["messages"][0]) else invoices)(request)
+
+
+def message(content: list[dict], request_bytes: int) -> dict:
+    return {
+        "id": f"msg_{secrets.token_hex(6)}",
+        "type": "message",
+        "role": "assistant",
+        "model": NAME,
+        "content": content,
+        "stop_reason": "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": request_bytes // 4, "output_tokens": len(json.dumps(content)) // 4},
+    }
+
+
+def stream(reply: dict) -> Iterator[dict]:
+    usage = reply["usage"] | {"output_tokens": 1}
+    yield {"type": "message_start", "message": reply | {"content": [], "stop_reason": None, "usage": usage}}
+    for index, block in enumerate(reply["content"]):
+        field = {"tool_use": "input"}.get(block["type"], block["type"])
+        whole = json.dumps(block[field]) if field == "input" else block[field]
+        kind, piece = ("input_json_delta", "partial_json") if field == "input" else (f"{field}_delta", field)
+        empty = {name: {} if name == "input" else "" for name in (field, "signature") if name in block}
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        deltas = [{"type": kind, piece: whole[at : at + 16]} for at in range(0, len(whole), 16)]
+        deltas += [{"type": "signature_delta", "signature": block["signature"]}] if "signature" in block else []
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    delta = {"stop_reason": reply["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": delta, "usage": {"output_tokens": reply["usage"]["output_tokens"]}}
+    yield {"type": "message_stop"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self) -> None:
+        content = self.rfile.read(int(self.headers["content-length"]))
+        request = json.loads(content)
+        reply = message(decide(request), len(content))
+        if request.get("stream"):
+            events = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in stream(reply))
+            self.answer(200, "".join(events).encode(), {"content-type": "text/event-stream"})
+        else:
+            self.answer(200, json.dumps(reply).encode())
+
+    def answer(self, status: int, content: bytes, headers: dict | None = None) -> None:
+        self.send_response(status)
+        for name, value in {
+            "content-type": "application/json",
+            "content-length": len(content),
+            **(headers or {}),
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Keep quiet."""
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+@contextmanager
+def serving(server: Server) -> Iterator[str]:
+    """Serve in the background, and give the base URL."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+if __name__ == "__main__":
+    Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
