@@ -52,7 +52,9 @@ def _standstills(turns: Sequence[Turn]) -> Iterator[list[ToolCall]]:
                 answered[call.signature] = call
             # A call that did not run is taken to give what it gave before.
             as_run = answered.get(call.signature) if call else None
-            if call and as_run and guard.after_call(as_run):
+            if as_run:
+                guard.after_call(as_run)
+            if call and as_run and guard.stale_results:
                 stale.append(call)
                 sure = sure or verdict is not None
             else:

@@ -1,7 +1,6 @@
 """The `spiral` guard, and the measure of progress behind it."""
 
 import re
-from collections import Counter
 
 from replay.guards.base import Advise, Guard, Refuse, Stop, at_least
 from replay.run import ToolCall, Turn
@@ -63,29 +62,32 @@ class Progress:
 class Spiral(Guard):
     """Advise, then refuse, then stop, when calls bring nothing new. This is the guard to start with.
 
-    A result is news unless the same call has given it before, or it is an error that the tool has given before. A
-    call that brings no news earns advice. It is refused if it is made again at once, or after `patience` results in a
-    row with no news. A tool that keeps giving a known error has every second call refused, whatever the arguments.
-    After three refusals, the next one is a stop. News wipes the slate, and so does a reply with no calls.
+    A result is stale if the same call has given it before, or if it is an error that the tool has given before. It
+    earns advice if it is an error, if its call came twice in a row, or if it is the third stale result in a row
+    (`patience`). After advice, a stale call is refused if it is made again at once, or after those three. A tool
+    that keeps giving a known error has every second call refused, whatever the arguments. After three refusals, the
+    next is a stop. A fresh result wipes the slate, and so does a reply with no calls.
     """
 
     def __init__(self, patience: int = 3) -> None:
         self.patience = at_least(1, patience, "the patience")
         self.progress = Progress()
+        self.last_asked = self.last_answered = ""
+        self._moved_on()
+
+    def _moved_on(self) -> None:
         self.stale_calls: set[str] = set()
-        self.stale_errors: Counter[str] = Counter()
-        self.stale_results = 0
-        self.last_call = ""
-        self.refusals = 0
+        self.stale_errors: dict[str, int] = {}
+        self.stale_results = self.refusals = 0
+        self.advised = False
 
     def after_turn(self, turn: Turn) -> None:
         if not turn.calls:
             self._moved_on()
 
     def before_call(self, call: ToolCall) -> Refuse | Stop | None:
-        sure = call.signature == self.last_call or self.stale_results >= self.patience
-        self.last_call = call.signature
-        if sure and call.signature in self.stale_calls:
+        at_once, self.last_asked = call.signature == self.last_asked, call.signature
+        if self.advised and call.signature in self.stale_calls and (at_once or self.stale_results >= self.patience):
             reason = f"{call.name} keeps giving the same result for these arguments, and nothing else has changed."
         elif self.stale_errors.get(call.name, 0) >= ERROR_REPEATS:
             # The next call may be a real change of course through the same tool, so it gets a chance.
@@ -97,17 +99,16 @@ class Spiral(Guard):
         return Stop(reason) if self.refusals > REFUSALS_BEFORE_STOP else Refuse(reason)
 
     def after_call(self, call: ToolCall) -> Advise | None:
+        at_once, self.last_answered = call.signature == self.last_answered, call.signature
         if self.progress.is_news(call):
             self._moved_on()
             return None
         self.stale_calls.add(call.signature)
         self.stale_results += 1
+        if not (call.failed or at_once or self.stale_results >= self.patience):
+            return None  # such as tests that still pass after an edit
+        self.advised = True
         if call.failed:
-            self.stale_errors[call.name] += 1
+            self.stale_errors[call.name] = self.stale_errors.get(call.name, 0) + 1
             return Advise(f"{call.name} has failed in this way before. Change the approach instead of trying again.")
         return Advise(f"{call.name} has given this result before. Calling it again will tell you nothing new.")
-
-    def _moved_on(self) -> None:
-        self.stale_calls.clear()
-        self.stale_errors.clear()
-        self.stale_results = self.refusals = 0

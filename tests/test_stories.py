@@ -1,0 +1,124 @@
+"""The invoices and the perfectionist, through the real command and the example agents."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import KEY, ROOT, as_json, copy_example, edit, refusal, replay, report
+from talk import both_ways
+
+SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
+
+
+@pytest.fixture
+def agent(stream):
+    return "python agent.py" + " --stream" * stream
+
+
+def acts(document):
+    return [(each["turn"], each["guard"], each["action"]) for each in document["actions"]]
+
+
+@both_ways
+def test_the_invoice_spiral(model, agent, monkeypatch):
+    copy_example("invoices")
+    recorded = replay(f"record -o spiral.jsonl -- {agent}")
+    assert "11 days overdue" in recorded.stdout
+    assert all(KEY in str(seen.headers) for seen in model.seen)
+    assert KEY not in Path("spiral.jsonl").read_text()
+    assert 'Spiral: read_file(path="contoso.txt") 3 times, turns 2-4' in report("show spiral.jsonl").stdout
+    assert acts(as_json("play spiral.jsonl --guard no-retry"))[0] == (3, "no-retry", "refuse")
+    assert acts(as_json("play spiral.jsonl --guard repeat --expect quiet")) == []
+
+    edit("agent.py", "    if FLAKY and", "    print('read', path, file=sys.stderr)\n    if FLAKY and")
+    forked = replay(f"fork spiral.jsonl --guard no-retry --tools live -o fork.jsonl -- {agent}")
+    assert len(model.seen) == 6 + 2
+    assert forked.stderr.count("read contoso.txt") == 1
+    turns = as_json("show fork.jsonl")["turns"]
+    assert [[call["refused"] for call in turn["calls"]] for turn in turns] == [
+        [False],
+        [False] * 3,
+        [True],
+        [False],
+        [],
+    ]
+    assert as_json("diff spiral.jsonl fork.jsonl", 1)["kind"] == "guard"
+
+    edit("agent.py", "FLAKY = True", "FLAKY = False")
+    replay(f"record -o healthy.jsonl -- {agent}")
+    difference = as_json("diff healthy.jsonl spiral.jsonl", 1)
+    assert (difference["first_difference"], difference["kind"]) == (2, "tool-failed")
+
+    model.seen.clear()
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert replay(f"play spiral.jsonl --hook run_tool -- {agent}").stdout == recorded.stdout
+    played = replay(f"play fork.jsonl --hook run_tool -- {agent}")
+    assert played.stdout == forked.stdout
+    assert "read contoso.txt" not in played.stderr
+    assert model.seen == []
+
+
+@both_ways
+def test_the_rule_inside_the_loop(model, agent):
+    copy_example("invoices")
+    replay(f"record -o spiral.jsonl -- {agent}")
+    edit("agent.py", "RULE_IN_LOOP = False", "RULE_IN_LOOP = True")
+    played = replay(f"play spiral.jsonl --tools live -- {agent}", 1)
+    assert 'Diverged at turn 3: the result of read_file(path="contoso.txt") changed' in played.stderr
+    assert "this call has already failed" in played.stderr
+    assert "Traceback" not in played.stderr
+    to_the_end = as_json(f"play spiral.jsonl --tools live --keep-going -- {agent}", 1)
+    assert (to_the_end["turns"], to_the_end["diverged"]["turn"], to_the_end["command_status"]) == (6, 3, 0)
+    forked = as_json(f"fork spiral.jsonl --tools live -o fork.jsonl -- {agent}")
+    assert (forked["fork_turn"], forked["live_turns"], forked["turns"], len(model.seen)) == (4, 2, 5, 8)
+
+
+@both_ways
+def test_a_fork_whose_prompt_has_a_new_date_spends_nothing(model, agent):
+    copy_example("invoices")
+    replay(f"record -o spiral.jsonl -- {agent}")
+    edit("agent.py", "2026-03-12", "2026-03-13")
+    done = replay(f"fork spiral.jsonl --guard no-retry --tools live -o fork.jsonl -- {agent}", 1)
+    assert r"It looks like a date. To mask it: --ignore '\d{4}-\d\d-\d\d'" in done.stderr
+    assert len(model.seen) == 6
+    assert not Path("fork.jsonl").exists()
+
+
+def test_the_rule_in_the_prompt_does_not_shorten_the_scripted_run(model):
+    forked = as_json(["fork", SPIRAL, "--at", 3, "--append-system", "Never repeat a failed call.", "-o", "fork.jsonl"])
+    assert (forked["turns"], forked["live_turns"]) == (6, 4)
+    assert model.seen[0].system.endswith("Never repeat a failed call.")
+
+
+def test_a_dry_run_reaches_the_guard_inside_a_mended_tool(model):
+    copy_example("invoices")
+    replay("record -o spiral.jsonl --hook run_tool -- python agent.py")
+    edit("agent.py", "FLAKY = True", "FLAKY = False")
+    edit("agent.py", "RULE_IN_LOOP = False", "RULE_IN_LOOP = True")
+    assert "agent.py has changed" in refusal("play spiral.jsonl -- python agent.py")
+    # Opening a pipe with no writer would block for ever.
+    for invoice in Path("inbox").iterdir():
+        invoice.unlink()
+        os.mkfifo(invoice)
+    diverged = as_json("play spiral.jsonl --tools dry-run -- python agent.py", 1)["diverged"]
+    assert diverged["turn"] == 3
+    assert "this call has already failed" in diverged["reason"]
+
+
+@both_ways
+def test_the_perfectionist(model, agent):
+    copy_example("perfectionist")
+    os.chdir("project")
+    agent = agent.replace("agent.py", "../agent.py")
+    replay(f"record -o ../run.jsonl --hook run_tool --workspace . -- {agent}")
+    guards = "--guard no-retry --guard repeat --guard spiral --guard max-turns=25"
+    assert acts(as_json(f"play ../run.jsonl {guards}")) == [(26, "max-turns", "stop")]
+    assert "+# Polished, pass 3." in report("show ../run.jsonl --turn 10").stdout
+
+    mine = Path("greet.py").read_text()
+    forked = as_json(f"fork ../run.jsonl --at 12 --guard max-turns=14 -o ../fork.jsonl -- {agent}", 3)
+    read_at_13 = as_json("show ../fork.jsonl")["turns"][12]["calls"][0]["result"]
+    assert read_at_13.endswith("# Polished, pass 3.\n")
+    assert Path(forked["workspace"], "greet.py").read_text() == read_at_13 + "# Polished, pass 4.\n"
+    assert Path("greet.py").read_text() == mine
