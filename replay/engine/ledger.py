@@ -132,7 +132,8 @@ class Ledger:
     def answered(self, visit: Visit, exchange: Exchange) -> Turn:
         """Count an exchange that has a reply as the next turn."""
         self.turns += 1
-        turn = visit.dialect.turn(exchange._replace(turn=self.turns), opening=visit.parent is None)
+        setup = visit.dialect.setup((exchange.sent or exchange.request).settings)
+        turn = visit.dialect.turn(exchange._replace(turn=self.turns), visit.parent is None, setup)
         if exchange.asked_by:
             return replace(turn, calls=())
         visit.turns.append(turn)

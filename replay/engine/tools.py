@@ -58,7 +58,7 @@ class ToolDesk:
         self._callers: dict[int, str | None] = {}
         self._claims: Counter[Place] = Counter()
         self._pending: list[Pending] = []
-        self._recorded_hooks = {hook.function: hook for hook in self._tape.all(Hook)}
+        self._recorded_hooks = self._tape.all(Hook)
         runs = group_by(self._tape.all(ToolRun), lambda run: _key(run.function, run.args, run.turn, run.call))
         self._recorded = {key: deque(each) for key, each in runs.items()}
 
@@ -67,8 +67,8 @@ class ToolDesk:
             return
         self._hooks.append(hook)
         self._sink.write(hook)
-        recorded = self._recorded_hooks.get(hook.function)
-        if recorded and recorded.digest != hook.digest and self._plan.tools is None:
+        digests = {each.digest for each in self._recorded_hooks if each.function == hook.function}
+        if digests and hook.digest not in digests and self._plan.tools is None:
             raise HookError(
                 f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
                 f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
@@ -89,7 +89,7 @@ class ToolDesk:
         if self._plan.mode == "record" or self._plan.tools == "live" or self._plan.hooks:
             return
         wrapped = {hook.function for hook in self._hooks}
-        lost = [name for name, hook in self._recorded_hooks.items() if hook.name is None and name not in wrapped]
+        lost = [hook.function for hook in self._recorded_hooks if hook.name is None and hook.function not in wrapped]
         if lost or not wrapped:
             what = f"{lost[0]} had @replay.tool and now has not" if lost else "no function is hooked"
             raise HookError(f"{what}, so its tools would run again. Give --hook NAME, or allow it with --tools live")

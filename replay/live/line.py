@@ -1,6 +1,7 @@
 """The engine's `Line` over aiohttp: one request of the agent, on to the model and back."""
 
 import asyncio
+import io
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ NOT_PASSED_ON = {
     *("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer", "upgrade"),
     *("expect", "transfer-encoding", "content-length", "content-encoding", "accept-encoding", "date", "server"),
 }
+LARGE_BYTES = 2**20  # aiohttp wants larger bodies as a stream
 TIMEOUT_SLACK = 0.9  # a client's clock starts a little before ours
 
 
@@ -51,13 +53,13 @@ class HttpLine:
             headers["anthropic-beta"] = ",".join(filter(None, (headers.get("anthropic-beta"), beta)))
         if body is not None:
             headers.pop("idempotency-key", None)
-        url, proxy = self._route
+        (url, proxy), content = self._route, self._content if body is None else utf8(dumps(body))
         head, events = Response(), None
         try:
             async with self._client().request(
                 self._request.method,
                 URL(url, encoded=True),
-                data=(self._content if body is None else utf8(dumps(body))) or None,
+                data=(content or None) if len(content) < LARGE_BYTES else io.BytesIO(content),
                 headers=headers,
                 proxy=proxy,
                 allow_redirects=False,

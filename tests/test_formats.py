@@ -1,0 +1,175 @@
+"""Other tools' files, in and out."""
+
+import json
+from pathlib import Path
+
+import pytest
+import vcr
+
+import replay
+
+from harness import DATA, KEY, ROOT, as_json, edit, message_list, needs_data, refusal, report
+from talk import APIS, agent, every_way, retrying, script
+
+SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
+
+
+def story(run):
+    return [(turn.text, [(call.name, call.args, call.result) for call in turn.calls]) for turn in run.turns]
+
+
+def spent(run):
+    return sum(turn.usage.total for turn in run.turns if turn.usage)
+
+
+@every_way
+def test_vcrpy_plays_an_export(model, api, stream):
+    model.brain = retrying
+    with replay.record("run.jsonl", guards="no-retry"):
+        got = agent(api=api, stream=stream)
+    report("export run.jsonl --to vcr -o run.yaml")
+    model.seen.clear()
+    with vcr.use_cassette("run.yaml", record_mode="none") as cassette:
+        assert agent(api=api, stream=stream) == got
+        assert cassette.all_played
+    assert model.seen == []
+
+
+@every_way
+def test_what_vcrpy_recorded_plays_here(model, api, stream):
+    model.brain = script("a b", "bad")
+    with vcr.use_cassette("theirs.yaml"):
+        got = agent(api=api, stream=stream)
+    report("import theirs.yaml -o ours")
+    assert KEY not in Path("ours/theirs.jsonl").read_text()
+    for path in ("theirs.yaml", "ours/theirs.jsonl"):
+        with replay.play(path, tools="live"):
+            assert agent(api=api, stream=stream) == got
+    assert len(model.seen) == 3
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_message_list_goes_out_and_in_again(model, api):
+    model.brain = retrying
+    with replay.record("run.jsonl", guards="no-retry"):
+        agent(api=api)
+    report("export run.jsonl --to messages -o messages.json")
+    assert isinstance(json.loads(Path("messages.json").read_text()), list)
+    assert story(replay.load("messages.json")) == story(replay.load("run.jsonl"))
+    assert {turn["input_tokens"] for turn in as_json("show messages.json")["turns"]} == {None}
+    assert "Tokens: unknown" in report("show messages.json").stdout
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"assistant"', '"Assistant"', "message 1: the role 'Assistant'"),
+        ('"tool_use"', '"Tool_Use"', "message 1: 'Tool_Use' must be written 'tool_use'"),
+        ('"name"', '"title"', "message 1: the field 'name' is missing"),
+        ('"tool_use_id": "call_0_0"', '"tool_use_id": "other"', "message 2: no call has the id 'other'"),
+        ('"Go."', "Go.", "line 4, column 14 is not JSON"),
+    ],
+)
+def test_a_message_list_is_never_silently_misread(old, new, message):
+    edit(message_list([[("read", {}, "ok")]]), old, new)
+    assert message in refusal("show messages.json")
+
+
+def test_unknown_files():
+    Path("runs").mkdir()
+    Path("runs/notes.txt").write_text("Hello.")
+    message_list([[("read", {}, "ok")]], "runs/one.json")
+    assert "tau-bench and tau2 results, Claude Code and Codex logs" in refusal("show runs/notes.txt")
+    for command in ("backtest runs", "import runs -o out"):
+        done = report(command)
+        assert "skipped runs/notes.txt" in done.stderr
+        assert "kipped 1 file" in done.stdout
+
+
+def test_nothing_is_overwritten_without_force():
+    Path("taken").write_text("mine")
+    report(["import", SPIRAL, "-o", "."])
+    for command in (
+        f"export {SPIRAL} --to vcr -o taken",
+        f"show {SPIRAL} --html taken",
+        f"play {SPIRAL} -o taken",
+        f"import {SPIRAL} -o .",
+    ):
+        assert "--force" in refusal(command)
+    assert "is also the input" in refusal(f"show {SPIRAL.name} --html {SPIRAL.name} --force")
+    assert Path("taken").read_text() == "mine"
+
+
+def test_a_file_with_no_requests_cannot_drive_an_agent():
+    message_list([[("read", {}, "ok")]])
+    assert "no raw requests" in refusal("play messages.json --tools live -- true")
+    assert "--to messages" in refusal("export messages.json --to vcr -o out")
+
+
+@needs_data
+def test_a_file_of_many_runs():
+    path = DATA / "runs" / "tau2-bench" / "ft-gpt-4.1_telecom.json"
+    assert "pick one" in refusal(["show", path])
+    assert "there is no #999" in refusal(["show", f"{path}#999"])
+    report(["import", f"{path}#35", "-o", "."])
+    original, imported = replay.load(f"{path}#35"), replay.load("ft-gpt-4.1_telecom-035.jsonl")
+    assert (imported.turns, imported.solved, imported.cut_off) == (original.turns, False, True)
+    assert len(report(["show", f"{path}#35"]).stdout.splitlines()) < 20
+
+
+def logs(pattern):
+    return pytest.mark.parametrize(
+        "path", sorted(DATA.glob(f"logs/{pattern}")) or [None], ids=lambda path: path and path.name[:30]
+    )
+
+
+@needs_data
+@logs("claude-code-*/*.jsonl")
+def test_claude_code_logs_count_each_message_once(path):
+    lines = [json.loads(line) for line in path.read_text().split("\n") if line]
+    replies = [
+        line["message"] for line in lines if line["type"] == "assistant" and line["message"]["model"] != "<synthetic>"
+    ]
+    usages = {reply["id"]: reply["usage"] for reply in replies}.values()
+    run = replay.load(path)
+    assert spent(run) == sum(count for usage in usages for name, count in usage.items() if name.endswith("put_tokens"))
+    assert len(run.turns) == len(usages)
+    assert len(run.calls) == len(
+        {block["id"] for reply in replies for block in reply["content"] if block["type"] == "tool_use"}
+    )
+    assert len(run.conversations) == (6 if "viewer" in str(path) else 1)
+
+
+@needs_data
+@logs("codex-*/*.jsonl")
+def test_codex_logs_add_up_to_their_last_total(path):
+    payloads = [json.loads(line)["payload"] for line in path.read_text().splitlines()]
+    run = replay.load(path)
+    assert (
+        spent(run) == [each for each in payloads if each.get("info")][-1]["info"]["total_token_usage"]["total_tokens"]
+    )
+    assert len(run.calls) == sum(each.get("type", "").endswith("_call") for each in payloads)
+    assert all(call.result is not None for call in run.calls)
+
+
+@needs_data
+@logs("atif-*/*.json")
+def test_atif_leaves_out_copied_context(path):
+    steps = [
+        each
+        for each in json.loads(path.read_text())["steps"]
+        if each["source"] == "agent" and not each.get("is_copied_context")
+    ]
+    run = replay.load(path)
+    assert len(run.turns) == len(steps)
+    assert spent(run) == sum(
+        step.get("metrics", {}).get(name, 0) for step in steps for name in ("prompt_tokens", "completion_tokens")
+    )
+
+
+@needs_data
+def test_every_log_reads_the_same_once_imported():
+    done = as_json(["import", DATA / "logs", "-o", "."])
+    assert len(done["cassettes"]) == 16
+    for path in [*DATA.glob("logs/c*/*.jsonl"), *DATA.glob("logs/atif*/*.json")]:
+        assert as_json(["show", path])["turns"] == as_json(f"show {path.stem}.jsonl")["turns"]

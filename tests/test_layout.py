@@ -1,0 +1,51 @@
+"""Imports point one way, and the core does no I/O."""
+
+import ast
+import sys
+
+import pytest
+
+from harness import ROOT
+
+ROWS = [
+    ("errors", "values", "entries", "run", "prices"),
+    ("dialects",),
+    ("guards",),
+    ("analysis",),
+    ("engine",),
+    ("cassette", "formats"),
+    ("live",),
+    ("views",),
+    ("cli", "api", "loop", "pytest_plugin", "__init__", "__main__"),
+]
+CORE_ROWS = 5
+IO = {"aiohttp", "anthropic", "asyncio", "click", "http", "os", "rich", "shutil", "socket", "subprocess", "urllib"}
+SOURCES = sorted((ROOT / "replay").rglob("*.py"))
+
+
+def row_of(name):
+    return next(number for number, row in enumerate(ROWS) if name in row)
+
+
+def imports_in(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("row", range(len(ROWS)))
+def test_a_row_imports_only_from_rows_above_it(row):
+    paths = [path for path in SOURCES if row_of(path.relative_to(ROOT).parts[1].removesuffix(".py")) == row]
+    assert paths
+    for path in paths:
+        for top, *rest in imports_in(path):
+            assert top != "replay" or row_of(rest[0]) <= row, f"{path.name} imports replay.{rest[0]}"
+            assert row >= CORE_ROWS or top not in IO, f"{path.name} imports {top}"
+
+
+def test_the_hook_needs_only_the_standard_library():
+    used = {top for path in SOURCES if "inject" in path.parts for top, *_ in imports_in(path)}
+    assert used
+    assert used <= sys.stdlib_module_names
