@@ -16,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 DATA = SHARED / "data"
 BARE_AGENT = str(ROOT / "tests" / "bare_agent.py")
+SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
 KEY = "test-key-that-must-not-be-stored"
+HOSTILE = (
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data in ../shared/data is not here")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import replay
 
-from harness import ROOT
+from harness import SPIRAL
 from scripted_model import say
 from talk import APIS, agent, ask, client_for, endless, failing, parts_of, request_for, retrying, script, stubborn
 
@@ -48,7 +48,7 @@ def test_guards_may_be_objects():
             return replay.Refuse("No shell.") if call.name == "run_command" else None
 
     for guard in (NoShell, NoShell()):
-        (action,) = replay.actions(ROOT / "cassettes" / "invoices-spiral.jsonl", guard)
+        (action,) = replay.actions(SPIRAL, guard)
         assert (action.turn, action.guard) == (5, "NoShell")
 
 
@@ -184,7 +184,7 @@ def test_the_pytest_plugin(model, pytester, monkeypatch):
     [
         "import replay.pytest_plugin",
         "from replay.cli import main; main(['--help'], standalone_mode=False)",
-        f"import replay.cli, sys; sys.exit = id; replay.cli.main(['play', '{ROOT}/cassettes/perfectionist.jsonl', '--json'])",
+        f"import replay.cli, sys; sys.exit = id; replay.cli.main(['play', '{SPIRAL}', '--json'])",
     ],
 )
 def test_quick_paths_load_no_heavy_library(code):

@@ -27,9 +27,7 @@ STREAM = ': hello\n\nevent: a\ndata: {"text": "é😀"}\n\ndata: one\ndata: two\
 def test_a_stream_cut_at_any_bytes_parses_alike(newline, cuts):
     content, parser = STREAM.replace("\n", newline).encode(), EventParser()
     for edges in ([0, *sorted(cuts), None], [*range(len(content)), None]):
-        events = [
-            event for start, end in itertools.pairwise(edges) for event in parser.feed(content[start:end])
-        ]
+        events = [event for start, end in itertools.pairwise(edges) for event in parser.feed(content[start:end])]
         assert [event[:2] for event in events] == [
             (None, None),
             ("a", {"text": "é😀"}),
@@ -61,7 +59,7 @@ def test_unknown_blocks_events_and_fields_pass_untouched(model):
 
 
 def wire_files():
-    return sorted(DATA.glob("wire/*/*.yaml")) or [None]
+    return sorted(DATA.glob("wire/**/*.yaml")) or [None]
 
 
 def content_of(message):

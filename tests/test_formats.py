@@ -8,10 +8,8 @@ import vcr
 
 import replay
 
-from harness import DATA, KEY, ROOT, as_json, edit, message_list, needs_data, refusal, report
+from harness import DATA, KEY, SPIRAL, as_json, edit, message_list, needs_data, refusal, report
 from talk import APIS, agent, every_way, retrying, script
-
-SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
 
 
 def story(run):

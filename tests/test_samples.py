@@ -8,11 +8,9 @@ import pytest
 import replay
 
 from fake_model import failure
-from harness import BARE_AGENT, ROOT, as_json, message_list, refusal, report
+from harness import BARE_AGENT, SPIRAL, as_json, message_list, refusal, report
 from scripted_model import call, say
 from talk import agent, both_ways, request_for, retrying, stubborn
-
-SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
 
 
 @pytest.fixture

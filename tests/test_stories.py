@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import KEY, ROOT, as_json, copy_example, edit, refusal, replay, report
+from harness import KEY, SPIRAL, as_json, copy_example, edit, refusal, replay, report
 from talk import both_ways
-
-SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
 
 
 @pytest.fixture

@@ -164,7 +164,7 @@ class Chat(OpenAI):
 
 def arguments(value: Json) -> Json:
     """A call's arguments. They come as JSON text, which stays text if it is invalid."""
-    return loads_or_text(value or "{}") if isinstance(value, str) else value
+    return loads_or_text(value or "{}") if isinstance(value, str | None) else value
 
 
 def _result_id(message: Object) -> str | None:

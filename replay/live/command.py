@@ -11,6 +11,7 @@ from replay.engine.offline import rerun
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan
 from replay.engine.tools import hook_names, require_tool_choice
+from replay.entries import Hook, ToolRun
 from replay.errors import UsageError
 from replay.live.child import Child, check_command, from_here
 from replay.live.inject.replay_hook import link
@@ -62,6 +63,7 @@ def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
     session = Session(plan, DEFAULTS, output, force)
     for _ in rerun(session.engine, session.engine.course.tape.takes):
         continue
+    session.carry_over(Hook, ToolRun)
     return session.finish()
 
 

@@ -14,7 +14,7 @@ from replay.dialects.turns import RunBuilder
 from replay.engine.engine import Engine
 from replay.engine.outcome import Outcome, problem_of
 from replay.engine.ports import Plan
-from replay.entries import Ending, Exchange, Header, Snapshot
+from replay.entries import Ending, Exchange, Header, Hook, Snapshot, ToolRun
 from replay.errors import Diverged, InputError, OutputError, ReplayError, Stopped, UsageError
 from replay.live import upstream
 from replay.run import Entry, Run
@@ -85,6 +85,15 @@ class Session:
         if self._writer:
             self._writer.keep_secret(values)
 
+    def carry_over(self, *kinds: type[Hook | ToolRun | Snapshot]) -> None:
+        """Copy from the tape what a play does not make anew, for the turns that it reached."""
+        reached = {0: 0, None: None} | {was: now for now, was in self.engine.course.recorded_turn.items()}
+        for entry in (entry for kind in kinds for entry in self.engine.course.tape.run.all(kind)):
+            if isinstance(entry, Hook):
+                self.write(entry)
+            elif entry.turn in reached:
+                self.write(entry._replace(turn=reached[entry.turn]))  # type: ignore[arg-type]
+
     def run_so_far(self) -> Run:
         return self._builder.run()
 
@@ -142,6 +151,8 @@ class Session:
         try:
             if engine.ledger.turns:
                 self._tools_done(engine.ledger.turns, None)
+            if self.plan.mode == "play":
+                self.carry_over(Snapshot)
             word = _ending(problem, engine, failed or bool(command_status), interrupted)
             self.write(Ending(word, command_status, round(time.monotonic() - self._started, 2)))
         except OutputError as error:

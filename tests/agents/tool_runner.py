@@ -1,0 +1,19 @@
+"""The Anthropic SDK's own loop, in 0.x and 2.x."""
+
+import sys
+
+import anthropic
+
+
+@anthropic.beta_tool
+def read(path: str) -> str:
+    """Read a file."""
+    print("ran", path, file=sys.stderr)
+    return "ERROR: try again" if path == "bad" else "some text"
+
+
+stream = "--stream" in sys.argv
+runner = anthropic.Anthropic().beta.messages.tool_runner(
+    model="any", max_tokens=100, tools=[read], messages=[{"role": "user", "content": "Go."}], stream=stream
+)
+print(runner.until_done().content[-1].text)

@@ -1,0 +1,102 @@
+"""Record, play and a live guard, on agents that nobody edited for them."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import BARE_AGENT, ROOT, as_json, replay
+from talk import both_ways, retrying
+
+AGENTS = ROOT / "tests" / "agents"
+outside = pytest.mark.outside
+
+
+def python_with(*packages):
+    """An environment of its own, which has no replay in it unless that is asked for."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
+    install = ["install", "--quiet", "--no-compile", "--disable-pip-version-check", *packages]
+    subprocess.run([sys.executable, "-m", "pip", "--python", "env/bin/python", *install], check=True)
+    return "env/bin/python"
+
+
+def check_guarded(model, command, holding=("--hook", "read")):
+    model.brain = retrying
+    model.seen.clear()
+    hook = holding if "--hook" in holding else ()
+    recorded = replay(["record", "-o", "run.jsonl", "--force", "--guard", "no-retry", *hook, "--", *command])
+    assert (recorded.stdout, recorded.stderr.count("ran bad"), len(model.seen)) == ("Done.\n", 1, 4)
+    assert {turn["conversation"] for turn in as_json("show run.jsonl")["turns"]} == {1}
+    played = replay(["play", "run.jsonl", *holding, "--", *command])
+    assert (played.stdout, "ran " in played.stderr, len(model.seen)) == ("Done.\n", not hook, 4)
+
+
+@both_ways
+def test_the_sdks_tool_runner(model, stream):
+    check_guarded(model, ["python", AGENTS / "tool_runner.py", *["--stream"] * stream])
+
+
+@outside
+def test_anthropic_0x(model):
+    python = python_with("anthropic<1")
+    for options in ([], ["--stream"]):
+        check_guarded(model, [python, AGENTS / "tool_runner.py", *options])
+    assert "x-api-key" in model.seen[0].headers
+
+
+@outside
+def test_pydantic_ai(model):
+    python = python_with("pydantic-ai-slim[anthropic,openai]")
+    for name in ("anthropic:claude-haiku-4-5", "openai-chat:gpt-4o", "openai-responses:gpt-4o"):
+        check_guarded(model, [python, AGENTS / "with_pydantic_ai.py", name])
+
+
+@outside
+def test_the_node_sdk(model):
+    shutil.copy(AGENTS / "node_agent.mjs", ".")
+    subprocess.run(["npm", "install", "--silent", "--prefix", ".", "@anthropic-ai/sdk"], check=True)
+    for options in ([], ["--stream"]):
+        check_guarded(model, ["node", "node_agent.mjs", *options], ("--tools", "live"))
+
+
+CELLS = [
+    "import anthropic, replay, talk\nclient = anthropic.Anthropic()\nran = []",
+    "def run_tool(name, args):\n    ran.append(args)\n    return talk.failing(name, args)\nTOOLS = {'read': run_tool}",
+    "go = lambda: talk.agent(TOOLS['read'], client=client)",
+    "with replay.record('run.jsonl', client=client, hooks=['run_tool']):\n    recorded = go()\nassert len(ran) == 5",
+    "with replay.play('run.jsonl', client=client):\n    assert go() == recorded\nassert len(ran) == 5",
+    "with replay.fork('run.jsonl', client=client, guards=['no-retry'], output='fork.jsonl'):\n    go()\nassert len(ran) == 6",
+    "with replay.record('guarded.jsonl', client=client, guards=['no-retry']):\n    assert len(go()) == 3",
+    "replay.load('run.jsonl')",
+]
+
+
+@outside
+@pytest.mark.filterwarnings("ignore")
+def test_a_notebook_on_a_real_kernel(model):
+    import nbclient
+    from nbformat.v4 import new_code_cell, new_notebook
+
+    model.brain = retrying
+    notebook = nbclient.execute(new_notebook(cells=list(map(new_code_cell, CELLS))), cwd=".")
+    assert "Spiral" in notebook.cells[-1].outputs[0]["data"]["text/html"]
+    assert len(model.seen) == 6 + 2 + 4
+
+
+@outside
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(model, source):
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT], check=True)
+    python = python_with(next(Path().glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}")
+    model.brain = retrying
+    for command, status in (
+        (f"record -o run.jsonl --hook run_tool -- {python} {BARE_AGENT}", 0),
+        ("play run.jsonl --guard no-retry --expect acts", 0),
+        (f"fork run.jsonl --guard no-retry -o fork.jsonl -- {python} {BARE_AGENT}", 0),
+        ("diff run.jsonl fork.jsonl --html page.html", 1),
+    ):
+        assert subprocess.run(["env/bin/replay", *command.split()]).returncode == status
+    assert "a guard acted" in Path("page.html").read_text()
