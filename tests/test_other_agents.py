@@ -67,7 +67,7 @@ CELLS = [
     "go = lambda: talk.agent(TOOLS['read'], client=client)",
     "with replay.record('run.jsonl', client=client, hooks=['run_tool']):\n    recorded = go()\nassert len(ran) == 5",
     "with replay.play('run.jsonl', client=client):\n    assert go() == recorded\nassert len(ran) == 5",
-    "with replay.fork('run.jsonl', client=client, guards=['no-retry'], output='fork.jsonl'):\n    go()\nassert len(ran) == 6",
+    "with replay.fork('run.jsonl', client=client, guards=['no-retry'], output='f'):\n    go()\nassert len(ran) == 6",
     "with replay.record('guarded.jsonl', client=client, guards=['no-retry']):\n    assert len(go()) == 3",
     "replay.load('run.jsonl')",
 ]

@@ -7,8 +7,6 @@ import replay
 from harness import HOSTILE, ROOT, as_json, message_list, refusal, report
 from talk import agent, ask, client_for, request_for, retrying, script
 
-    '<script>document.title="run"</script><img src=x onerror="alert(1)">\x1b[2J\x1b]0;x\x07[bold red]x[/]\u202e\x9b'
-)
 
 
 def reads(*paths):
