@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 
 from replay.analysis.apply import try_guards, unmet
 from replay.analysis.compare import Masks, error_text_for
-from replay.cassette.writer import fresh_name, refuse_to_overwrite
+from replay.cassette.paths import fresh_name, refuse_to_overwrite
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan, ToolMode
 from replay.engine.tools import hook_names, require_tool_choice

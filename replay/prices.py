@@ -56,7 +56,7 @@ def cost(model: str, usage: Usage, price: Price | None = None) -> float | None:
 def _listed_name(model: str) -> str | None:
     # Gateways put the provider first, as in "azure/gpt-4o".
     name = model.rpartition("/")[2]
-    if not name:
+    if not name or name.startswith("ft:"):  # a fine-tuned model has no listed price
         return None
     import genai_prices
 

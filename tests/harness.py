@@ -18,7 +18,9 @@ DATA = SHARED / "data"
 BARE_AGENT = str(ROOT / "tests" / "bare_agent.py")
 SPIRAL = ROOT / "cassettes" / "invoices-spiral.jsonl"
 KEY = "test-key-that-must-not-be-stored"
-HOSTILE = '<script>document.title="run"</script><img src=x onerror="alert(1)">\x1b[2J\x1b]0;x\x07[bold red]x[/]\u202e\x9b'
+HOSTILE = (
+    '<script>document.title="run"</script><img src=x onerror="alert(1)">\x1b[2J\x1b]0;x\x07[bold red]x[/]\u202e\x9b'
+)
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data in ../shared/data is not here")
 
 

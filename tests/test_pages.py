@@ -1,5 +1,6 @@
 """The HTML pages, in headless Chromium."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def visit():
 
     requests = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("google-chrome"))
+        # Chromium keeps a socket under TMPDIR, and a test's own folder has too long a path for that.
+        path, environment = shutil.which("chromium") or shutil.which("google-chrome"), os.environ | {"TMPDIR": "/tmp"}
+        browser = playwright.chromium.launch(executable_path=path, env=environment)
         yield opened
         browser.close()
     assert all(url.endswith("page.html") for url in requests)

@@ -8,7 +8,6 @@ from harness import HOSTILE, ROOT, as_json, message_list, refusal, report
 from talk import agent, ask, client_for, request_for, retrying, script
 
 
-
 def reads(*paths):
     return [[("read", {"path": path}, f"the text of {path}")] for path in paths]
 

@@ -9,7 +9,7 @@ from typing import IO
 import click
 
 from replay.analysis.score import Tally
-from replay.cassette.writer import refuse_to_overwrite
+from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import complain, options
 from replay.cli.output import save
 from replay.errors import InputError, UsageError

@@ -9,7 +9,7 @@ import click
 from replay.analysis.ceiling import ceiling
 from replay.analysis.compare import Masks
 from replay.analysis.samples import Experiment, Sample, looping_call, sample_of
-from replay.cassette.writer import fresh_name, refuse_to_overwrite
+from replay.cassette.paths import fresh_name, refuse_to_overwrite
 from replay.cli import complain, options
 from replay.cli.running import conclude, report_loader
 from replay.engine.outcome import Outcome

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from replay.cassette.writer import refuse_to_overwrite, write_run
+from replay.cassette.paths import refuse_to_overwrite
+from replay.cassette.writer import write_run
 from replay.cli import complain, options
 from replay.errors import InputError, UnknownFormatError
 from replay.formats import READ, read_runs

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from replay.cassette.writer import cannot_write, refuse_to_overwrite
+from replay.cassette.paths import cannot_write, refuse_to_overwrite
 from replay.cli import complain
 from replay.values import utf8
 

@@ -6,6 +6,7 @@ import click
 
 from replay.analysis.apply import try_guards, unmet
 from replay.analysis.compare import Masks
+from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import complain, options
 from replay.engine.ports import Plan, ToolMode
 from replay.errors import UsageError
@@ -55,8 +56,6 @@ def command(
     tape = options.open_run(cassette, error_text)
     plan = Plan("play", tape, specs_for(guards), hooks, tools, Masks(ignore), error_text, keep_going)
     if output:
-        from replay.cassette.writer import refuse_to_overwrite
-
         refuse_to_overwrite(output, force, [tape.source])
     if agent:
         _play_with_agent(plan, agent, expect, output, force, as_json, price)

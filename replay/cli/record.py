@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from replay.cassette.writer import fresh_name
+from replay.cassette.paths import fresh_name
 from replay.cli import options
 from replay.cli.running import conclude, report_loader
 from replay.engine.ports import Plan

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from replay.cassette.reader import read_cassette
 from replay.errors import InputError, UnknownFormatError
 from replay.run import Run
 from replay.values import SHAPE_ERRORS, Json, loads, plural, shape_problem
@@ -59,6 +58,8 @@ def read_runs(path: str) -> Iterator[Run]:
 def _runs_in(source: str) -> Iterator[Run]:
     with Path(source).open("rb") as file:
         if OUR_LINE.match(file.peek(4096)[:4096]):
+            from replay.cassette.reader import read_cassette
+
             yield read_cassette(file, source)
             return
         too_big = Path(source).stat().st_size > MAX_FILE_BYTES

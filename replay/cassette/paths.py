@@ -1,0 +1,27 @@
+"""Where output may go."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from replay.errors import OutputError
+
+
+def fresh_name(stem: str, suffix: str = ".jsonl") -> Path:
+    stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (Path("cassettes", f"{stamp}{f'-{number}' * (number > 1)}{suffix}") for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def refuse_to_overwrite(path: Path, force: bool, inputs: Iterable[str] = ()) -> None:
+    if path.is_dir():
+        raise OutputError(f"{path} is a folder; name a file")
+    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise OutputError(f"{path} is also the input; name another file")
+    if path.is_file() and not force:
+        raise OutputError(f"{path} already exists; name another file, or give --force")
+
+
+def cannot_write(path: Path, error: OSError) -> OutputError:
+    return OutputError(f"{path} cannot be written: {error.strerror or error}. Free some space, or choose another path")
