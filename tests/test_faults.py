@@ -16,7 +16,7 @@ import replay
 from fake_model import Model, failure
 from harness import KEY, lines_of, report
 from scripted_model import call, say, serving
-from talk import agent, ask, both_ways, client_for, every_way, request_for, script
+from talk import agent, ask, both_ways, client_for, every_way, request_for, retrying, script
 
 HELLO = request_for("anthropic", [{"role": "user", "content": "Hello."}])
 
@@ -120,6 +120,18 @@ def test_a_client_with_a_short_idle_limit_outlasts_a_held_call(model):
     model.brain = lambda seen: slowly
     with replay.record("run.jsonl", guards="spiral"), client_for("anthropic", timeout=1.5, max_retries=0) as client:
         assert ask(client, "anthropic", HELLO, stream=True).content[0].input == {"path": "x" * 500}
+
+
+def test_a_hidden_turn_survives_a_server_that_closes_after_a_stream(model):
+    def then_closes(handler):
+        handler.reply(retrying(handler.seen))
+        if len(model.seen) == 2:
+            time.sleep(0.3)
+            drops(handler)
+
+    model.brain = lambda seen: then_closes
+    with replay.record("run.jsonl", guards="no-retry"):
+        assert agent(stream=True)[-1][0] == "Done."
 
 
 def test_a_client_that_hangs_up_ends_the_upstream_call(model):

@@ -31,10 +31,10 @@ class HttpLine:
         request: web.BaseRequest,
         content: bytes,
         provider: str,
-        client: Callable[[], aiohttp.ClientSession],
+        client: Callable[[bool], aiohttp.ClientSession],
         route: tuple[str, str | None],
     ) -> None:
-        """`route` is the upstream URL and the user's HTTP proxy for it."""
+        """`client` is told whether a new connection is needed. `route` is the upstream URL and the user's HTTP proxy for it."""
         self.unreachable: Exception | None = None
         self.reached = False
         self.answer: web.StreamResponse = web.Response(status=500)
@@ -56,7 +56,8 @@ class HttpLine:
         (url, proxy), content = self._route, self._content if body is None else utf8(dumps(body))
         head, events = Response(), None
         try:
-            async with self._client().request(
+            # Some servers close a connection just after a stream, and a hidden turn follows too soon to notice.
+            async with self._client(self.reached).request(
                 self._request.method,
                 URL(url, encoded=True),
                 data=(content or None) if len(content) < LARGE_BYTES else io.BytesIO(content),

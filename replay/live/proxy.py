@@ -37,7 +37,7 @@ class Proxy:
         self._upstreams = upstreams
         self._on_request = on_request
         self._http_proxies: dict[str, str | None] = {}
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     async def run(self, listener: socket.socket, until: asyncio.Event, http_proxies: dict[str, str | None]) -> None:
         self._http_proxies = http_proxies
@@ -49,16 +49,17 @@ class Proxy:
             await until.wait()
         finally:
             await runner.cleanup()
-            if self._session:
-                await self._session.close()
+            for session in self._sessions.values():
+                await session.close()
 
-    def _client(self) -> aiohttp.ClientSession:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        return self._session
+    def _client(self, new_connection: bool) -> aiohttp.ClientSession:
+        if new_connection not in self._sessions:
+            self._sessions[new_connection] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, force_close=new_connection),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        return self._sessions[new_connection]
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         _, token, provider, path = [*request.rel_url.raw_path.split("/", 3), "", "", ""][:4]
