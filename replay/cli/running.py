@@ -1,8 +1,8 @@
 """What the commands that run an agent share."""
 
+import gc
 import sys
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
@@ -10,13 +10,20 @@ from replay.cli import complain
 from replay.cli.options import print_json
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan
-from replay.prices import Price
+from replay.prices import Price, cost
+from replay.run import Usage
 from replay.views import documents
 
 
-def report_loader(as_json: bool) -> Callable[[], object]:
-    """Loads the report's libraries, which is best done while the agent runs."""
-    return (lambda: None) if as_json else partial(import_module, "replay.views.reports")
+def report_loader(as_json: bool) -> Callable[[], None]:
+    """Loads the report's libraries, which is best done while the agent starts."""
+
+    def load() -> None:
+        if not as_json:
+            import_module("replay.views.reports")
+            cost("a model that makes the price list load", Usage())
+
+    return load
 
 
 def conclude(outcome: Outcome, plan: Plan, as_json: bool, price: Price | None, child: bool = True) -> NoReturn:
@@ -29,4 +36,5 @@ def conclude(outcome: Outcome, plan: Plan, as_json: bool, price: Price | None, c
         show_outcome(Terminal(stderr=child), outcome, plan.tape, [spec.label for spec in plan.guards], price)
     if outcome.problem and not outcome.diverged:
         complain(outcome.problem)
+    gc.freeze()  # or Python spends a tenth of a second collecting what it is about to drop
     sys.exit(outcome.exit_status)

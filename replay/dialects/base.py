@@ -63,7 +63,7 @@ class Dialect(ABC):
     def history(self, body: Object) -> list[Object]:
         """The request's messages as the agent spelt them."""
         messages = body[self.history_field]
-        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        if not isinstance(messages, list) or not set(map(type, messages)) <= {dict}:
             raise ValueError(f"{self.history_field!r} is not a list of objects")
         return messages
 

@@ -1,7 +1,9 @@
 """The book of a run: which conversation a request continues, what it adds, and which results it brings."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from replay.dialects.base import Dialect, Key
@@ -156,8 +158,10 @@ class Ledger:
 
 
 def _normalised(dialect: Dialect, raw: list[Object], parent: Visit | None) -> list[Object]:
-    known = zip(raw, parent.raw, parent.normal, strict=False) if parent else ()
-    normal = [was if message == before else dialect.normalise(message) for message, before, was in known]
+    normal = parent.normal if parent else []
+    if parent and raw[: len(normal)] != parent.raw:
+        known = zip(raw, parent.raw, normal, strict=False)
+        normal = [was if message == before else dialect.normalise(message) for message, before, was in known]
     return normal + [dialect.normalise(message) for message in raw[len(normal) :]]
 
 
@@ -167,12 +171,10 @@ def _likeness(earlier: list[Object], messages: list[Object]) -> tuple[bool, int]
 
 def pieces_of(messages: list[Object], earlier: list[Object]) -> list[Object | range]:
     """Messages as ranges of earlier ones where they repeat them, and as themselves elsewhere."""
-    shared = next((at for at, (a, b) in enumerate(zip(messages, earlier, strict=False)) if a is not b and a != b), None)
-    if shared is None:
-        shared = min(len(messages), len(earlier))
+    if earlier and messages[: len(earlier)] == earlier:
+        return [range(len(earlier)), *messages[len(earlier) :]]
+    shared = sum(takewhile(bool, map(operator.eq, messages, earlier)))
     pieces: list[Object | range] = [range(shared)] if shared else []
-    if shared == len(earlier):
-        return [*pieces, *messages[shared:]]
     places: dict[str, list[int]] = {}
     for index in reversed(range(shared, len(earlier))):
         places.setdefault(dumps(earlier[index]), []).append(index)

@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -54,9 +54,10 @@ class Child:
         except OSError as error:
             raise UsageError(f"the command {command[0]!r} cannot be run: {error.strerror}") from None
 
-    def wait(self) -> int:
+    def wait(self, meanwhile: Callable[[], object]) -> int:
         """The exit status, as a shell gives it."""
         with self._passing_signals_on():
+            meanwhile()
             status = self._process.wait()
         if self.signalled:
             self._send(signal.SIGKILL)

@@ -1,7 +1,6 @@
 """Runs the user's command behind a session's proxy."""
 
 import os
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -53,8 +52,7 @@ def run_command(
         raise
     session.after_request = _Patience(session.engine, child).check
     session.start()
-    threading.Thread(target=meanwhile, daemon=True).start()
-    status = child.wait()
+    status = child.wait(meanwhile=lambda: (session.wait_until_serving(), meanwhile()))
     return session.finish(status, interrupted=child.signalled is not None)
 
 

@@ -34,7 +34,7 @@ class HttpLine:
         client: Callable[[bool], aiohttp.ClientSession],
         route: tuple[str, str | None],
     ) -> None:
-        """`client` is told whether a new connection is needed. `route` is the upstream URL and the user's HTTP proxy for it."""
+        """`client` is told if a new connection is needed. `route` is the upstream URL and its HTTP proxy."""
         self.unreachable: Exception | None = None
         self.reached = False
         self.answer: web.StreamResponse = web.Response(status=500)

@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from replay.dialects import dialect_for
+from replay.dialects.bodies import BodyParser
 from replay.dialects.http import credentials_in, fingerprint, target_of
 from replay.engine.engine import Engine, rejection
 from replay.engine.offline import rerun
@@ -33,6 +34,7 @@ class Proxy:
         self.crash: Exception | None = None
         self._engine = engine
         self._sink = sink
+        self._bodies = BodyParser()
         self._token = token
         self._upstreams = upstreams
         self._on_request = on_request
@@ -98,7 +100,7 @@ class Proxy:
         incoming = Incoming(
             provider,
             target_of(request.method, path, query),
-            _body(content, headers.get("content-type", "")),
+            _body(self._bodies, content, headers.get("content-type", "")),
             headers.get("x-stainless-retry-count", "0") != "0",
             headers.get("anthropic-beta"),
             headers.get("x-replay-caller"),
@@ -121,13 +123,19 @@ class Proxy:
             if question == "announce":
                 engine.tools.announce(Hook(**fields))
             elif question == "begin":
-                return engine.tools.begin(**fields)
+                order = engine.tools.begin(**fields)
+                if order["mode"] == "recorded":
+                    self._end_tool(order["number"], None, 0)
+                return order
             else:
-                for _ in rerun(engine, engine.tools.end(**fields), fields["number"]):
-                    continue
+                self._end_tool(**fields)
         except SHAPE_ERRORS as error:
             raise InputError(f"a hooked tool cannot be recorded: {error}") from None
         return {}
+
+    def _end_tool(self, number: int, outcome: Json, seconds: float) -> None:
+        for _ in rerun(self._engine, self._engine.tools.end(number, outcome, seconds), number):
+            continue
 
 
 async def _read(request: web.BaseRequest) -> bytes:
@@ -142,9 +150,9 @@ async def _read(request: web.BaseRequest) -> bytes:
     return b"".join(chunks)
 
 
-def _body(content: bytes, content_type: str) -> Json:
+def _body(parser: BodyParser, content: bytes, content_type: str) -> Json:
     try:
-        body = loads(content)
+        body = parser.parse(content)
         if isinstance(body, dict):
             return body
     except ValueError as error:

@@ -106,6 +106,9 @@ class Session:
         self._http_proxies = {name: upstream.http_proxy_for(url) for name, url in live.items()}
         self._thread.start()
 
+    def wait_until_serving(self) -> None:
+        self._ready.wait()
+
     def _serve(self) -> None:
         import asyncio
 
@@ -140,7 +143,7 @@ class Session:
 
     def finish(self, command_status: int | None = None, interrupted: bool = False, failed: bool = False) -> Outcome:
         if self._thread.ident is not None:
-            self._ready.wait()
+            self.wait_until_serving()
             self._stop_serving()
             self._thread.join()
         self._listener.close()

@@ -100,7 +100,8 @@ class _Run:
         # A tool may catch the cut, and what it returns then is no result of its own.
         self._replaying = mode == "recorded" or bool(dry_run and dry_run.was_cut)
         outcome = None if self._replaying else outcomes.raised(failure) if failure else outcomes.returned(self.value)
-        self._link.ask("end", number=self._order["number"], outcome=outcome, seconds=time.monotonic() - started)
+        if mode != "recorded":
+            self._link.ask("end", number=self._order["number"], outcome=outcome, seconds=time.monotonic() - started)
         if failure is not None and not self._replaying:
             raise failure
 
