@@ -147,6 +147,8 @@ def test_a_torn_last_line_is_forgiven_aloud():
             lambda lines: [json.dumps(json.loads(line), indent=2).encode() + b"\n" for line in lines],
             "line 1: it is not one whole",
         ),
+        (lambda lines: [line.replace(b"\n", b"\r") for line in lines], "line 1: its lines end in CR"),
+        (lambda lines: [b"# my run\n", *lines], "line 1: it is not one whole JSON object"),
         (lambda lines: [], "it is empty"),
     ],
 )

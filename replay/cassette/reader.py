@@ -94,6 +94,8 @@ class _Lines:
 def _problem(cause: BaseException | None) -> str:
     if isinstance(cause, UnicodeDecodeError):
         return "it is not UTF-8"
+    if isinstance(cause, json.JSONDecodeError) and "}\r{" in cause.doc:
+        return "its lines end in CR, and must end in LF or CRLF"
     if isinstance(cause, json.JSONDecodeError):
         return f"it is not one whole JSON object ({cause.msg}, column {cause.pos + 1})"
     return str(cause or "it is not a JSON object")

@@ -14,8 +14,9 @@ READ = (
     "replay's cassettes, vcrpy cassettes, lists of Anthropic or OpenAI messages, tau-bench and tau2 results, "
     "Claude Code and Codex logs, and ATIF"
 )
-OUR_LINE = re.compile(
-    rb'\A(\xef\xbb\xbf)?\s*\{(?=.*?"line":\s*\d)(?=.*?"kind":\s*"[a-z]+")(?![^\n]*?"role"[^\n]*?"line")', re.S
+# A header, however an editor has laid it out; or a later line, if the header is lost.
+OUR_START = re.compile(
+    rb'(?=.*?"kind":\s*"header")(?=.*?"format":)(?=.*?"line":)|\W*"line":\s*\d+,\s*"kind":', re.DOTALL
 )
 VCR_YAML = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 
@@ -57,7 +58,7 @@ def read_runs(path: str) -> Iterator[Run]:
 
 def _runs_in(source: str) -> Iterator[Run]:
     with Path(source).open("rb") as file:
-        if OUR_LINE.match(file.peek(4096)[:4096]):
+        if OUR_START.match(file.peek(4096)[:4096]):
             from replay.cassette.reader import read_cassette
 
             yield read_cassette(file, source)
