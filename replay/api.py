@@ -13,13 +13,13 @@ from typing import Any, Literal, Self
 from replay.analysis.apply import try_guards, unmet
 from replay.analysis.compare import Masks, error_text_for
 from replay.cassette.paths import fresh_name, refuse_to_overwrite
+from replay.engine.hooks import hook_names, require_tool_choice, required_names
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan, ToolMode
-from replay.engine.tools import hook_names, require_tool_choice
-from replay.errors import Diverged, NotReachedError, UsageError
+from replay.errors import Diverged, HookError, NotReachedError, UsageError
 from replay.formats import load_run
 from replay.guards.spec import GuardLike, specs_for
-from replay.live import inprocess, session
+from replay.live import inprocess, routes, session
 from replay.live import upstream as upstreams
 from replay.run import Action, Run
 
@@ -67,6 +67,8 @@ class Session:
         if plan.tools not in (None, "recorded", "dry-run", "live") or expect not in (None, "acts", "quiet"):
             raise UsageError("tools= is 'recorded', 'dry-run' or 'live', and expect= is 'acts' or 'quiet'")
         given = [hooks] if isinstance(hooks, str) or callable(hooks) else list(hooks)
+        if odd := [each for each in given if not isinstance(each, str) and not hasattr(each, "__name__")]:
+            raise HookError(f"hooks= takes functions and their names, and not {odd[0]!r}")
         self._functions = {each.__name__: each for each in given if not isinstance(each, str)}
         self._plan = plan._replace(hooks=[each if isinstance(each, str) else each.__name__ for each in given])
         self._output = None if output is None else Path(output)
@@ -80,38 +82,34 @@ class Session:
     def __enter__(self) -> Self:
         caller = sys._getframe(1)
         plan, namespaces = self._plan, [*self.namespaces, caller.f_locals, caller.f_globals]
-        known = {inprocess.provider_of(client): str(client.base_url) for client in self._clients}
-        targets = upstreams.upstreams_for(self._upstream, known)
+        targets = routes.upstreams_of(self._clients, self._upstream)
         if plan.tape and plan.mode == "fork" and self._upstream is None:
             upstreams.check_same_host(plan.tape, targets)
         if plan.tape and self._output:
             refuse_to_overwrite(self._output, self._force, [plan.tape.source])
         session.check_playable(plan)
-        if not inprocess.hook_module("wrapping").decorated:
-            require_tool_choice(plan)
-        names = [] if plan.tools == "live" and not plan.hooks else hook_names(plan)
-        hooks = {name: self._functions.get(name) or inprocess.find_function(name, namespaces) for name in names}
+        require_tool_choice(plan)
+        hooks = {
+            name: self._functions.get(name) or inprocess.find_function(name, namespaces) for name in hook_names(plan)
+        }
+        if missing := next((name for name in required_names(plan) if hooks[name] is None), None):
+            raise HookError(f"hook {missing!r}: no such function is loaded. Check the spelling, or pass the function")
         self._live = session.Session(plan, targets, self._output, self._force, self._workspace)
         self._live.start()
         try:
-            self._connect(hooks, known)
+            self._connect({name: function for name, function in hooks.items() if function})
         except BaseException as error:
             self._close(error)
             raise
         return self
 
-    def _connect(self, hooks: Mapping[str, Callable[..., Any]], known: Mapping[str, str]) -> None:
-        live, enter = self._live, self._stack.enter_context
-        # A client that was made earlier, and not named, must not slip past to the network.
-        elsewhere = (
-            upstreams.DEFAULTS,
-            upstreams.upstreams_for(None),
-            upstreams.upstreams_for(None, known),
-            live.upstreams,
+    def _connect(self, hooks: Mapping[str, Callable[..., Any]]) -> None:
+        live, enter, playing = self._live, self._stack.enter_context, self._plan.mode == "play"
+        moved = routes.reroutes(live.urls, live.upstreams, playing)
+        enter(inprocess.linked(live.url, moved, routes.model_endpoints(live.urls) if playing else {}))
+        enter(
+            inprocess.redirected(self._clients, live.variables(), live.urls, upstreams.DUMMY_KEY if playing else None)
         )
-        enter(inprocess.linked(live.url, {base: live.urls[name] for each in elsewhere for name, base in each.items()}))
-        dummy = upstreams.DUMMY_KEY if self._plan.mode == "play" else None
-        enter(inprocess.redirected(self._clients, live.variables(), live.urls, dummy))
         for name, function in hooks.items():
             enter(inprocess.hooked_in_place(function, name))
         if live.workspace and self._plan.mode == "fork":

@@ -6,13 +6,28 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anthropic
 import pytest
 
 import replay
 
+from fake_model import Model
 from harness import SPIRAL
-from scripted_model import say
-from talk import APIS, agent, ask, client_for, endless, failing, parts_of, request_for, retrying, script, stubborn
+from scripted_model import say, serving
+from talk import (
+    APIS,
+    agent,
+    ask,
+    client_for,
+    endless,
+    failing,
+    parts_of,
+    request_for,
+    results_for,
+    retrying,
+    script,
+    stubborn,
+)
 
 
 def test_every_public_name_exists():
@@ -192,3 +207,65 @@ def test_quick_paths_load_no_heavy_library(code):
         [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], text=True
     ).split()
     assert not {"aiohttp", "anthropic", "genai_prices", "jinja2", "rich", "vcr", "yaml"} & set(loaded)
+
+
+def test_one_servers_key_never_goes_to_another(model):
+    model.brain, other = script(), Model()
+    other.brain = script()
+    with serving(other), client_for("chat") as ours, client_for("chat", base_url=f"{other.url}/v1") as theirs:
+        with (
+            pytest.raises(replay.ReplayError, match="different base URLs"),
+            replay.record("run.jsonl", client=[ours, theirs]),
+        ):
+            pass
+        with replay.record("run.jsonl", client=theirs):
+            agent(api="chat", client=ours)
+            agent(api="chat", client=theirs)
+    assert (len(model.seen), len(other.seen)) == (1, 1)
+
+
+def test_in_play_no_client_reaches_a_model(model):
+    model.brain, other = script(), Model()
+    with replay.record("run.jsonl"):
+        made_inside = client_for("anthropic")
+        got = agent(client=made_inside)
+    with serving(other), made_inside, client_for("anthropic", base_url=other.url) as stranger:
+        for client in (made_inside, stranger):
+            with replay.play("run.jsonl"):
+                assert agent(client=client) == got
+        with replay.record("again.jsonl"):
+            agent(client=made_inside)
+    assert (len(model.seen), other.seen) == (2, [])
+
+
+def test_an_unrelated_decorated_function_holds_no_tool_still(model):
+    unrelated, model.brain = replay.tool(lambda: None), script("a")
+    with replay.record("run.jsonl"):
+        agent()
+    with pytest.raises(replay.ReplayError, match="would run them again"), replay.play("run.jsonl"):
+        unrelated()
+
+
+def test_tools_in_a_production_loop_may_be_wrapped_give_blocks_or_raise(model):
+    async def look(name, args):
+        return blocks
+
+    async def awaited(results):
+        return await results
+
+    blocks, model.brain = [{"type": "text", "text": "A picture."}, {"type": "image", "source": {}}], script("a b")
+    own_loop(
+        replay.Guards(), "anthropic", lambda name, args: look(name, args), lambda results: asyncio.run(awaited(results))
+    )
+    assert [block["content"] for block in model.seen[-1].body["messages"][-1]["content"]] == [blocks] * 2
+
+    model.brain, guards, history = stubborn, replay.Guards("no-retry"), [{"role": "user", "content": "Go."}]
+    with client_for("anthropic") as client:
+        reply = client.messages.create(
+            **guards.prepare(request_for("anthropic", iter(history)) | {"tools": anthropic.omit})
+        )
+        with pytest.raises(ZeroDivisionError):
+            guards.run_tools(reply, lambda name, args: 1 / 0)
+        history += [*parts_of("anthropic", reply)[2], *results_for("anthropic", [(reply.content[0].id, "It broke.")])]
+        reply = client.messages.create(**guards.prepare(request_for("anthropic", history)))
+    assert guards.run_tools(reply, failing)[0]["is_error"]

@@ -304,3 +304,35 @@ def test_a_divergence_names_the_field_and_the_flag_that_mends_it(model, before, 
             assert agent(**after) == got
     assert bool(patterns) == (advice != "blunt")
     assert len(model.seen) == 3
+
+
+def test_other_endpoints_and_divergences_keep_secrets_too(model, monkeypatch):
+    def run(result):
+        with client_for("anthropic") as client:
+            servers = {"mcp_servers": [{"authorization_token": "an-mcp-token-value"}]}
+            client.messages.count_tokens(model="m", messages=[], extra_body=servers)
+        agent(lambda name, args: result)
+
+    model.brain = script("a")
+    with replay.record("run.jsonl"):
+        run("nothing")
+    assert "an-mcp-token-value" not in Path("run.jsonl").read_text()
+    monkeypatch.setenv("MY_TOKEN", "a-new-token-value")
+    with pytest.raises(replay.Diverged, match=r'now: +"T=\[REDACTED\]"'), replay.play("run.jsonl", tools="live"):
+        run("T=a-new-token-value")
+
+
+def test_an_upstream_with_a_user_and_password(model):
+    model.brain = script()
+    with replay.record("run.jsonl", upstream=model.url.replace("//", "//me:hunter2@")):
+        agent()
+    assert model.seen[0].headers["authorization"] == "Basic bWU6aHVudGVyMg=="
+    assert "hunter2" not in Path("run.jsonl").read_text()
+
+
+def test_a_wrong_key_does_not_cost_the_old_cassette(model):
+    Path("run.jsonl").write_text("precious")
+    model.brain = lambda seen: failure(401)
+    with pytest.warns(UserWarning, match="left as it was"), replay.record("run.jsonl", force=True):
+        experience(stream=False)
+    assert Path("run.jsonl").read_text() == "precious"

@@ -270,3 +270,22 @@ def test_a_cassette_cannot_name_code_to_run(model):
     edit("run.jsonl", '"builtins:KeyError"', '"stranger:Boom", "os:system"')
     assert as_json("play run.jsonl -- python agent.py")["turns"] == 1
     assert not Path("imported").exists()
+
+
+TWO_TOOLS = """
+def read(name, args): return "text"
+def email(): open("sent", "a").write("x")
+loop(lambda *given: email() or read(*given))
+email()
+"""
+
+
+def test_naming_one_hook_keeps_the_others_and_after_a_fork_all_run(model):
+    model.brain = script("a")
+    write_agent(TWO_TOOLS)
+    replay("record -o run.jsonl --hook read --hook email -- python agent.py")
+    replay("play run.jsonl --hook read -- python agent.py")
+    assert Path("sent").read_text() == "xx"
+    replay("fork run.jsonl --at 2 -- python agent.py")
+    assert Path("sent").read_text() == "xxx"
+    assert "--hook raed" in replay("fork run.jsonl --at 1 --hook raed -- python agent.py", 2).stderr

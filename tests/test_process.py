@@ -211,3 +211,20 @@ def test_a_tool_that_prints_the_whole_environment_plays(model, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     assert json.loads(replay(["play", "run.jsonl", "--json", "--tools", "live", *agent]).stdout)["turns"] == 2
     assert "ANTHROPIC_API_KEY=[REDACTED]" in report("show run.jsonl --turn 1").stdout
+
+
+def test_keep_going_passes_a_recorded_stop_and_keeps_the_commands_status(model):
+    model.brain = stubborn
+    replay(f"record -o run.jsonl --guard max-turns=2 -- {AGENT}", 3)
+    crash = ["--", "python", "-c", "import bare_agent as a; a.loop(a.run_tool); raise SystemExit(7)"]
+    assert (
+        as_json(["play", "run.jsonl", "--guard", "no-retry", "--keep-going", "--tools", "live", *crash], 7)["turns"]
+        == 2
+    )
+
+
+def test_a_guard_that_prints_does_not_spoil_json(model):
+    Path("loud.py").write_text("import replay\nclass Loud(replay.Guard):\n  def after_turn(self, turn): print('hello')")
+    model.brain = script()
+    assert as_json(f"record -o run.jsonl --guard loud.py:Loud -- {AGENT}")["turns"] == 1
+    assert as_json("backtest run.jsonl --guard loud.py:Loud")["runs"] == 1

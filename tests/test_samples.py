@@ -86,3 +86,14 @@ def test_samples_say_the_most_they_can_cost_first(model, spiral):
     assert (
         "3 samples can cost at most $0.0300" in report("fork run.jsonl --at 3 --samples 3 --guard max-cost=0.01").stderr
     )
+
+
+def test_every_conversation_is_carried_on(model):
+    model.brain = lambda seen: [say("A title.")] if seen.prompts == ["Name it."] else retrying(seen)
+    with replay.record("run.jsonl"):
+        agent(prompt="Name it.")
+        agent()
+    document = as_json("fork run.jsonl --append-system 'Never retry.' --samples 1 -o samples")
+    assert (document["escaped"]["value"], document["turns"]["value"]) == (0, 7)
+    assert "goes back to the agent's own" in report("fork samples/sample-001.jsonl --at 7").stderr
+    assert as_json("fork run.jsonl --guard max-turns=2 --samples 1")["escaped"] is None

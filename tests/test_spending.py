@@ -152,3 +152,17 @@ def test_curation_keeps_thinking_valid(model):
     assert "drop_block" not in json.dumps(model.seen[1].body)
     assert model.seen[-1].body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
     assert "thinking-binding-controls" in model.seen[-1].headers["anthropic-beta"]
+
+
+def test_a_cap_agrees_with_its_recording_when_conversations_come_in_another_order(model):
+    def run(*sizes):
+        for size in sizes:
+            with suppress(anthropic.BadRequestError):
+                agent(lambda name, args, size=size: "x" * size, prompt=f"Read {size}.", turns=3)
+
+    model.brain = endless
+    with pytest.raises(replay.Stopped), replay.record("run.jsonl", guards="max-total-tokens=9000"):
+        run(1, 3000, 2000)
+    with replay.play("run.jsonl", guards="max-total-tokens=9000", tools="live") as session:
+        run(2000, 3000, 1)
+    assert [action.turn for action in session.actions] == [replay.load("run.jsonl").stop.turn]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import KEY, SPIRAL, as_json, copy_example, edit, refusal, replay, report
-from talk import both_ways
+from talk import both_ways, script
 
 
 @pytest.fixture
@@ -120,3 +120,13 @@ def test_the_perfectionist(model, agent):
     assert read_at_13.endswith("# Polished, pass 3.\n")
     assert Path(forked["workspace"], "greet.py").read_text() == read_at_13 + "# Polished, pass 4.\n"
     assert Path("greet.py").read_text() == mine
+
+
+def test_a_fork_counts_only_live_turns_whatever_the_order(model):
+    model.brain = script("a")
+    both = "import sys, talk\nfor prompt in sys.argv[1]: talk.agent(prompt=prompt)"
+    replay(["record", "-o", "run.jsonl", "--", "python", "-c", both, "AB"])
+    assert (
+        as_json(["fork", "run.jsonl", "--at", 4, "--tools", "live", "--", "python", "-c", both, "BA"])["live_turns"]
+        == 1
+    )

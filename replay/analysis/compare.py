@@ -1,7 +1,7 @@
 """Comparing recorded values with new ones, through `--ignore` masks and redacted spans."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import combinations, zip_longest
 from typing import NamedTuple
 
@@ -37,9 +37,9 @@ class Difference(NamedTuple):
     before: Json
     after: Json
 
-    def excerpts(self, width: int = 110) -> tuple[str, str]:
+    def excerpts(self, width: int = 110, scrub: Callable[[str], str] = str) -> tuple[str, str]:
         """Both values on one line each, cut to the place where they part."""
-        before, after = (repr(side) if side is ABSENT else dumps(side) for side in (self.before, self.after))
+        before, after = (repr(side) if side is ABSENT else scrub(dumps(side)) for side in (self.before, self.after))
         shared = _shared_length(before, after)
         start = 0 if shared < width // 2 else shared - width // 3
 

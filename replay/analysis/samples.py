@@ -10,7 +10,7 @@ from typing import NamedTuple
 from replay.analysis.spirals import find_spirals
 from replay.analysis.totals import totals
 from replay.prices import Price
-from replay.run import Run, ToolCall
+from replay.run import Run, ToolCall, Turn
 
 Z = 1.96
 RESAMPLES = 2000
@@ -61,11 +61,10 @@ def looping_call(run: Run) -> ToolCall | None:
     return most if most and counts[most.signature] > 1 else None
 
 
-def sample_of(run: Run, fork_turn: int, looping: ToolCall | None, price: Price | None) -> Sample:
-    live = run.turns[fork_turn - 1 :]
+def sample_of(run: Run, live: Sequence[Turn], looping: ToolCall | None, price: Price | None) -> Sample:
     # A call that a guard refused was made all the same. The first time that it is made is no repeat.
     made = [call.turn for call in run.calls if looping and call.signature == looping.signature]
-    escaped = None if looping is None else not any(turn >= fork_turn for turn in made[1:])
+    escaped = {turn.number for turn in live}.isdisjoint(made[1:]) if looping and live else None
     return Sample(run.source, None, escaped, run.finished, len(live), totals(live, price).cost.whole)
 
 

@@ -136,7 +136,7 @@ class Decoder:
         if " " not in target or (api not in DIALECTS and (api != "other" or {"provider", "body"} - settings.keys())):
             raise ValueError(f"{api!r:.40} at {target!r:.40} is no request that this version knows")
         for message in request.added:
-            DIALECTS[api].results(message)
+            DIALECTS[api].check(message)
         self._requests[place] = request
         return request
 

@@ -23,10 +23,10 @@ from replay.values import Json, dumps, utf8
 class CassetteWriter:
     """A file that is replaced is kept aside until `close`, so that a run which came to nothing costs nothing."""
 
-    def __init__(self, path: Path, header: Header, force: bool = False) -> None:
+    def __init__(self, path: Path, header: Header, force: bool = False, secrets: Secrets | None = None) -> None:
         refuse_to_overwrite(path, force)
         self.path = path
-        self._secrets = Secrets(os.environ)
+        self._secrets = secrets or Secrets(os.environ)
         self._encoder = Encoder(self._secrets)
         self._packer = Packer(self._secrets.scrub)
         self._count = 0
@@ -47,8 +47,15 @@ class CassetteWriter:
             self.discard()
             raise
 
+    @property
+    def replaces(self) -> bool:
+        return self._aside is not None
+
     def keep_secret(self, values: Iterable[str]) -> None:
         self._secrets.add(values)
+
+    def scrub(self, text: str) -> str:
+        return self._secrets.scrub(text)
 
     def write(self, entry: Entry) -> None:
         if self._failure:

@@ -63,9 +63,10 @@ def command(
 
             save(html, backtest_page(tally), force, paths)
         if as_json:
-            sys.stdout.write(json.dumps(documents.of_tally(tally)).removesuffix("}") + ', "results": [')
-            sys.stdout.writelines("," * bool(number) + row for number, row in enumerate(results))
-            click.echo("]}")
+            out = options.document_stream()
+            out.write(json.dumps(documents.of_tally(tally)).removesuffix("}") + ', "results": [')
+            out.writelines("," * bool(number) + row for number, row in enumerate(results))
+            click.echo("]}", out)
             return
         from replay.views.scores import show_hits, show_tally
         from replay.views.terminal import Terminal

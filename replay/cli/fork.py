@@ -14,6 +14,7 @@ from replay.cli import complain, options
 from replay.cli.running import conclude, report_loader
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan, ToolMode
+from replay.entries import Exchange
 from replay.errors import Stopped
 from replay.guards.spec import specs_for
 from replay.live.builtin import MAX_LIVE_TURNS, forkable, run_builtin
@@ -72,6 +73,10 @@ def command(
     plan = Plan(
         "fork", tape, specs_for(guards), hooks, tools, Masks(ignore), error_text, False, at, append_system, model
     )
+    if (hooks or tools) and not agent:
+        complain("with no command no tool runs, so --hook and --tools change nothing")
+    if _was_rewritten(tape) and not plan.rewrites:
+        complain(f"{cassette} was forked with --model or --append-system, and this fork goes back to the agent's own")
     plan = plan if agent else forkable(plan)
     upstreams = upstreams_for(upstream)
     if upstream is None:
@@ -86,6 +91,15 @@ def command(
     if samples is None:
         conclude(fork(output, force), plan, as_json, price, child=bool(agent))
     _experiment(plan, plan.tape or tape, [partial(fork, path, force) for path in paths], bool(agent), as_json, price)
+
+
+def _was_rewritten(tape: Run) -> bool:
+    sent = [
+        (each.sent.settings, each.request.settings) for each in tape.all(Exchange) if each.sent and not each.asked_by
+    ]
+    return any(
+        ours.get(name) != theirs.get(name) for ours, theirs in sent for name in ("model", "system", "instructions")
+    )
 
 
 def _experiment(
@@ -115,4 +129,4 @@ def _experiment(
 def _sample(outcome: Outcome, experiment: Experiment, price: Price | None) -> Sample:
     if not isinstance(outcome.problem, Stopped) and (outcome.problem or outcome.command_status):
         return Sample(outcome.output, str(outcome.problem or f"the command's exit status was {outcome.command_status}"))
-    return sample_of(outcome.run, outcome.fork_turn or len(outcome.run.turns) + 1, experiment.looping_call, price)
+    return sample_of(outcome.run, outcome.live, experiment.looping_call, price)

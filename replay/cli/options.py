@@ -2,7 +2,10 @@
 
 import json
 import re
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TextIO
 
 import click
 
@@ -13,6 +16,7 @@ from replay.prices import Price
 from replay.run import ERROR_TEXT, Run
 from replay.values import Json
 
+DOCUMENT_STREAM = "replay.document_stream"
 FILE = click.Path(path_type=Path)
 
 
@@ -21,6 +25,14 @@ def _price(ctx: click.Context, parameter: click.Parameter, text: str | None) -> 
         return None if text is None else Price.parse(text)
     except ValueError as error:
         raise click.BadParameter(f"{error}.") from None
+
+
+def _keep_stdout(ctx: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
+    """With --json, whatever a user's guard prints goes to standard error."""
+    if wanted:
+        ctx.meta[DOCUMENT_STREAM] = sys.stdout
+        ctx.find_root().with_resource(redirect_stdout(sys.stderr))
+    return wanted
 
 
 guard = click.option(
@@ -51,7 +63,9 @@ error_pattern = click.option(
 price = click.option(
     "--price", metavar="IN/OUT", callback=_price, help="Dollars for a million tokens, as in 3/15, for the report."
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, and nothing else.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, callback=_keep_stdout, help="Print one JSON document, and nothing else."
+)
 html = click.option("--html", type=FILE, metavar="FILE", help="Write a self-contained page.")
 force = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
 
@@ -63,5 +77,10 @@ def open_run(path: str, error_text: re.Pattern[str] = ERROR_TEXT) -> Run:
     return run.with_error_text(error_text)
 
 
+def document_stream() -> TextIO:
+    stream: TextIO = click.get_current_context().meta[DOCUMENT_STREAM]
+    return stream
+
+
 def print_json(document: Json) -> None:
-    click.echo(json.dumps(document))
+    click.echo(json.dumps(document), document_stream())

@@ -141,6 +141,13 @@ class Dialect(ABC):
     def edit_results(self, message: Object, edit: Editor) -> Object | None:
         """The message with its results edited, or None if nothing is left of it."""
 
+    def check(self, message: Object) -> None:
+        """Raise one of SHAPE_ERRORS now, if reading the message would later."""
+        if self.from_model(message):
+            self.key([message])
+        self.results(message)
+        self.user_text(message)
+
     def user_text(self, message: Object) -> str | None:
         return text_of(message.get("content")) if message.get("role") == "user" else None
 

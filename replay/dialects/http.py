@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from replay.dialects import sse
 from replay.entries import Response
@@ -47,3 +47,11 @@ def target_of(method: str, path: str, query: str) -> str:
     """What a request is for, spelt alike by every SDK. `path` is what follows the base URL."""
     asked = "&".join(pair for pair in query.split("&") if pair and pair != "beta=true")
     return f"{method.upper()} /v1{path.removeprefix('/v1')}" + (f"?{asked}" if asked else "")
+
+
+def credential_fields(body: Json) -> Iterator[str]:
+    """Tokens for MCP servers, wherever they stand in a body: a batch holds whole requests."""
+    for name, value in body.items() if isinstance(body, dict) else enumerate(body) if isinstance(body, list) else ():
+        if isinstance(value, str) and str(name).lower() in ("authorization", "authorization_token"):
+            yield value
+        yield from credential_fields(value)

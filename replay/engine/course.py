@@ -1,21 +1,24 @@
 """Where a run stands against its tape: replaying, forked or diverged, and whose guard decisions count."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from replay.analysis.apply import let_pass, missing_from
+from replay.analysis.apply import decisions, let_pass, missing_from
 from replay.engine.ledger import Visit
 from replay.engine.ports import Plan
 from replay.engine.tape import Take, Tape
 from replay.entries import Exchange, Request
 from replay.errors import Diverged
+from replay.guards.runner import stop_in
+from replay.guards.spending import Cap
 from replay.run import Action, Run, Turn
 
 NO_TAPE = Run(())
 
 
 class Course:
-    def __init__(self, plan: Plan) -> None:
-        self.tape = Tape(plan.tape or NO_TAPE, plan.masks)
+    def __init__(self, plan: Plan, scrub: Callable[[str], str]) -> None:
+        self.tape = Tape(plan.tape or NO_TAPE, plan.masks, scrub)
         self.reported: list[Action] = []  # in play, by the tape's turn numbers
         self.diverged: Diverged | None = None  # the first difference that --keep-going went past
         self.forked = plan.mode == "record"
@@ -23,8 +26,11 @@ class Course:
         self.recorded_turn: dict[int, int] = {}  # threads may arrive in another order than they did
         self._own_turn: dict[int, int] = {}
         self._plan = plan
-        changed = plan.append_system is not None or plan.model is not None
-        self.fork_turn = 1 if changed and plan.at is None and not plan.guards else plan.at
+        self.fork_turn = plan.fixed_fork_turn
+        # Threads may arrive in another order than they did, so on the tape, caps are judged in the tape's order.
+        caps = [spec for spec in plan.guards if isinstance(spec.make(), Cap)]
+        self.caps = [spec.label for spec in caps]
+        self._cap_stops = list(decisions(self.tape.run, caps)) if caps else []
         self._takes: dict[Visit, Take] = {}
         self._adrift: set[Visit] = set()  # served in the tape's order, though no longer equal to it
         self._exact = True
@@ -100,6 +106,15 @@ class Course:
         recorded, _ = self._takes[visit].left.popleft()
         if turn is not None:
             self.recorded_turn[turn.number], self._own_turn[recorded] = recorded, turn.number
+
+    def with_caps(self, upcoming: Exchange | None, visit: Visit, turn: int, fresh: list[Action]) -> list[Action]:
+        """The other guards' actions before a turn, unless a spending cap stops the recording there."""
+        for stop in self._cap_stops if upcoming else ():
+            assert upcoming is not None
+            here = stop.turn == upcoming.turn or (upcoming.response.fault == "stopped" and self.tape.run.stop)
+            if here and stop.conversation == upcoming.conversation and not stop_in(fresh):
+                return [replace(stop, turn=turn, conversation=visit.conversation)]
+        return fresh
 
     def before_turn(self, visit: Visit, upcoming: Exchange | None, fresh: list[Action]) -> list[Action]:
         if upcoming is None:

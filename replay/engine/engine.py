@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from replay.dialects import dialect_for, error_body
+from replay.dialects import dialect_for
+from replay.dialects.http import credential_fields
 from replay.engine.budget import Budget
 from replay.engine.course import Course
+from replay.engine.hooks import Hooks
 from replay.engine.ledger import Ledger, Sent, Visit
 from replay.engine.ports import Incoming, Line, Plan, Sink
-from replay.engine.relay import JSON_HEADERS, Relay
+from replay.engine.relay import Relay, rejection, without_waits
 from replay.engine.tools import ToolDesk
 from replay.engine.view import View, with_summary
 from replay.entries import Exchange, Fault, ForkPoint, Outlook, Request, Response, Result
@@ -26,8 +28,9 @@ class Engine:
     def __init__(self, plan: Plan, sink: Sink, tools_done: Callable[[int, int | None], None] | None = None) -> None:
         """`tools_done` hears of each turn whose tools have run, with its number on the tape if it was replayed."""
         self.plan = plan
-        self.course = Course(plan)
+        self.course = Course(plan, sink.scrub)
         self.ledger = Ledger()
+        self.hooks = Hooks(plan, sink)
         self.tools = ToolDesk(plan, self.course, self.ledger, sink)
         self.stop: Action | None = None
         self.error: ReplayError | None = None
@@ -75,11 +78,12 @@ class Engine:
 
     async def _serve_other(self, incoming: Incoming, line: Line) -> None:
         _refuse_deep(incoming.body)
+        self._sink.keep_secret(credential_fields(incoming.body))
         request = Request("other", incoming.target, {"provider": incoming.provider, "body": incoming.body}, None, ())
         recorded = self.course.other(request)
         response = recorded.response if recorded else await line.forward(None)
         self._sink.write(Exchange(request, response, inside=incoming.inside))
-        await line.respond(_without_waits(response) if recorded else response)
+        await line.respond(without_waits(response) if recorded else response)
 
     async def _serve_visit(self, visit: Visit, incoming: Incoming, line: Line, relay: Relay) -> None:
         self.requests += 1
@@ -102,13 +106,16 @@ class Engine:
             if stop is not None:
                 self._unmade(visit, blank._replace(outlook=outlook), "stopped", recorded)
                 break
+            if recorded and recorded.response.fault == "stopped":
+                self.course.advance(visit)  # --keep-going went past a recorded stop, so the tape is at its end
+                continue
             attempt = blank._replace(outlook=outlook, continues=bool(visit.turns))
             response, turn = await (
                 self._replay(visit, attempt, recorded, relay) if recorded else self._call(visit, attempt, line, relay)
             )
             if turn is None or turn.exchange is None or turn.exchange.reply is None:
                 self.ledger.suspend(visit)
-                await relay.fail(_without_waits(response) if recorded else response)
+                await relay.fail(without_waits(response) if recorded else response)
                 return
             actions = self.course.before_calls(visit, turn.number, self._retiring(self._runner.judge(turn)))
             stop, refused = self._carry_out(actions), refusals_in(actions)
@@ -156,7 +163,9 @@ class Engine:
             return self._carry_out([over]), None
         outlook = recorded.outlook if recorded else self._outlook(visit)
         turn = NextTurn(self.ledger.turns + 1, visit.conversation, visit.from_user, outlook)
-        actions = self.course.before_turn(visit, recorded, self._retiring(self._runner.before_turn(turn)))
+        fresh = self._runner.before_turn(turn, without=self.course.caps if recorded else ())
+        actions = self._retiring(self.course.with_caps(recorded, visit, turn.number, fresh))
+        actions = self.course.before_turn(visit, recorded, actions)
         if stop := stop_in(actions):
             return self._carry_out([stop]), outlook
         for action in actions:
@@ -198,7 +207,7 @@ class Engine:
             body = dialect.append_system(body, plan.append_system)
         if plan.model is not None:
             body = {**body, "model": plan.model}
-        if plan.append_system is not None or plan.model is not None or visit.conversation in self._view.rewritten:
+        if plan.rewrites or visit.conversation in self._view.rewritten:
             body, beta = dialect.after_rewrite(body)
         if body is visit.body:
             return body, None, None
@@ -217,7 +226,10 @@ class Engine:
         exchange = await self._forward(visit, attempt, line, body if sent else None, beta, relay)
         if exchange.reply is not None:
             visit.last_sent = sent
-        return exchange.response, self._settle(visit, exchange)
+        turn = self._settle(visit, exchange)
+        if turn and turn.calls:
+            self.hooks.check(replaying=False)
+        return exchange.response, turn
 
     async def _forward(
         self,
@@ -250,7 +262,7 @@ class Engine:
         if turn is not None:
             visit.last_sent = sent
             if turn.calls:
-                self.tools.check_hooks()
+                self.hooks.check(replaying=True)
         if recorded.response.events is not None:
             await relay.watch(recorded.response, recorded.response.events)
         return recorded.response, turn
@@ -269,8 +281,6 @@ class Engine:
             for action in self._curations.pop(visit.conversation, ()):
                 self._sink.write(replace(action, turn=turn.number))
         self._sink.write(turn.exchange)
-        if turn.calls and self.plan.mode == "record":
-            self.tools.check_hooks()
         return turn
 
     def _unmade(self, visit: Visit, blank: Exchange, fault: Fault, recorded: Exchange | None) -> None:
@@ -297,21 +307,8 @@ class Engine:
             self._sink.write(ForkPoint(self.fork_turn))
 
 
-def rejection(provider: str, message: str) -> Response:
-    """An error that the SDKs do not retry."""
-    headers = (*JSON_HEADERS, ("x-should-retry", "false"), ("x-replay-rejected", "1"))
-    return Response(400, headers, error_body(provider, f"replay: {message}"))
-
-
 def _refuse_deep(value: Json) -> None:
     try:
         check_depth(value)
     except ValueError as error:
         raise InputError(f"the agent sent a request that cannot be recorded: {error}") from None
-
-
-def _without_waits(response: Response) -> Response:
-    if response.status is None or response.status < 400:
-        return response
-    kept = [(name, value) for name, value in response.headers if not name.startswith("retry-after")]
-    return response._replace(headers=(*kept, ("retry-after", "0"), ("retry-after-ms", "1")))

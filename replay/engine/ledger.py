@@ -85,7 +85,8 @@ class Ledger:
         # What is read later must fail now, while the request can still be passed on as no model call.
         dialect.setup(settings)
         dialect.output_limit(settings)
-        dialect.prompt(request.added, parent is None)
+        for message in request.added:
+            dialect.check(message)
         if parent:
             parent.raw, parent.normal, parent.last_sent = [], [], None
         return visit

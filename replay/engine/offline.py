@@ -26,6 +26,9 @@ class Entries(list[Entry]):
     def keep_secret(self, values: Iterable[str]) -> None:
         self.secrets.update(values)
 
+    def scrub(self, text: str) -> str:
+        return text
+
 
 class OfflineLine:
     """A line whose model gives one known answer, and whose agent only keeps what it `received`."""
@@ -76,11 +79,11 @@ def incoming_for(request: Request, inside: int | None = None) -> Incoming:
 
 def rerun(engine: Engine, takes: Sequence[Take], inside: int | None = None) -> Iterator[tuple[Incoming, Response]]:
     """Make the recorded requests again, in their order, until they run out or the run is over."""
-    engine.tools.unattended += 1
+    engine.hooks.unattended += 1
     try:
         for _, _, take in sorted((turn, at, each) for at, each in enumerate(takes) for turn, _ in each.left):
             if take.left and not engine.error and not (engine.stop and engine.course.parted):
                 incoming = incoming_for(take.request, inside or take.inside)
                 yield incoming, serve_now(engine, incoming)
     finally:
-        engine.tools.unattended -= 1
+        engine.hooks.unattended -= 1

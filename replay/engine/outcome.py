@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from replay.engine.engine import Engine
 from replay.errors import Diverged, NotReachedError, ReplayError, Stopped
-from replay.run import Action, Run
+from replay.run import Action, Run, Turn
 from replay.values import plural
 
 NOTHING_CAPTURED = (
@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     workspace: str | None = None
     notes: tuple[str, ...] = ()
     ended_by_guard: bool = False  # in play, so the command's own status says nothing
+    live: tuple[Turn, ...] = ()  # the turns that were paid for
 
     @property
     def diverged(self) -> Diverged | None:

@@ -30,6 +30,15 @@ class Plan(NamedTuple):
     append_system: str | None = None
     model: str | None = None
 
+    @property
+    def rewrites(self) -> bool:
+        return self.append_system is not None or self.model is not None
+
+    @property
+    def fixed_fork_turn(self) -> int | None:
+        """The turn from which a fork is live at the latest, where the options settle that."""
+        return 1 if self.rewrites and self.at is None and not self.guards else self.at
+
 
 class Incoming(NamedTuple):
     """A request from the agent."""
@@ -65,3 +74,5 @@ class Sink(Protocol):
     def write(self, entry: Entry) -> None: ...
 
     def keep_secret(self, values: Iterable[str]) -> None: ...
+
+    def scrub(self, text: str) -> str: ...

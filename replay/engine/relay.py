@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from itertools import count, takewhile
 
+from replay.dialects import error_body
 from replay.dialects.base import Dialect
 from replay.dialects.sse import KEEP_ALIVE
 from replay.engine.ports import Line
@@ -105,3 +106,16 @@ class Relay:
             return self._dialect.with_parts(reply, parts)
         earlier = self._dialect.parts(self._shown)
         return self._dialect.with_parts({**reply, "id": self._shown.get("id")}, [*earlier, *parts])
+
+
+def rejection(provider: str, message: str) -> Response:
+    """An error that the SDKs do not retry."""
+    headers = (*JSON_HEADERS, ("x-should-retry", "false"), ("x-replay-rejected", "1"))
+    return Response(400, headers, error_body(provider, f"replay: {message}"))
+
+
+def without_waits(response: Response) -> Response:
+    if response.status is None or response.status < 400:
+        return response
+    kept = [(name, value) for name, value in response.headers if not name.startswith("retry-after")]
+    return response._replace(headers=(*kept, ("retry-after", "0"), ("retry-after-ms", "1")))

@@ -1,6 +1,7 @@
 """A recording, arranged so that requests can be matched against it."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from replay.analysis.compare import Difference, Masks
@@ -27,7 +28,8 @@ class Take:
 
 
 class Tape:
-    def __init__(self, run: Run, masks: Masks) -> None:
+    def __init__(self, run: Run, masks: Masks, scrub: Callable[[str], str]) -> None:
+        self._scrub = scrub
         self.run = run
         self._masks = masks
         self.takes = _takes(run)
@@ -102,8 +104,8 @@ class Tape:
         turn, what = nearest.turn, f"{difference.field} changed"
         if difference.field.startswith("messages") and (changed := self._changed_result(nearest.request, request)):
             turn, what, difference = changed
-        before, after = difference.excerpts()
-        lines = [what, f"  recorded: {before}", f"  now:      {after}", self._masks.suggestion(difference)]
+        before, after = difference.excerpts(scrub=self._scrub)
+        lines = [self._scrub(what), f"  recorded: {before}", f"  now:      {after}", self._masks.suggestion(difference)]
         return Diverged(turn, "\n".join(filter(None, lines)))
 
     def _changed_result(self, recorded: Request, request: Request) -> tuple[int, str, Difference] | None:

@@ -8,13 +8,12 @@ from replay.engine.course import Course
 from replay.engine.ledger import Ledger
 from replay.engine.ports import Plan, Sink
 from replay.engine.tape import Take
-from replay.entries import Hook, ToolRun
+from replay.entries import ToolRun
 from replay.errors import Diverged, HookError
 from replay.run import Place, ToolCall, Turn, group_by
 from replay.values import Json, Object, canonical
 
 NEVER_SENT = "[replay] The result of this call is not in the recording."
-DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
 
 
 class Pending(NamedTuple):
@@ -24,75 +23,19 @@ class Pending(NamedTuple):
     recorded: ToolRun | None
 
 
-def hook_names(plan: Plan) -> list[str]:
-    """The functions to hook: those given, or else those that the cassette remembers."""
-    remembered = [hook.name for hook in plan.tape.all(Hook) if hook.name] if plan.tape else []
-    return list(dict.fromkeys(plan.hooks or remembered))
-
-
-def require_tool_choice(plan: Plan) -> None:
-    """Refuse a replay that would run tools again without having been asked to."""
-    if plan.tape is None or plan.tools == "live" or plan.hooks or plan.tape.first(Hook):
-        return
-    from_the_start = (plan.append_system is not None or plan.model is not None) and not plan.guards
-    live_from = plan.at or (1 if from_the_start else len(plan.tape.turns) + 1)
-    # An explicit mode says that the script has @replay.tool, which is checked before any call is served.
-    if plan.tools is None and any(call.turn < live_from and not call.refused for call in plan.tape.calls):
-        raise HookError(
-            f"{plan.tape.source} has tool calls, and the agent would run them again. "
-            "Name its tool function with --hook NAME to hold them still, or allow it with --tools live"
-        )
-
-
 class ToolDesk:
     def __init__(self, plan: Plan, course: Course, ledger: Ledger, sink: Sink) -> None:
-        self.unattended = 0  # above 0 while no agent gets the replies, so that no tool can run
         self.warnings: dict[str, None] = {}
         self._plan = plan
         self._course = course
         self._ledger = ledger
         self._sink = sink
         self._tape = course.tape.run
-        self._names = hook_names(plan)
-        self._hooks: list[Hook] = []
         self._callers: dict[int, str | None] = {}
         self._claims: Counter[Place] = Counter()
         self._pending: list[Pending] = []
-        self._recorded_hooks = self._tape.all(Hook)
         runs = group_by(self._tape.all(ToolRun), lambda run: _key(run.function, run.args, run.turn, run.call))
         self._recorded = {key: deque(each) for key, each in runs.items()}
-
-    def announce(self, hook: Hook) -> None:
-        if hook in self._hooks:
-            return
-        self._hooks.append(hook)
-        self._sink.write(hook)
-        digests = {each.digest for each in self._recorded_hooks if each.function == hook.function}
-        if digests and hook.digest not in digests and self._plan.tools is None:
-            raise HookError(
-                f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
-                f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
-                "or live (run it)"
-            )
-
-    def check_hooks(self) -> None:
-        """A misspelt hook would let the tool run, so no tool call is served until each is accounted for."""
-        if self.unattended:
-            return
-        found = {hook.name for hook in self._hooks}
-        for name in self._names:
-            if name not in found and (self._plan.hooks or self._plan.tools != "live"):
-                raise HookError(
-                    f"--hook {name}: the agent has defined no such function, so no tool call was served. "
-                    "Check the spelling; a function in an installed package needs module:function"
-                )
-        if self._plan.mode == "record" or self._plan.tools == "live" or self._plan.hooks:
-            return
-        wrapped = {hook.function for hook in self._hooks}
-        lost = [hook.function for hook in self._recorded_hooks if hook.name is None and hook.function not in wrapped]
-        if lost or not wrapped:
-            what = f"{lost[0]} had @replay.tool and now has not" if lost else "no function is hooked"
-            raise HookError(f"{what}, so its tools would run again. Give --hook NAME, or allow it with --tools live")
 
     def expect(self, turn: Turn, calls: Sequence[ToolCall], caller: str | None) -> None:
         if calls:
@@ -157,7 +100,7 @@ class ToolDesk:
 
     def _recorded_run(self, function: str, args: Object, call: ToolCall | None) -> ToolRun | None:
         turn = self._course.recorded_turn.get(call.turn) if call else None
-        if call and turn is None:
+        if turn is None and (call or self._course.forked):
             return None
         if runs := self._recorded.get(_key(function, args, turn, call.position if call else None)):
             return runs.popleft()
@@ -166,7 +109,7 @@ class ToolDesk:
             if was.result is not None and not was.refused:
                 return ToolRun(0, function, args, {"value": was.result}, 0)
             return None if self._course.forked else ToolRun(0, function, args, {"value": NEVER_SENT}, 0)
-        if self._course.forked or self._plan.tools == "live":
+        if self._plan.tools == "live":
             return None
         reason = f"the agent called {function} with {canonical(args):.200}, and the recording has no result for that"
         raise Diverged(len(self._course.recorded_turn) + 1, reason)

@@ -1,6 +1,6 @@
 """Drives guards. The same runner serves a recording, the proxy and the user's own loop."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from replay.errors import GuardError, ReplayError
 from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
@@ -25,19 +25,20 @@ class Runner:
         self._refused_turns: dict[int, int] = {}
         self._retired: set[str] = set()
 
-    def before_turn(self, turn: NextTurn) -> list[Action]:
+    def before_turn(self, turn: NextTurn, without: Collection[str] = ()) -> list[Action]:
         if turn.from_user:
             guards = self._guards_of(turn.conversation)
             for at, spec in enumerate(self.specs):
                 if spec.reset_on_user:
                     guards[at] = spec.make()
                     self._refused_turns[turn.conversation] = 0
-        actions = self._ask("before_turn", turn, turn.number, turn.conversation)
+        actions = self._ask("before_turn", turn, turn.number, turn.conversation, without)
         return [action for action in actions if action.action == "stop"][:1] or actions
 
     def recheck(self, turn: NextTurn) -> Action | None:
         """Ask the guards of the whole run again, about a call that has changed since they allowed it."""
-        return stop_in(self._ask("before_turn", turn, turn.number, turn.conversation, shared_only=True))
+        others = [spec.label for spec in self.specs if not spec.shared]
+        return stop_in(self._ask("before_turn", turn, turn.number, turn.conversation, others))
 
     def retiring(self, actions: list[Action]) -> list[Action]:
         """Pass actions on, and ask no more of a guard that stopped the run: on a recording, the others go on."""
@@ -72,12 +73,17 @@ class Runner:
         return self._guards[conversation]
 
     def _ask(
-        self, method: str, subject: NextTurn | Turn | ToolCall, turn: int, conversation: int, shared_only: bool = False
+        self,
+        method: str,
+        subject: NextTurn | Turn | ToolCall,
+        turn: int,
+        conversation: int,
+        without: Collection[str] = (),
     ) -> list[Action]:
         call = subject if isinstance(subject, ToolCall) else None
         actions = []
         for spec, guard in zip(self.specs, self._guards_of(conversation), strict=True):
-            if (call and call.name in spec.exempt) or spec.label in self._retired or (shared_only and not spec.shared):
+            if (call and call.name in spec.exempt) or spec.label in self._retired or spec.label in without:
                 continue
             try:
                 verdict = getattr(guard, method)(subject)

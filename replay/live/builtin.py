@@ -16,6 +16,7 @@ from replay.engine.offline import Entries, incoming_for, serve_now
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Incoming, Plan
 from replay.engine.relay import JSON_HEADERS
+from replay.engine.tape import Take
 from replay.entries import Exchange, Request, Response, Result, Transcript
 from replay.errors import UpstreamError, UsageError
 from replay.live.session import Session
@@ -69,6 +70,14 @@ def _as_tape(run: Run, transcript: Request, model: str | None) -> Run:
     return run_of([*entries, *results], run.source)
 
 
+def _has_key() -> bool:
+    return bool(os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN"))
+
+
+def _calls(reply: Object) -> tuple[ToolCall, ...]:
+    return calls_in([ANTHROPIC.read_part(part) for part in ANTHROPIC.parts(reply)], 0)
+
+
 class _Agent:
     def __init__(self, session: Session, tape: Run) -> None:
         import anthropic
@@ -76,10 +85,9 @@ class _Agent:
         self.note: str | None = None
         self.failure: UpstreamError | None = None
         self._engine = session.engine
-        has_key = os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")
         self._client = anthropic.Anthropic(
             base_url=session.urls["anthropic"],
-            api_key=os.environ.get("ANTHROPIC_API_KEY") if has_key else DUMMY_KEY,
+            api_key=os.environ.get("ANTHROPIC_API_KEY") if _has_key() else DUMMY_KEY,
             timeout=600,
             http_client=anthropic.DefaultHttpxClient(trust_env=False),
         )
@@ -87,27 +95,40 @@ class _Agent:
         self._known = group_by(ran, lambda call: call.signature)
 
     def run(self) -> None:
+        """Make the recorded requests in order. A conversation that reaches the fork is carried on to its end."""
+        engine, carried_on = self._engine, set[int]()
         with self._client:
-            body, reply, betas = self._follow_the_tape()
-            while reply is not None and (following := self._next_request(body, reply)):
-                body, reply = following, self._ask(following, betas)
-
-    def _follow_the_tape(self) -> tuple[Object, Object | None, str | None]:
-        course, body, reply, betas = self._engine.course, dict[str, object](), None, None
-        for take in (take for take in course.tape.takes if take.request.api == ANTHROPIC.name):
-            while take.left and not (course.forked or self._engine.error):
-                left, body, betas = len(take.left), incoming_for(take.request).body, take.left[0][1].betas
-                reply = self._ask(body, betas)
-                if len(take.left) == left:
+            for take in engine.course.tape.takes:
+                first = take.left[0][1]
+                if engine.error or engine.stop or self.note or self.failure:
                     break
-        return body, reply if course.forked or course.fork_turn else None, betas
+                if take.request.api != ANTHROPIC.name or first.conversation in carried_on:
+                    continue
+                body = incoming_for(take.request).body
+                reply, left_the_tape = self._follow(take, body, first.betas)
+                if left_the_tape:
+                    carried_on.add(first.conversation)
+                while left_the_tape and reply is not None and (body := self._next_request(body, reply)):
+                    reply = self._ask(body, first.betas)
+
+    def _follow(self, take: Take, body: Object, betas: str | None) -> tuple[Object | None, bool]:
+        """The reply to a recorded request, and whether the next request of its conversation is a live one."""
+        course, reply, turn = self._engine.course, None, take.left[-1][0]
+        while take.left and reply is None:
+            left, reply = len(take.left), self._ask(body, betas)
+            if len(take.left) == left or self.failure:
+                break
+        past_the_fork = course.fork_turn is not None and turn + 1 >= course.fork_turn
+        return reply, bool(take.left) or (
+            past_the_fork and (course.forked or not take.children) and bool(reply and _calls(reply))
+        )
 
     def _next_request(self, body: Object, reply: Object) -> Object | None:
         engine = self._engine
-        calls = calls_in([ANTHROPIC.read_part(part) for part in ANTHROPIC.parts(reply)], 0)
+        calls = _calls(reply)
         if not calls and reply.get("stop_reason") != "pause_turn":
             return None
-        if engine.fork_turn and engine.ledger.turns - engine.fork_turn + 1 >= MAX_LIVE_TURNS:
+        if engine.ledger.turns - len(engine.course.recorded_turn) >= MAX_LIVE_TURNS:
             self.note = f"The built-in agent ends after {MAX_LIVE_TURNS} live turns."
             return None
         if unseen := next((call for call in calls if call.signature not in self._known), None):
@@ -145,13 +166,10 @@ class _Agent:
 
 def run_builtin(plan: Plan, upstreams: Mapping[str, str], output: Path | None, force: bool) -> Outcome:
     assert plan.tape is not None
-    if upstreams["anthropic"] == DEFAULTS["anthropic"] and not os.environ.keys() & {
-        "ANTHROPIC_API_KEY",
-        "ANTHROPIC_AUTH_TOKEN",
-    }:
+    if upstreams["anthropic"] == DEFAULTS["anthropic"] and not _has_key():
         raise UsageError("a fork calls the model, so set ANTHROPIC_API_KEY, or give --upstream")
     session = Session(plan, upstreams, output, force, restore=False)
-    session.engine.tools.unattended += 1
+    session.engine.hooks.unattended += 1
     session.start()
     agent = _Agent(session, plan.tape)
     try:

@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -54,11 +54,9 @@ class Child:
         except OSError as error:
             raise UsageError(f"the command {command[0]!r} cannot be run: {error.strerror}") from None
 
-    def wait(self, meanwhile: Callable[[], object]) -> int:
+    def wait(self) -> int:
         """The exit status, as a shell gives it."""
-        with self._passing_signals_on():
-            meanwhile()
-            status = self._process.wait()
+        status = self._process.wait()
         if self.signalled:
             self._send(signal.SIGKILL)
         return status if status >= 0 else 128 - status
@@ -82,7 +80,7 @@ class Child:
                 process.kill()
 
     @contextmanager
-    def _passing_signals_on(self) -> Iterator[None]:
+    def passing_signals_on(self) -> Iterator[None]:
         def pass_on(number: int, frame: FrameType | None) -> None:
             self.signalled = number
             self._send(number, to_child=number != signal.SIGINT)

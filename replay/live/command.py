@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from replay.engine.engine import Engine
+from replay.engine.hooks import hook_names, require_tool_choice
 from replay.engine.offline import rerun
 from replay.engine.outcome import Outcome
 from replay.engine.ports import Plan
-from replay.engine.tools import hook_names, require_tool_choice
 from replay.entries import Hook, ToolRun
 from replay.errors import UsageError
 from replay.live.child import Child, check_command, from_here
@@ -52,7 +52,10 @@ def run_command(
         raise
     session.after_request = _Patience(session.engine, child).check
     session.start()
-    status = child.wait(meanwhile=lambda: (session.wait_until_serving(), meanwhile()))
+    with child.passing_signals_on():
+        session.wait_until_serving()
+        meanwhile()
+        status = child.wait()
     return session.finish(status, interrupted=child.signalled is not None)
 
 

@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from replay.errors import HookError, UsageError
+from replay.live.routes import provider_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 TARGET = "<replay: wrapper>"
@@ -32,7 +33,7 @@ def tool(function: F) -> F:
     return wrapper
 
 
-def find_function(name: str, namespaces: Sequence[Mapping[str, Any]]) -> Callable[..., Any]:
+def find_function(name: str, namespaces: Sequence[Mapping[str, Any]]) -> Callable[..., Any] | None:
     """A function by name, among what is loaded. Nothing is imported: the name may come from a cassette."""
     module, _, path = name.rpartition(":")
     first, *rest = path.split(".")
@@ -46,7 +47,7 @@ def find_function(name: str, namespaces: Sequence[Mapping[str, Any]]) -> Callabl
         methods = (vars(each).get(first) for each in list(namespace.values()) if isinstance(each, type) and not rest)
         if function := next(filter(None, map(_plain_function, methods)), None):
             return function
-    raise HookError(f"hook {name!r}: no such function is loaded. Check the spelling, or pass the function itself")
+    return None
 
 
 def _own_modules() -> list[ModuleType]:
@@ -100,7 +101,7 @@ def hooked_in_place(found: Callable[..., Any], name: str) -> Iterator[None]:
 
 
 @contextmanager
-def linked(url: str, reroutes: dict[str, str]) -> Iterator[None]:
+def linked(url: str, reroutes: dict[str, str], endpoints: dict[str, str]) -> Iterator[None]:
     link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
     if link.current is not None:
         raise UsageError("a recording or a replay is already on in this process; end it first")
@@ -108,21 +109,13 @@ def linked(url: str, reroutes: dict[str, str]) -> Iterator[None]:
         if importlib.util.find_spec(package):
             clients.patch(importlib.import_module(package))
     link.current = link.Link(url, link.Halt)
-    link.current.reroutes = reroutes
+    link.current.reroutes, link.current.endpoints = reroutes, endpoints
     try:
         for wrapper in list(wrapping.decorated):
             wrapping.announce(wrapper.__wrapped__, None)
         yield
     finally:
         link.current = None
-
-
-def provider_of(client: object) -> str:
-    packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
-    provider = next((name for name in ("anthropic", "openai") if name in packages), None)
-    if provider is None:
-        raise UsageError(f"client= takes an anthropic or openai client, and not a {type(client).__name__}")
-    return provider
 
 
 @contextmanager

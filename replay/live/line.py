@@ -54,6 +54,8 @@ class HttpLine:
         if body is not None:
             headers.pop("idempotency-key", None)
         (url, proxy), content = self._route, self._content if body is None else utf8(dumps(body))
+        if URL(url).user is not None:
+            headers.pop("authorization", None)  # as in the SDKs, a user and password in the URL take its place
         head, events = Response(), None
         try:
             # Some servers close a connection just after a stream, and a hidden turn follows too soon to notice.

@@ -12,9 +12,10 @@ from aiohttp import web
 from replay.dialects import dialect_for
 from replay.dialects.bodies import BodyParser
 from replay.dialects.http import credentials_in, fingerprint, target_of
-from replay.engine.engine import Engine, rejection
+from replay.engine.engine import Engine
 from replay.engine.offline import rerun
 from replay.engine.ports import Incoming, Sink
+from replay.engine.relay import rejection
 from replay.entries import Hook
 from replay.errors import InputError, ReplayError
 from replay.live.line import HttpLine
@@ -121,7 +122,7 @@ class Proxy:
         try:
             check_depth(fields)
             if question == "announce":
-                engine.tools.announce(Hook(**fields))
+                engine.hooks.announce(Hook(**fields))
             elif question == "begin":
                 order = engine.tools.begin(**fields)
                 if order["mode"] == "recorded":

@@ -1,5 +1,6 @@
 """One run of the engine behind a proxy: set up, served from a thread, and wound up."""
 
+import os
 import secrets
 import shutil
 import socket
@@ -9,13 +10,14 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from replay.cassette.secrets import Secrets
 from replay.cassette.writer import CassetteWriter
 from replay.dialects.turns import RunBuilder
 from replay.engine.engine import Engine
 from replay.engine.outcome import Outcome, problem_of
 from replay.engine.ports import Plan
 from replay.entries import Ending, Exchange, Header, Hook, Snapshot, ToolRun
-from replay.errors import Diverged, InputError, OutputError, ReplayError, Stopped, UsageError
+from replay.errors import Diverged, InputError, OutputError, ReplayError, Stopped, UpstreamError, UsageError
 from replay.live import upstream
 from replay.run import Entry, Run
 from replay.values import plural
@@ -31,7 +33,7 @@ def check_playable(plan: Plan) -> None:
         return
     if tape.first(Exchange) is None:
         raise UsageError(
-            f"{tape.source} has no raw requests and replies, so no agent can run against it; leave out the command"
+            f"{tape.source} has no raw requests and replies, so it can only be played with no command and no -o"
         )
     if plan.at is not None and not 1 <= plan.at <= len(tape.turns) + 1:
         raise UsageError(f"--at {plan.at}: {tape.source} has only {plural(len(tape.turns), 'turn')}")
@@ -51,6 +53,7 @@ class Session:
         check_playable(plan)
         self.plan = plan
         self.upstreams = upstreams
+        self._secrets = Secrets(os.environ)
         self.engine = Engine(plan, self, self._tools_done)
         self.workspace = _workspace_for(plan, workspace, output, restore)
         self.after_request: Callable[[], None] = lambda: None
@@ -61,7 +64,7 @@ class Session:
         header = Header(upstreams=used, parent=Path(plan.tape.source).name if plan.tape else None)
         self._builder = RunBuilder()
         self._builder.add(header)
-        self._writer = CassetteWriter(output, header, force) if output else None
+        self._writer = CassetteWriter(output, header, force, self._secrets) if output else None
         # The port is bound at once, so the agent can start, and connect, while the server's imports load.
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self._token = secrets.token_hex(12)
@@ -82,8 +85,10 @@ class Session:
         self._builder.add(entry)
 
     def keep_secret(self, values: Iterable[str]) -> None:
-        if self._writer:
-            self._writer.keep_secret(values)
+        self._secrets.add(values)
+
+    def scrub(self, text: str) -> str:
+        return self._secrets.scrub(text)
 
     def carry_over(self, *kinds: type[Hook | ToolRun | Snapshot]) -> None:
         """Copy from the tape what a play does not make anew, for the turns that it reached."""
@@ -127,6 +132,20 @@ class Session:
             self._ready.set()
             self._listener.close()
 
+    def _worth_keeping(self, problem: ReplayError | None) -> bool:
+        """Whether to keep the cassette. Failed attempts alone are kept, but never in place of an older file."""
+        engine = self.engine
+        if self.plan.mode == "play":
+            return engine.ledger.turns > 0
+        if engine.ledger.turns > len(engine.course.recorded_turn):
+            return True
+        if self.plan.mode == "fork" and (isinstance(problem, Stopped) or not (problem or engine.live_calls)):
+            return True
+        if self._writer and self._writer.replaces and engine.live_calls:
+            engine.warnings.append(f"No model call was answered, so {self._writer.path} is left as it was.")
+            return False
+        return engine.live_calls > 0 and not isinstance(problem, UpstreamError)
+
     def _tools_done(self, turn: int, recorded_turn: int | None) -> None:
         if self.workspace is None:
             return
@@ -150,7 +169,6 @@ class Session:
         engine, proxy = self.engine, self._proxy
         unreachable = proxy.unreachable if proxy else None
         problem = engine.error or unreachable or problem_of(engine, interrupted)
-        spent = engine.fork_turn is not None and engine.ledger.turns >= engine.fork_turn
         try:
             if engine.ledger.turns:
                 self._tools_done(engine.ledger.turns, None)
@@ -160,11 +178,7 @@ class Session:
             self.write(Ending(word, command_status, round(time.monotonic() - self._started, 2)))
         except OutputError as error:
             problem = problem or error
-        worth_keeping = {
-            "record": engine.ledger.turns or (engine.requests and not (problem and problem.exit_status == 2)),
-            "play": engine.ledger.turns,
-            "fork": (engine.live_calls and (spent or not unreachable)) or isinstance(problem, Stopped | None),
-        }[self.plan.mode]
+        worth_keeping = self._worth_keeping(problem)
         if self._writer:
             self._writer.close() if worth_keeping else self._writer.discard()
         copy = self.workspace.root if self.workspace and self.plan.mode == "fork" else None
@@ -184,7 +198,8 @@ class Session:
             engine.fork_turn,
             str(copy) if copy and worth_keeping else None,
             (*engine.warnings, *engine.tools.warnings),
-            engine.course.parted,
+            engine.course.parted and not self.plan.keep_going,
+            tuple(turn for turn in run.turns if turn.number not in engine.course.recorded_turn),
         )
 
 

@@ -73,12 +73,11 @@ def of_play(run: Run, actions: Sequence[Action], diverged: Diverged | None) -> O
 
 
 def of_outcome(outcome: "Outcome") -> Object:
-    live_from = 1 if outcome.mode == "record" else outcome.fork_turn or len(outcome.run.turns) + 1
     return of_play(outcome.run, outcome.actions, outcome.diverged) | {
         "command_status": outcome.command_status,
         "cassette": outcome.output,
         "fork_turn": outcome.fork_turn,
-        "live_turns": len(outcome.run.turns) - live_from + 1,
+        "live_turns": len(outcome.live),
         "workspace": outcome.workspace,
         "notes": list(outcome.notes),
         "error": outcome.problem and str(outcome.problem),

@@ -70,7 +70,7 @@ def show_outcome(out: Terminal, outcome: Outcome, tape: Run | None, guards: Sequ
     elif outcome.output and run.turns:
         show_actions(out, run, outcome.actions)
         if outcome.mode == "fork":
-            live = totals(run.turns[(outcome.fork_turn or len(run.turns) + 1) - 1 :], price)
+            live = totals(outcome.live, price)
             replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
             paid = (
                 f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"

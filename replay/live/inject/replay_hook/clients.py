@@ -45,14 +45,20 @@ def _mark(httpx: ModuleType, request: Any) -> None:
     if dry_run := link.dry_run.get():
         dry_run.cut()  # an audit hook would miss a connection that is kept alive
     url = str(request.url)
-    for base, proxy in link.current.reroutes.items():
-        if url.startswith(base + "/"):
-            url = proxy + url[len(base) :]
-            request.url = httpx.URL(url)
     if not url.startswith(link.current.url):
-        return
+        moved = _on_the_proxy(link.current, request.method, url)
+        if moved is None:
+            return
+        request.url = httpx.URL(moved)
     request.headers["x-replay-caller"] = caller = f"{os.getpid()}-{next(_counter)}"
     if link.inside.get() is None:
         link.caller.set(caller)
     else:
         request.headers["x-replay-inside"] = str(link.inside.get())
+
+
+def _on_the_proxy(run: link.Link, method: str, url: str) -> str | None:
+    endpoints = run.endpoints.items() if method == "POST" else ()
+    by_base = (proxy + url[len(base) :] for base, proxy in run.reroutes.items() if url.startswith(base + "/"))
+    by_end = (proxy for end, proxy in endpoints if url.partition("?")[0].endswith(end))
+    return next(itertools.chain(by_base, by_end), None)

@@ -38,6 +38,7 @@ class Link:
     def __init__(self, url: str, halt: type[BaseException] = SystemExit) -> None:
         self.url = url
         self.reroutes: dict[str, str] = {}  # base URLs whose requests belong to the proxy
+        self.endpoints: dict[str, str] = {}  # and ends of URLs, on whatever host
         self._halt = halt
 
     def ask(self, question: str, **fields: object) -> dict[str, Any]:

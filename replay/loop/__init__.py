@@ -2,23 +2,30 @@
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, overload
 
 from replay.analysis.compare import error_text_for
 from replay.dialects import DIALECTS
+from replay.dialects.base import Change as Change
 from replay.dialects.base import Dialect
+from replay.dialects.base import text_of as text_of
 from replay.engine.budget import Budget
 from replay.engine.ledger import Ledger, Visit
 from replay.engine.view import View, with_summary
 from replay.entries import Exchange, Outlook, Response, Result
 from replay.errors import GuardError, Stopped, UsageError
-from replay.guards.base import NextTurn, advice_text, refusal_text
-from replay.guards.runner import Runner, refusals_in, stop_in
+from replay.guards.base import NextTurn
+from replay.guards.base import advice_text as advice_text
+from replay.guards.base import refusal_text as refusal_text
+from replay.guards.runner import Runner, stop_in
+from replay.guards.runner import refusals_in as refusals_in
 from replay.guards.spec import GuardLike, specs_for
+from replay.loop.batch import Batch, plain, results_for
 from replay.run import Action, ToolCall, Turn
-from replay.values import Json, Object, as_text
+from replay.values import Json as Json
+from replay.values import Object, as_text
 
 # This thread's or task's request that has no reply yet.
 _asked: ContextVar[Visit | None] = ContextVar("asked", default=None)
@@ -48,7 +55,8 @@ class Guards:
 
     def prepare(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments to send for the next model call, curated if a guard says so. Raises `Stopped`."""
-        body = _plain(request)
+        request = {name: list(value) if isinstance(value, Iterator) else value for name, value in request.items()}
+        body = plain(request)
         with self._lock:
             dialect = self._dialect or _dialect_of_request(body)
             self._settle_unseen_reply(dialect, body)
@@ -85,40 +93,22 @@ class Guards:
         """Judge a reply's calls, run the allowed ones as `run_tool(name, args)`, and give a result for each.
 
         They are `tool_result` blocks for Anthropic, and messages or items for OpenAI. With an async `run_tool`, await
-        them. If a guard stops the run here, the calls are refused and the next `prepare` raises.
+        them. An exception from a tool counts as its failure, and is raised. If a guard stops the run here, the calls
+        are refused and the next `prepare` raises.
         """
-        message = _plain(reply)
+        message = plain(reply)
         dialect = _dialect_of_reply(message)
         with self._lock:
             self._dialect = dialect
             turn = self._answered(dialect, message)
             judged = self._note(self._runner.judge(turn))
-        refusals, stop = refusals_in(judged), stop_in(judged)
-        refused = {call.position: action for call in turn.calls if (action := refusals.get(call.position, stop))}
-        allowed = [call for call in turn.calls if call.position not in refused]
+        batch = Batch(turn, judged, self._after_call, lambda answers: results_for(dialect, message, answers))
+        return batch.run_async(run_tool) if inspect.iscoroutinefunction(run_tool) else batch.run(run_tool)
 
-        def results(values: list[Json]) -> list[Any]:
-            answers = {position: (refusal_text(action.message), True) for position, action in refused.items()}
-            for call, value in zip(allowed, values, strict=True):
-                answers[call.position] = (self._result_text(turn, call, as_text(_plain(value)), judged), False)
-            messages = dialect.with_results(dialect.answers(message, answers), [])
-            return list(messages[0]["content"]) if messages and dialect.name == "anthropic" else messages
-
-        async def run_async() -> list[Any]:
-            return results([await run_tool(call.name, call.args) for call in allowed])
-
-        if inspect.iscoroutinefunction(run_tool) or inspect.iscoroutinefunction(type(run_tool).__call__):
-            return run_async()
-        return results([run_tool(call.name, call.args) for call in allowed])
-
-    def _result_text(self, turn: Turn, call: ToolCall, text: str, judged: list[Action]) -> str:
+    def _after_call(self, turn: Turn, call: ToolCall, result: Result) -> list[Action]:
         with self._lock:
-            call = self._ledger.calls[call.place] = call.answered(Result(*call.place, text), self._error_text)
-            actions = [*judged, *self._note(self._runner.after_call(turn.conversation, call))]
-        notes = [
-            advice_text(each.message) for each in actions if each.action == "advise" and each.call == call.position
-        ]
-        return "\n\n".join(filter(None, (text, "\n".join(notes))))
+            call = self._ledger.calls[call.place] = call.answered(result, self._error_text)
+            return self._note(self._runner.after_call(turn.conversation, call))
 
     def _answered(self, dialect: Dialect, reply: Object) -> Turn:
         # A task that was made for the model call alone leaves no trace in this context.
@@ -160,17 +150,6 @@ class Guards:
         self.actions += actions
         self._stop = self._stop or stop_in(actions)
         return actions
-
-
-def _plain(value: Any) -> Json:
-    """SDK objects as JSON values."""
-    if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", exclude_unset=True, by_alias=True, warnings=False)
-    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _dialect_of_request(body: Object) -> Dialect:

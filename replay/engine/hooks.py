@@ -1,0 +1,79 @@
+"""Which functions must be hooked before a tool call is served, so that no tool runs again by surprise."""
+
+from replay.engine.ports import Plan, Sink
+from replay.entries import Hook, ToolRun
+from replay.errors import HookError
+
+DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
+
+
+def recorded_hooks(plan: Plan) -> list[Hook]:
+    """The cassette's hooks. A decorated function that never ran may have nothing to do with this agent."""
+    if plan.tape is None:
+        return []
+    ran = {run.function for run in plan.tape.all(ToolRun)}
+    return [hook for hook in plan.tape.all(Hook) if hook.name or hook.function in ran]
+
+
+def hook_names(plan: Plan) -> list[str]:
+    """The functions to hook: those given, and those that the cassette remembers."""
+    return list(dict.fromkeys([*plan.hooks, *(hook.name for hook in recorded_hooks(plan) if hook.name)]))
+
+
+def required_names(plan: Plan) -> list[str]:
+    """The names that must be found. Giving hooks is how to say that a remembered function has a new name."""
+    return list(plan.hooks) if plan.hooks or plan.tools == "live" else hook_names(plan)
+
+
+def require_tool_choice(plan: Plan) -> None:
+    # An explicit mode says that the script has @replay.tool, which is checked before any call is served.
+    if plan.tape is None or plan.tools or plan.hooks or recorded_hooks(plan):
+        return
+    if any(
+        call.turn < (plan.fixed_fork_turn or len(plan.tape.turns) + 1) and not call.refused for call in plan.tape.calls
+    ):
+        raise HookError(
+            f"{plan.tape.source} has tool calls, and the agent would run them again. "
+            "Name its tool function with --hook NAME to hold them still, or allow it with --tools live"
+        )
+
+
+class Hooks:
+    def __init__(self, plan: Plan, sink: Sink) -> None:
+        self.unattended = 0  # above 0 while no agent gets the replies, so that no tool can run
+        self._plan = plan
+        self._sink = sink
+        self._recorded = recorded_hooks(plan)
+        self._required = required_names(plan)
+        self._found: list[Hook] = []
+
+    def announce(self, hook: Hook) -> None:
+        if hook in self._found:
+            return
+        self._found.append(hook)
+        self._sink.write(hook)
+        digests = {each.digest for each in self._recorded if each.function == hook.function}
+        if digests and hook.digest not in digests and self._plan.tools is None:
+            raise HookError(
+                f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
+                f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
+                "or live (run it)"
+            )
+
+    def check(self, replaying: bool) -> None:
+        """A misspelt hook would let the tool run, so each must be accounted for."""
+        if self.unattended:
+            return
+        names = {hook.name for hook in self._found}
+        if missing := next((name for name in self._required if name not in names), None):
+            raise HookError(
+                f"--hook {missing}: the agent has defined no such function, so no tool call was served. "
+                "Check the spelling; a function in an installed package needs module:function"
+            )
+        if not replaying or self._plan.tools == "live" or self._plan.hooks:
+            return
+        wrapped = {hook.function for hook in self._found}
+        lost = [hook.function for hook in self._recorded if hook.name is None and hook.function not in wrapped]
+        if lost or not wrapped:
+            what = f"{lost[0]} had @replay.tool and now has not" if lost else "no function is hooked"
+            raise HookError(f"{what}, so its tools would run again. Give --hook NAME, or allow it with --tools live")
