@@ -159,7 +159,10 @@ class Handler(scripted_model.Handler):
             return
         seen = Seen(api, body, {name.lower(): value for name, value in self.headers.items()})
         seen.system = text_of(body.get("system") or body.get("instructions"))
+        # A thread can be continued only once.
+        thread = self.server.held.pop(body.get("thread", {}).get("previous_message_id"), ())
         self.history = [
+            *thread,
             *self.server.held.get(body.get("previous_response_id"), ()),
             *body.get("messages", body.get("input")),
         ]
@@ -177,6 +180,8 @@ class Handler(scripted_model.Handler):
         """A reply whole, and as events."""
         message = scripted_model.message(blocks, self.size)
         if self.seen.api == "anthropic":
+            if "thread" in self.seen.body:
+                self.server.held[message["id"]] = [*self.history, {"role": "assistant", "content": blocks}]
             return message, list(scripted_model.stream(message))
         whole, events = (as_chat if self.seen.api == "chat" else as_responses)(message)
         self.server.held[whole["id"]] = [*self.history, *whole.get("output", ())]

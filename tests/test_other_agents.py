@@ -38,6 +38,16 @@ def test_the_sdks_tool_runner(model, stream):
     check_guarded(model, ["python", AGENTS / "tool_runner.py", *["--stream"] * stream])
 
 
+def test_a_thread_that_the_server_held_can_be_forked(model):
+    model.brain, command = retrying, ["--", "python", AGENTS / "tool_runner.py"]
+    replay(["record", "-o", "run.jsonl", "--hook", "read", *command])
+    assert [seen.body["thread"]["type"] for seen in model.seen] == ["create", *["continue"] * 5]
+    for agent in (command, []):
+        model.seen.clear()
+        assert as_json(["fork", "run.jsonl", "--at", 5, *agent])["live_turns"] == 2
+        assert [(len(seen.steps), len(seen.body["tools"])) for seen in model.seen] == [(4, 1), (5, 1)]
+
+
 @outside
 def test_anthropic_0x(model):
     python = python_with("anthropic<1")

@@ -161,8 +161,8 @@ def test_a_cap_agrees_with_its_recording_when_conversations_come_in_another_orde
                 agent(lambda name, args, size=size: "x" * size, prompt=f"Read {size}.", turns=3)
 
     model.brain = endless
-    with pytest.raises(replay.Stopped), replay.record("run.jsonl", guards="max-total-tokens=9000"):
+    with pytest.raises(replay.Stopped), replay.record("run.jsonl", guards="max-total-tokens=5500"):
         run(1, 3000, 2000)
-    with replay.play("run.jsonl", guards="max-total-tokens=9000", tools="live") as session:
+    with replay.play("run.jsonl", guards="max-total-tokens=5500", tools="live") as session:
         run(2000, 3000, 1)
     assert [action.turn for action in session.actions] == [replay.load("run.jsonl").stop.turn]

@@ -111,7 +111,7 @@ def test_the_perfectionist(model, agent):
     agent = agent.replace("agent.py", "../agent.py")
     replay(f"record -o ../run.jsonl --hook run_tool --workspace . -- {agent}")
     guards = "--guard no-retry --guard repeat --guard spiral --guard max-turns=25"
-    assert acts(as_json(f"play ../run.jsonl {guards}")) == [(26, "max-turns", "stop")]
+    assert acts(as_json(f"play ../run.jsonl {guards}")) == [(26, "max-turns=25", "stop")]
     assert "+# Polished, pass 3." in report("show ../run.jsonl --turn 10").stdout
 
     mine = Path("greet.py").read_text()

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from replay.dialects import dialect_for
 from replay.dialects.http import credential_fields
+from replay.dialects.threads import Threads, is_threaded
 from replay.engine.budget import Budget
 from replay.engine.course import Course
 from replay.engine.hooks import Hooks
@@ -18,7 +19,7 @@ from replay.entries import Exchange, Fault, ForkPoint, Outlook, Request, Respons
 from replay.errors import InputError, ReplayError
 from replay.guards.base import NextTurn, refusal_text
 from replay.guards.runner import Runner, refusals_in, stop_in
-from replay.run import Action, Turn
+from replay.run import Action, ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Json, Object, as_text, check_depth
 
 SUMMARY_TOKENS = 1024
@@ -42,6 +43,7 @@ class Engine:
         self._runner = Runner(plan.guards)
         self._view = View()
         self._budget = Budget()
+        self._threads = Threads()
         self._curations: dict[int, list[Action]] = {}  # by conversation, until the turn that they precede has a number
         self._hold_calls = bool(plan.guards or (plan.tape and plan.tape.actions))
 
@@ -67,10 +69,11 @@ class Engine:
             return None
         try:
             self._sink.keep_secret(dialect.secrets(incoming.body))
-            visit = self.ledger.visit(dialect, incoming.target, incoming.body)
+            body = self._threads.whole(incoming.body) if is_threaded(incoming.body) else incoming.body
+            visit = self.ledger.visit(dialect, incoming.target, body)
         except SHAPE_ERRORS:
             return None  # the provider is the one to say what is wrong with it
-        request = visit.request
+        request, visit.threaded = visit.request, is_threaded(incoming.body)
         _refuse_deep(
             [request.added, None if request.base and request.settings is request.base.settings else request.settings]
         )
@@ -123,14 +126,19 @@ class Engine:
                 self._sink.write(Result(turn.number, position, refusal_text(refusal.message), True, True))
             allowed = [call for call in turn.calls if call.position not in refused]
             if stop is None and (allowed or not refused):
-                self.tools.expect(turn, allowed, incoming.caller)
-                self.ledger.close(visit, relay.shown(turn.exchange.reply, refused), allowed)
+                self._hand_over(visit, incoming, relay.shown(turn.exchange.reply, refused), allowed)
                 await relay.deliver(response, turn.exchange.reply, refused)
                 return
             relay.hide(turn.exchange.reply)
             if stop is not None:
                 break
         await relay.say(visit.request.settings, f"[replay] {stop.guard} stopped this run. {stop.message}")
+
+    def _hand_over(self, visit: Visit, incoming: Incoming, shown: Object, calls: list[ToolCall]) -> None:
+        self.tools.expect(visit.turns[-1], calls, incoming.caller)
+        if is_threaded(incoming.body):
+            self._threads.hold(incoming.body, shown)
+        self.ledger.close(visit, shown, calls)
 
     def _take_results(self, visit: Visit) -> Action | None:
         stop = None
@@ -223,7 +231,9 @@ class Engine:
         assert visit.prepared is not None
         (body, beta, sent), visit.prepared = visit.prepared, None
         attempt = attempt._replace(sent=sent.request if sent else None)
-        exchange = await self._forward(visit, attempt, line, body if sent else None, beta, relay)
+        # The server never saw this run's replayed turns, so it cannot be left to supply a thread's history.
+        as_it_came = sent is None and not (visit.threaded and self.course.recorded_turn)
+        exchange = await self._forward(visit, attempt, line, None if as_it_came else body, beta, relay)
         if exchange.reply is not None:
             visit.last_sent = sent
         turn = self._settle(visit, exchange)

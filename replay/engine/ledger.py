@@ -33,6 +33,7 @@ class Visit:
     last_sent: Sent | None = None  # what the model got for the latest turn, where that was not the agent's request
     turns: list[Turn] = field(default_factory=list)  # those hidden from the agent, then the one that it got
     key: Key = ()
+    threaded: bool = False  # `body` is the whole of a request that left its history to the server
     prepared: tuple[Object, str | None, Sent | None] | None = None  # the next live call: body, beta flag and record
 
     @property
