@@ -28,7 +28,8 @@ class Packer:
             packed = {}
             for name, item in value.items():
                 written, step = self._names.get(name) or self._name(name)
-                packed[written] = self.pack(item, f"{place}/{step}", depth + 1)
+                plain = item is None or isinstance(item, int)
+                packed[written] = item if plain else self.pack(item, f"{place}/{step}", depth + 1)
             return packed
         if isinstance(value, list | tuple):
             return [self.pack(item, f"{place}/{index}", depth + 1) for index, item in enumerate(value)]

@@ -44,7 +44,9 @@ class Proxy:
 
     async def run(self, listener: socket.socket, until: asyncio.Event, http_proxies: dict[str, str | None]) -> None:
         self._http_proxies = http_proxies
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None, logger=QUIET)
+        server = web.Server(
+            self._handle, handler_cancellation=True, access_log=None, logger=QUIET, read_bufsize=MAX_REQUEST_BYTES
+        )
         runner = web.ServerRunner(server, shutdown_timeout=0.2)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=1024).start()

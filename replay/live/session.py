@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from replay.cassette.secrets import Secrets
 from replay.cassette.writer import CassetteWriter
-from replay.dialects.turns import RunBuilder
+from replay.dialects.turns import run_of
 from replay.engine.engine import Engine
 from replay.engine.outcome import Outcome, problem_of
 from replay.engine.ports import Plan
@@ -62,8 +62,7 @@ class Session:
         if plan.mode == "play" and plan.tape:
             used = (plan.tape.first(Header) or Header()).upstreams or {}
         header = Header(upstreams=used, parent=Path(plan.tape.source).name if plan.tape else None)
-        self._builder = RunBuilder()
-        self._builder.add(header)
+        self._entries: list[Entry] = [header]
         self._writer = CassetteWriter(output, header, force, self._secrets) if output else None
         # The port is bound at once, so the agent can start, and connect, while the server's imports load.
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -82,7 +81,7 @@ class Session:
     def write(self, entry: Entry) -> None:
         if self._writer:
             self._writer.write(entry)
-        self._builder.add(entry)
+        self._entries.append(entry)
 
     def keep_secret(self, values: Iterable[str]) -> None:
         self._secrets.add(values)
@@ -100,7 +99,7 @@ class Session:
                 self.write(entry._replace(turn=reached[entry.turn]))  # type: ignore[arg-type]
 
     def run_so_far(self) -> Run:
-        return self._builder.run()
+        return run_of(list(self._entries))
 
     def variables(self) -> dict[str, str]:
         keyless = upstream.providers_in(self.plan.tape) if self.plan.tape and self.plan.mode == "play" else set()
@@ -187,7 +186,7 @@ class Session:
         if proxy and proxy.crash:
             raise proxy.crash
         output = str(self._writer.path) if self._writer and worth_keeping else None
-        run = self._builder.run(output or "")
+        run = run_of(self._entries, output or "")
         return Outcome(
             self.plan.mode,
             run,
