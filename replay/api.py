@@ -77,11 +77,11 @@ class Session:
         self._workspace = None if workspace is None else Path(workspace)
         self._outcome: Outcome | None = None
         self._stack = ExitStack()
-        self.namespaces: list[Mapping[str, Any]] = []
+        self._namespaces: list[Mapping[str, Any]] = []
 
     def __enter__(self) -> Self:
         caller = sys._getframe(1)
-        plan, namespaces = self._plan, [*self.namespaces, caller.f_locals, caller.f_globals]
+        plan, namespaces = self._plan, [*self._namespaces, caller.f_locals, caller.f_globals]
         targets = routes.upstreams_of(self._clients, self._upstream)
         if plan.tape and plan.mode == "fork" and self._upstream is None:
             upstreams.check_same_host(plan.tape, targets)

@@ -77,7 +77,7 @@ def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
     if not recording and not path.exists():
         raise InputError(f"there is no cassette {path}. Record it with: pytest --replay-mode=record")
     session = api.record(path, force=True, **options) if recording else api.play(path, **options)
-    session.namespaces.append(vars(request.module))
+    session._namespaces.append(vars(request.module))
     stack.enter_context(session)
     if with_vcr:
         from replay.live.tool_http import recorded_http

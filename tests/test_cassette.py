@@ -202,6 +202,6 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(start, size, messag
     assert (
         message
         in run_replay(
-            "show huge", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (600 << 20,) * 2)
+            "show huge", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (400 << 20,) * 2)
         ).stderr
     )

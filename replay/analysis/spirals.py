@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from replay.guards.spiral import Spiral, gist
@@ -42,27 +43,27 @@ def find_spirals(run: Run) -> list[Loop]:
 
 def _standstills(turns: Sequence[Turn]) -> Iterator[list[ToolCall]]:
     """Runs of calls with no news, where the guard would have refused one of them."""
-    guard, stale, sure = Spiral(), list[ToolCall](), False
-    answered: dict[str, ToolCall] = {}
+    for _, group in groupby(_stale_calls(turns), key=bool):
+        stretch = list(filter(None, group))
+        if any(refused for _, refused in stretch):
+            yield [call for call, _ in stretch]
+
+
+def _stale_calls(turns: Sequence[Turn]) -> Iterator[tuple[ToolCall, bool] | None]:
+    """Each call that brought no news, and whether the guard would have refused it. None marks progress."""
+    guard, answered = Spiral(), dict[str, ToolCall]()
     for turn in turns:
         guard.after_turn(turn)
+        if not turn.calls:
+            yield None
         verdicts = [guard.before_call(call) for call in turn.calls]
-        for call, verdict in zip(turn.calls, verdicts, strict=True) if turn.calls else [(None, None)]:
-            if call and call.result is not None and not call.refused:
+        for call, verdict in zip(turn.calls, verdicts, strict=True):
+            if call.result is not None and not call.refused:
                 answered[call.signature] = call
             # A call that did not run is taken to give what it gave before.
-            as_run = answered.get(call.signature) if call else None
-            if as_run:
+            if as_run := answered.get(call.signature):
                 guard.after_call(as_run)
-            if call and as_run and guard.stale_results:
-                stale.append(call)
-                sure = sure or verdict is not None
-            else:
-                if sure:
-                    yield stale
-                stale, sure = [], False
-    if sure:
-        yield stale
+            yield (call, verdict is not None) if as_run and guard.stale_results else None
 
 
 def _first_lap(turns: Sequence[Turn], stale: list[ToolCall]) -> list[ToolCall]:

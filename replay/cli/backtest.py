@@ -80,10 +80,8 @@ def _tally(paths: tuple[str, ...], job: Job, results: IO[str]) -> Tally:
     tally, unused = Tally(job.guards), {*job.solved, *job.unsolved}
     for scores in _with_progress(paths, job):
         tally.skipped += bool(scores.skipped)
-        for message in [f"skipped {scores.skipped}: unknown format"] * bool(
-            scores.skipped and tally.skipped <= SKIPS_NAMED
-        ):
-            complain(message)
+        if scores.skipped and tally.skipped <= SKIPS_NAMED:
+            complain(f"skipped {scores.skipped}: unknown format")
         for warning in scores.warnings:
             complain(warning)
         for run in scores.runs:

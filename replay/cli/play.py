@@ -8,6 +8,7 @@ from replay.analysis.apply import try_guards, unmet
 from replay.analysis.compare import Masks
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import complain, options
+from replay.dialects import BASE_URLS
 from replay.engine.ports import Plan, ToolMode
 from replay.errors import UsageError
 from replay.guards.spec import specs_for
@@ -79,9 +80,8 @@ def _play_with_agent(
 ) -> None:
     from replay.cli.running import conclude, report_loader
     from replay.live.command import run_command
-    from replay.live.upstream import DEFAULTS
 
-    outcome = run_command(plan, agent, DEFAULTS, output, force, None, as_json, report_loader(as_json))
+    outcome = run_command(plan, agent, BASE_URLS, output, force, None, as_json, report_loader(as_json))
     conclude(outcome._replace(problem=outcome.problem or unmet(expect, outcome.actions)), plan, as_json, price)
 
 

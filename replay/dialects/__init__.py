@@ -6,6 +6,7 @@ from replay.dialects.chat import Chat
 from replay.dialects.responses import Responses
 
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Anthropic(), Chat(), Responses())}
+BASE_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
 def dialect_for(method: str, path: str) -> Dialect | None:

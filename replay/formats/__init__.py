@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from replay.errors import InputError, UnknownFormatError
 from replay.run import Run
@@ -18,6 +19,7 @@ READ = (
 OUR_START = re.compile(
     rb'(?=.*?"kind":\s*"header")(?=.*?"format":)(?=.*?"line":)|\W*"line":\s*\d+,\s*"kind":', re.DOTALL
 )
+JSON_START = re.compile(r"\s*[{\[]")
 VCR_YAML = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 
 
@@ -63,17 +65,14 @@ def _runs_in(source: str) -> Iterator[Run]:
 
             yield read_cassette(file, source)
             return
-        too_big = Path(source).stat().st_size > MAX_FILE_BYTES
-        content = b"" if too_big else file.read(MAX_FILE_BYTES + 1)
-    if too_big or len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{source} is over the limit of {MAX_FILE_BYTES >> 20} MB; split it")
+        content = _read_within_limit(file, source)
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise _unknown(source, f"line {line} is not UTF-8; save it as UTF-8") from None
     del content
-    if VCR_YAML.search(text) if text.lstrip()[:1] not in ("{", "[") else False:
+    if not JSON_START.match(text) and VCR_YAML.search(text):
         from replay.formats import vcr
 
         yield vcr.read(vcr.parse_yaml(text), source)
@@ -87,6 +86,16 @@ def _runs_in(source: str) -> Iterator[Run]:
         yield _from_lines(text, source)
         return
     yield from _from_document(document, source) or [_from_lines(text, source)]
+
+
+def _read_within_limit(file: BinaryIO, source: str) -> bytearray:
+    """In steps, because a pipe does not say its size, and one large read claims all the memory that it asks for."""
+    content, size = bytearray(), Path(source).stat().st_size
+    while max(size, len(content)) <= MAX_FILE_BYTES:
+        if not (piece := file.read(2**20)):
+            return content
+        content += piece
+    raise InputError(f"{source} is over the limit of {MAX_FILE_BYTES >> 20} MB; split it")
 
 
 def _from_document(document: Json, source: str) -> Iterator[Run] | list[Run] | None:

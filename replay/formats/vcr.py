@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from replay.cassette import KEPT_HEADERS
-from replay.dialects import dialect_for
+from replay.dialects import BASE_URLS, dialect_for
 from replay.dialects.http import body_bytes, credentials_in, fingerprint, is_stream, response_body, target_of
 from replay.dialects.sse import EventParser
 from replay.dialects.turns import run_of
@@ -17,12 +17,11 @@ from replay.engine.engine import Engine
 from replay.engine.offline import Entries, rerun, serve_now
 from replay.engine.ports import Incoming, Plan
 from replay.entries import Ending, Event, Exchange, Header, Response
-from replay.errors import UnknownFormatError, UsageError
+from replay.errors import InputError, UnknownFormatError, UsageError
 from replay.formats.script import each
 from replay.run import Run
 from replay.values import MAX_DEPTH, TOO_DEEP, Json, Object, check_depth, dumps, loads_or_text, utf8
 
-HOSTS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com"}
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_NODES_PER_CHARACTER = 10  # aliases can make a small file stand for a huge one
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -84,6 +83,8 @@ def read(document: Object, source: str) -> Run:
         entries.keep_secret(credentials_in(headers.items()))
         incoming = Incoming(provider, target_of(request["method"], path, url.query), _request_body(request))
         serve_now(engine, incoming._replace(betas=headers.get("anthropic-beta")), _response(interaction["response"]))
+        if engine.error:
+            raise ValueError(engine.error)
 
     each("interaction", enumerate(interactions), locate)
     if not upstreams:
@@ -140,12 +141,8 @@ def _response(response: Object) -> Response:
     if is_stream(headers):
         return Response(status, headers, events=EventParser().feed(content + b"\n\n"))
     body = response_body(content)
-    if (
-        status == 200
-        and not isinstance(body, dict)
-        and "json" in dict(headers).get("content-type", "")
-        and content[:1] != b"["
-    ):
+    is_json = isinstance(body, dict) or content.startswith(b"[")
+    if status == 200 and not is_json and "json" in dict(headers).get("content-type", ""):
         raise ValueError("the response's body is not JSON; it may be damaged, or compressed with other than gzip")
     return Response(status, headers, body)
 
@@ -165,7 +162,7 @@ def export(run: Run, scrub: Callable[[Json], Json]) -> str:
         if response.status is None:
             continue  # vcrpy has no way to say that nothing came back
         method, path = incoming.target.split(" ", 1)
-        base = upstreams.get(incoming.provider, HOSTS[incoming.provider]).removesuffix("/v1")
+        base = upstreams.get(incoming.provider, BASE_URLS[incoming.provider]).removesuffix("/v1")
         body = None if incoming.body is None else dumps(scrub(incoming.body))
         requests.append(Request(method, base + path, body, {"content-type": "application/json"}))
         events = response.events and [Event(each.name, scrub(each.data)) for each in response.events if each.data]
@@ -177,4 +174,6 @@ def export(run: Run, scrub: Callable[[Json], Json]) -> str:
                 "body": {"string": body_bytes(response)},
             }
         )
+    if engine.error:
+        raise InputError(f"{run.source} cannot be exported whole: {engine.error}")
     return str(serialize({"requests": requests, "responses": responses}, yamlserializer))

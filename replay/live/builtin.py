@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from replay.dialects import DIALECTS
+from replay.dialects import BASE_URLS, DIALECTS
 from replay.dialects.base import calls_in
 from replay.dialects.http import response_body
 from replay.dialects.sse import EventParser
@@ -20,7 +20,7 @@ from replay.engine.tape import Take
 from replay.entries import Exchange, Request, Response, Result, Transcript
 from replay.errors import UpstreamError, UsageError
 from replay.live.session import Session
-from replay.live.upstream import DEFAULTS, DUMMY_KEY
+from replay.live.upstream import DUMMY_KEY
 from replay.run import Run, ToolCall, group_by
 from replay.values import Object, clip
 
@@ -166,7 +166,7 @@ class _Agent:
 
 def run_builtin(plan: Plan, upstreams: Mapping[str, str], output: Path | None, force: bool) -> Outcome:
     assert plan.tape is not None
-    if upstreams["anthropic"] == DEFAULTS["anthropic"] and not _has_key():
+    if upstreams["anthropic"] == BASE_URLS["anthropic"] and not _has_key():
         raise UsageError("a fork calls the model, so set ANTHROPIC_API_KEY, or give --upstream")
     session = Session(plan, upstreams, output, force, restore=False)
     session.engine.hooks.unattended += 1

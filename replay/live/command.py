@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from replay.dialects import BASE_URLS
 from replay.engine.engine import Engine
 from replay.engine.hooks import hook_names, require_tool_choice
 from replay.engine.offline import rerun
@@ -15,7 +16,6 @@ from replay.errors import UsageError
 from replay.live.child import Child, check_command, from_here
 from replay.live.inject.replay_hook import link
 from replay.live.session import Session, check_playable
-from replay.live.upstream import DEFAULTS
 
 GRACE_SECONDS = 5
 
@@ -61,7 +61,7 @@ def run_command(
 
 def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
     """Record a play in which the recorded requests stand in for the agent."""
-    session = Session(plan, DEFAULTS, output, force)
+    session = Session(plan, BASE_URLS, output, force)
     for _ in rerun(session.engine, session.engine.course.tape.takes):
         continue
     session.carry_over(Hook, ToolRun)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from replay.dialects import DIALECTS
+from replay.dialects import BASE_URLS, DIALECTS
 from replay.errors import UsageError
-from replay.live.upstream import DEFAULTS, upstreams_for
+from replay.live.upstream import upstreams_for
 
 # For each base URL of an earlier run's proxy, its provider and upstream. A client made in that run still points there.
 _earlier: dict[str, tuple[str, str]] = {}
@@ -13,7 +13,7 @@ _earlier: dict[str, tuple[str, str]] = {}
 
 def provider_of(client: object) -> str:
     packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
-    provider = next((name for name in DEFAULTS if name in packages), None)
+    provider = next((name for name in BASE_URLS if name in packages), None)
     if provider is None:
         raise UsageError(f"client= takes an anthropic or openai client, and not a {type(client).__name__}")
     return provider
@@ -37,7 +37,7 @@ def reroutes(urls: Mapping[str, str], upstreams: Mapping[str, str], playing: boo
     bases = {
         url: provider for url, (provider, upstream) in _earlier.items() if playing or upstream == upstreams[provider]
     }
-    for known in (upstreams, DEFAULTS, upstreams_for(None)) if playing else (upstreams,):
+    for known in (upstreams, BASE_URLS, upstreams_for(None)) if playing else (upstreams,):
         bases |= {url: provider for provider, url in known.items() if url not in bases}
     _earlier.update((url, (provider, upstreams[provider])) for provider, url in urls.items())
     return {base: urls[provider] for base, provider in bases.items()}

@@ -5,12 +5,11 @@ import socket
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from replay.dialects import DIALECTS
+from replay.dialects import BASE_URLS, DIALECTS
 from replay.entries import Exchange, Header
 from replay.errors import UpstreamError, UsageError
 from replay.run import Run
 
-DEFAULTS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 DUMMY_KEY = "replay-needs-no-key"
 
@@ -22,8 +21,8 @@ def base_url_variable(provider: str) -> str:
 def upstreams_for(given: str | None, known: Mapping[str, str] | None = None) -> dict[str, str]:
     """Each provider's base URL, as its SDK would have it. `known` are those of clients that exist already."""
     if given is None:
-        found = {name: (known or {}).get(name) or os.environ.get(base_url_variable(name)) for name in DEFAULTS}
-        return {name: _checked(url, base_url_variable(name)) if url else DEFAULTS[name] for name, url in found.items()}
+        found = {name: (known or {}).get(name) or os.environ.get(base_url_variable(name)) for name in BASE_URLS}
+        return {name: _checked(url, base_url_variable(name)) if url else BASE_URLS[name] for name, url in found.items()}
     base = _checked(given, "--upstream")
     return {"anthropic": base.removesuffix("/v1"), "openai": base if urlsplit(base).path else f"{base}/v1"}
 
