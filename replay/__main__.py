@@ -1,4 +1,4 @@
-from replay.cli import main
+from replay.cli import start
 
 if __name__ == "__main__":
-    main(prog_name="replay")
+    start()

@@ -1,5 +1,7 @@
 """The `replay` command. Each subcommand has a file of its own, loaded only when it is used."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -73,3 +75,10 @@ def main() -> None:
     """Record an AI agent's run, then test loop guards against the exact spiral that happened."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # recorded text may not fit the terminal's encoding
+
+
+def start() -> None:
+    """The command as a process of its own, which keeps most of what it makes and so has little garbage to look for."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    main(prog_name="replay")

@@ -1,6 +1,5 @@
 """What the commands that run an agent share."""
 
-import gc
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -36,5 +35,4 @@ def conclude(outcome: Outcome, plan: Plan, as_json: bool, price: Price | None, c
         show_outcome(Terminal(stderr=child), outcome, plan.tape, [spec.label for spec in plan.guards], price)
     if outcome.problem and not outcome.diverged:
         complain(outcome.problem)
-    gc.freeze()  # or Python spends a tenth of a second collecting what it is about to drop
     sys.exit(outcome.exit_status)
