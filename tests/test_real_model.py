@@ -45,6 +45,7 @@ def openai_agent(api, stream):
             request = {"messages": history, "max_tokens": 64, "tools": [{"type": "function", "function": tool}]}
             if api == "responses":
                 request = {"input": history, "max_output_tokens": 64, "tools": [{"type": "function", **tool}]}
+                request["instructions"] = tiny_agent.PROMPT  # told only once, it answers this API in prose
             request |= {"model": "smollm2", "tool_choice": "required", "temperature": 0}
             text, calls, echo = parts_of(api, ask(client, api, request, stream))
             got.append((text, calls))
@@ -69,18 +70,7 @@ def test_a_real_spiral_is_recorded_played_forked_and_diffed():
         with library.play(api, tools="live"):
             assert openai_agent(api, stream) == got[api]
     with real_model() as url:
-        fork = [
-            "fork",
-            "spiral.jsonl",
-            "--guard",
-            "no-retry",
-            "--upstream",
-            url,
-            "-o",
-            "fork.jsonl",
-            "--",
-            *agent.split(),
-        ]
+        fork = f"replay fork spiral.jsonl --guard no-retry --upstream {url} -o fork.jsonl -- {agent}"
         # Whether so small a model gives up or is stopped is its own affair.
-        assert subprocess.run(["replay", *fork]).returncode in (0, 3)
+        assert subprocess.run(fork.split()).returncode in (0, 3)
     assert as_json("diff spiral.jsonl fork.jsonl", 1)["differences"][0]["kind"] == "guard"
