@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import vcr
+import yaml
 
 import replay
 
@@ -46,6 +47,27 @@ def test_what_vcrpy_recorded_plays_here(model, api, stream):
     assert len(model.seen) == 3
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"messages": 7},
+        {"messages": ["hello"]},
+        {"messages": [{"role": "user", "content": 7}]},
+        {"messages": 7, "thread": {"type": "continue"}},
+        {"metadata": json.loads("[" * 300 + "]" * 300)},
+    ],
+)
+def test_a_vcrpy_cassette_is_never_imported_in_part(model, damage):
+    model.brain = script("a", "b")
+    with vcr.use_cassette("theirs.yaml"):
+        agent()
+    theirs = yaml.safe_load(Path("theirs.yaml").read_text())
+    request = theirs["interactions"][1]["request"]
+    request["body"] = json.dumps(json.loads(request["body"]) | damage)
+    Path("theirs.yaml").write_text(yaml.safe_dump(theirs))
+    assert "interaction 2" in refusal("show theirs.yaml")
+
+
 @pytest.mark.parametrize("api", APIS)
 def test_a_message_list_goes_out_and_in_again(model, api):
     model.brain = retrying
@@ -61,10 +83,10 @@ def test_a_message_list_goes_out_and_in_again(model, api):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"assistant"', '"Assistant"', "message 1: the role 'Assistant'"),
-        ('"tool_use"', '"Tool_Use"', "message 1: 'Tool_Use' must be written 'tool_use'"),
-        ('"name"', '"title"', "message 1: the field 'name' is missing"),
-        ('"tool_use_id": "call_0_0"', '"tool_use_id": "other"', "message 2: no call has the id 'other'"),
+        ('"assistant"', '"Assistant"', "message 2: the role 'Assistant'"),
+        ('"tool_use"', '"Tool_Use"', "message 2: 'Tool_Use' must be written 'tool_use'"),
+        ('"name"', '"title"', "message 2: the field 'name' is missing"),
+        ('"tool_use_id": "call_0_0"', '"tool_use_id": "other"', "message 3: no call has the id 'other'"),
         ('"Go."', "Go.", "line 4, column 14 is not JSON"),
     ],
 )

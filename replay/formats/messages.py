@@ -23,7 +23,7 @@ def read(document: Json, source: str) -> Run:
     history = body.get("messages", body.get("input"))
     if not isinstance(history, list):
         raise ValueError("'messages' is not a list")
-    each("message", enumerate(history), _check_spelling)
+    each("message", enumerate(history, 1), _check_spelling)
     dialect = _dialect_of(history)
     rest = {name: value for name, value in body.items() if name not in ("messages", "input")}
     settings, messages = dialect.split(rest | {dialect.history_field: history})
@@ -78,7 +78,7 @@ def script_of(dialect: Dialect, history: Sequence[Object], model: str = "") -> S
         if (said := dialect.user_text(message)) is not None:
             script.user(said)
 
-    each("message", enumerate(range(len(history))), read_message)
+    each("message", enumerate(range(len(history)), 1), read_message)
     return script
 
 

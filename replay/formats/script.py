@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def each(what: str, numbered: Iterable[tuple[int, T]], read: Callable[[T], object]) -> None:
-    """Read items in turn. An error in one is noted with its place."""
+    """Read items in turn. An error in one is noted with its place, counted from 1."""
     for number, item in numbered:
         try:
             read(item)

@@ -17,7 +17,7 @@ CUT_OFF = ("max_steps", "too_many_errors")
 def read_tau(results: list[Object], source: str) -> Iterator[Run]:
     def read(result: Object, index: int) -> Run:
         history = result["traj"]
-        each("message", enumerate(history), _role)
+        each("message", enumerate(history, 1), _role)
         system = text_of(history[0]["content"]) if history and history[0]["role"] == "system" else ""
         turns = script_of(DIALECTS["chat"], history).turns(Setup(system=system))
         return Run(turns, source, index, _solved(result.get("reward")))
@@ -31,7 +31,7 @@ def read_tau2(document: Object, source: str) -> Iterator[Run]:
     setup = Setup(model, as_text((info.get("environment_info") or {}).get("policy")))
 
     def read(simulation: Object, index: int) -> Run:
-        script, messages = Script(), list(enumerate(simulation["messages"]))
+        script, messages = Script(), list(enumerate(simulation["messages"], 1))
         # The benchmark opens each dialogue with a canned greeting, which no model wrote.
         if messages and (first := messages[0][1]).get("role") == "assistant" and not first.get("tool_calls"):
             del messages[: 0 if first.get("usage") else 1]

@@ -82,14 +82,17 @@ def read(document: Object, source: str) -> Run:
         headers = dict(_headers(request))
         entries.keep_secret(credentials_in(headers.items()))
         incoming = Incoming(provider, target_of(request["method"], path, url.query), _request_body(request))
-        serve_now(engine, incoming._replace(betas=headers.get("anthropic-beta")), _response(interaction["response"]))
+        response, model_calls = _response(interaction["response"]), engine.requests
+        serve_now(engine, incoming._replace(betas=headers.get("anthropic-beta")), response)
         if engine.error:
             raise ValueError(engine.error)
+        if dialect and response.status == 200 and engine.requests == model_calls:
+            raise ValueError(f"the model answered, but the request's {dialect.history_field!r} cannot be read")
 
-    each("interaction", enumerate(interactions), locate)
+    each("interaction", enumerate(interactions, 1), locate)
     if not upstreams:
         raise UnknownFormatError(f"{source} is a vcrpy cassette with no Anthropic or OpenAI model call in it")
-    each("interaction", enumerate(interactions), replay)
+    each("interaction", enumerate(interactions, 1), replay)
     run = run_of([Header(upstreams=upstreams, imported_from="vcrpy"), *entries, Ending("imported")], source)
     return replace(run, secrets=frozenset(entries.secrets))
 
