@@ -1,8 +1,8 @@
 """Where output may go."""
 
+import os
 from collections.abc import Container, Iterable
 from datetime import datetime
-from itertools import chain, count
 from pathlib import Path
 
 from replay.errors import OutputError
@@ -11,11 +11,11 @@ DEFAULT_FOLDER = Path("cassettes")
 
 
 def fresh_name(stem: str, suffix: str = ".jsonl", folder: Path = DEFAULT_FOLDER, taken: Container[Path] = ()) -> Path:
-    """`taken` are the names of files that are about to be made."""
-    stamp = f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    stems = chain([stamp], (f"{stamp}-{number}" for number in count(2)))
-    paths = (folder / f"{each}{suffix}" for each in stems)
-    return next(path for path in paths if path not in taken and not path.exists())
+    """A name for a new file or folder. Its random end keeps apart the commands that start in the same second."""
+    while True:
+        path = folder / f"{stem}-{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}{suffix}"
+        if path not in taken and not path.exists():
+            return path
 
 
 def refuse_to_overwrite(path: Path, force: bool, inputs: Iterable[str] = ()) -> None:

@@ -16,7 +16,7 @@ ROWS = [
     ("guards",),
     ("analysis",),
     ("engine",),
-    ("cassette", "formats", "state_folder"),
+    ("cassette", "formats", "state_folder", "files"),
     ("workspace", "tool_hook", "guard_hook", "proxy", "corpus"),
     ("launch",),
     ("views",),
