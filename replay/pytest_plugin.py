@@ -5,15 +5,48 @@ import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
     from replay.api.session import Session
+    from replay.cassette.paths import Replacement
+
+
+@dataclass
+class Recorded:
+    """What a test has recorded. It replaces the test's older files only if every phase of the test passes."""
+
+    session: "Session"
+    http: "Replacement | None" = None  # for the tools' HTTP, if vcrpy has recorded that before
+    passed: bool = True
+
+    def replace_older(self, passed: bool) -> str | None:
+        """Gives a note for the user if the older cassette stays."""
+        live, note = self.session._live, None
+        if live.replacement:
+            _, note = live.replace_older(None if passed else "the test did not pass")
+        http, self.http = self.http, None
+        if http and passed and not note:
+            if http.draft.exists():
+                http.commit()
+            else:  # the tools made no request this time
+                http.path.unlink()
+        elif http and http.draft.exists():
+            http.set_aside()
+        return note
+
+    def abandon(self) -> None:
+        self.replace_older(passed=False)
+
 
 OPEN_SESSION = pytest.StashKey[ExitStack]()
+RECORDED = pytest.StashKey[Recorded]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -65,8 +98,27 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         raise pytest.fail.Exception(f"replay: {error}", pytrace=False) from None
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if recorded := item.stash.get(RECORDED, None):
+        recorded.passed = recorded.passed and report.passed
+        if report.when == "teardown":
+            report.replay_note = recorded.replace_older(recorded.passed)  # type: ignore[attr-defined]  # xdist sends it on
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: "TerminalReporter") -> None:
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    if notes := [note for report in reports if (note := getattr(report, "replay_note", None))]:
+        terminalreporter.section("replay")
+        for note in notes:
+            terminalreporter.line(note)
+
+
 def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
     from replay import api
+    from replay.cassette.paths import Replacement
     from replay.errors import InputError
 
     marker = request.node.get_closest_marker("replay")
@@ -80,11 +132,19 @@ def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
         options["force"] = True
     session = api.record(path, **options) if recording else api.play(path, **options)
     session._namespaces.append(vars(request.module))
+    session._waits_to_replace = recording
     stack.enter_context(session)
+    http_path = path.with_suffix(".http.yaml")
+    if recording:
+        recorded = request.node.stash[RECORDED] = Recorded(session)
+        request.config.add_cleanup(recorded.abandon)  # Ctrl-C leaves a test no report
+        if with_vcr and http_path.is_file():
+            recorded.http = Replacement(http_path)
+            http_path = recorded.http.draft
     if with_vcr:
         from replay.tool_hook.tool_http import recorded_http
 
-        stack.enter_context(recorded_http(path.with_suffix(".http.yaml"), recording, options.get("restore", ())))
+        stack.enter_context(recorded_http(http_path, recording, options.get("restore", ())))
     return session
 
 

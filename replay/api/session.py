@@ -66,6 +66,7 @@ class Session:
         self._outcome: Outcome | None = None
         self._stack = ExitStack()
         self._namespaces: list[Mapping[str, Any]] = []  # where else to look for a hook. The pytest plugin adds one
+        self._waits_to_replace = False  # the pytest plugin replaces an older cassette only once the test has passed
 
     def __enter__(self) -> Self:
         caller = sys._getframe(1)
@@ -78,7 +79,8 @@ class Session:
         live_run.check_playable(plan)
         require_tool_choice(plan)
         hooks = self._hooks(namespaces)
-        self._live = live_run.LiveRun(plan, live_run.Setting(targets, self._output, self._force, self._workspace))
+        setting = live_run.Setting(targets, self._output, self._force, self._workspace)
+        self._live = live_run.LiveRun(plan, setting._replace(waits_to_replace=self._waits_to_replace))
         self._live.start()
         try:
             self._live.wait_until_serving()  # or a proxy that fails to start would leave its clients waiting

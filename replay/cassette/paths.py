@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
+from replay.cassette.locks import is_being_recorded
 from replay.errors import OutputError
+from replay.files import private_file
 
 DEFAULT_FOLDER = Path("cassettes")
+DRAFT_MARK = ".new"
 
 
 def fresh_name(stem: str, suffix: str = ".jsonl", folder: Path = DEFAULT_FOLDER, taken: Container[Path] = ()) -> Path:
@@ -24,8 +29,57 @@ def refuse_to_overwrite(path: Path, force: bool, inputs: Iterable[str] = ()) -> 
     if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
         raise OutputError(f"{path} is also the input; name another file")
     if path.is_file() and not force:
-        raise OutputError(f"{path} already exists; name another file, or give --force")
+        raise _exists(path)
+    if path.is_file() and is_being_recorded(str(path)):
+        raise OutputError(f"{path} is being recorded by another command; name another file")
+
+
+def _exists(path: Path) -> OutputError:
+    return OutputError(f"{path} already exists; name another file, or give --force")
 
 
 def cannot_write(path: Path, error: OSError) -> OutputError:
+    if isinstance(error, FileExistsError) and path.is_file():  # another command took the name a moment ago
+        return _exists(path)
     return OutputError(f"{path} cannot be written: {error.strerror or error}. Free some space, or choose another path")
+
+
+class Replacement:
+    """A new version of a file. It is written to `draft`, so that the old version outlives a crash."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._target = Path(os.path.realpath(path))
+        self.draft = _take(self._target, self._target.name + DRAFT_MARK, "")
+
+    def commit(self) -> None:
+        """Put the new version in the old one's place."""
+        try:
+            with self.draft.open("rb") as file:
+                os.fsync(file.fileno())  # some file systems report a full disk only now
+            self.draft.replace(self._target)
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+
+    def set_aside(self) -> Path:
+        """Leave the old version, and give the name under which the new one stays beside it."""
+        try:
+            kept = self.draft.replace(_take(self._target, f"{self._target.stem}.failed", self._target.suffix))
+        except OSError:
+            kept = self.draft
+        return kept if self.path.is_symlink() else self.path.with_name(kept.name)
+
+
+def _take(neighbour: Path, stem: str, suffix: str) -> Path:
+    """Create an empty file with this name, or with a number in it if the name is taken."""
+    for number in count(1):
+        path = neighbour.with_name(f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}")
+        with suppress(FileExistsError):
+            private_file(path).close()
+            break
+    return path
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """The new versions of a file that are being written, or that a killed command left."""
+    return sorted(each for each in path.parent.iterdir() if each.name.startswith(path.name + DRAFT_MARK))

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from replay.cassette import MAX_LINE_BYTES
-from replay.cassette.locks import POLL_SECONDS, is_held
+from replay.cassette.locks import POLL_SECONDS, is_being_recorded, is_held
+from replay.cassette.paths import drafts_of
 from replay.cassette.reader import follow_cassette
 from replay.cli import complain
 from replay.cli.inputs import open_run
@@ -21,6 +22,7 @@ from replay.views.terminal.following import Following
 from replay.views.terminal.run import show_run, show_summary
 
 SECONDS_TO_BEGIN = 5.0  # for a recorder that was started a moment ago
+SECONDS_TO_REPLACE = 1.0  # for one that has just ended, to put its run in the place of the old cassette
 
 
 def follow(source: str, error_text: re.Pattern[str], text_calls: str | None, price: Price | None) -> None:
@@ -44,7 +46,7 @@ def follow(source: str, error_text: re.Pattern[str], text_calls: str | None, pri
         out.line()
         show_summary(out, builder.run(source), price)
         if not _still_holds(path, file):
-            complain(f"{source} no longer holds this run: it was not kept, or another file took its name")
+            complain(f"{source} does not hold this run: it was not kept, or was kept under another name")
 
 
 def _being_recorded(path: Path) -> BinaryIO | None:
@@ -55,7 +57,7 @@ def _being_recorded(path: Path) -> BinaryIO | None:
             time.sleep(POLL_SECONDS)
         if not path.is_file():
             return None
-        file = path.open("rb")
+        file = next(filter(lambda each: is_being_recorded(str(each)), drafts_of(path)), path).open("rb")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path") from None
     if is_held(file):
@@ -67,7 +69,10 @@ def _being_recorded(path: Path) -> BinaryIO | None:
 def _still_holds(path: Path, followed: BinaryIO) -> bool:
     """Judged by the header, since a writer that learnt of a secret late puts a new file in the old one's place."""
     followed.seek(0)
+    deadline = time.monotonic() + SECONDS_TO_REPLACE
     try:
+        while drafts_of(path) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
         with path.open("rb") as file:
             return file.readline(MAX_LINE_BYTES) == followed.readline(MAX_LINE_BYTES)
     except OSError:

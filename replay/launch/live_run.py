@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 
 from replay.cassette.lines.snapshots import in_parts
 from replay.cassette.parents import path_to_parent
+from replay.cassette.paths import Replacement
 from replay.engine.engine import Engine
 from replay.engine.front import AnswerHook, Serve
 from replay.engine.front.joining import first_seen_turn
@@ -22,14 +23,14 @@ from replay.engine.outcome import Outcome, actions_of, ending_of, is_worth_keepi
 from replay.engine.plan import Plan
 from replay.engine.ports import Interrupted, Pause
 from replay.entries import Ending, Exchange, Header, Hook, Snapshot, ToolRun
-from replay.errors import OutputError, UsageError
+from replay.errors import BudgetSpent, OutputError, ReplayError, Stopped, UsageError
 from replay.launch.patience import Patience
 from replay.launch.process.signals import Interruption
 from replay.launch.recording import Recording
 from replay.proxy import upstream
 from replay.proxy.hook_questions import answer_hook
 from replay.proxy.server import ProxyServer, ServedRun
-from replay.run import Action, header_of
+from replay.run import Action, Run, header_of
 from replay.text.error_pattern import ERROR_TEXT
 from replay.values import plural
 
@@ -48,6 +49,7 @@ class Setting(NamedTuple):
     interruption: Interruption | None = None  # for a run that is not on the main thread
     own_files: Snapshot | None = None  # to work in a copy of, if the tape has no files
     log: IO[bytes] | None = None  # takes the agent's output
+    waits_to_replace: bool = False  # the caller has a say on whether the run replaces an older cassette
 
 
 def check_playable(plan: Plan) -> None:
@@ -69,6 +71,9 @@ class LiveRun:
         """An agent that runs no tool has no use for a copy of the tape's files."""
         check_playable(plan)
         self.plan = plan
+        self.replacement: Replacement | None = None  # holds the finished run, until `replace_older`
+        self._waits_to_replace = setting.waits_to_replace
+        self._flaw: str | None = None
         self.upstreams = upstream.served_upstreams(plan, setting.upstreams)
         self._passed = upstream.passed_through(plan)
         self.folder: Path | None = None  # the recorded workspace, or a fork's copy of it
@@ -193,19 +198,44 @@ class LiveRun:
             recording.write(Ending(word, command_status, round(time.monotonic() - self._started, 2)))
         except OutputError as error:
             problem = problem or error
-        keep = is_worth_keeping(engine, problem, recording.replaces_a_file)
-        if not keep and recording.replaces_a_file and engine.model.calls:
-            self._warn(f"No model call was answered, so {recording.path} is left as it was.")
-        recording.close(keep)
+        keep = is_worth_keeping(engine, problem, False)
+        try:
+            recording.close(keep)
+        except OutputError as error:
+            problem = problem or error
+        self._flaw = _why_not_whole(recording.run(), problem)
+        self.replacement = recording.replacement if keep else None
+        output = recording.path if keep else None
+        if self.replacement and not self._waits_to_replace:
+            output, note = self.replace_older()
+            self._warn(note)
         keeps_copy = keep and self.plan.forks
         if not keeps_copy:
             self._remove_copy()
         if self._served.crash:
             raise self._served.crash
-        output = str(recording.path) if recording.path and keep else None
-        return outcome_of(engine, recording.run(output or ""), problem)._replace(
-            command_status=command_status, output=output, workspace=str(self.copy) if self.copy and keeps_copy else None
+        return outcome_of(engine, recording.run(str(output or "")), problem)._replace(
+            command_status=command_status,
+            output=str(output) if output else None,
+            workspace=str(self.copy) if self.copy and keeps_copy else None,
         )
+
+    def replace_older(self, objection: str | None = None) -> tuple[Path, str | None]:
+        """Put a whole run in the place of the older cassette, and keep any other beside it.
+
+        Gives the run's path, and a note for the user if the older cassette stays.
+        """
+        replacement, self.replacement = self.replacement, None
+        assert replacement is not None
+        reason = objection or self._flaw
+        if reason is None:
+            try:
+                replacement.commit()
+                return replacement.path, None
+            except OutputError:
+                reason = "the new cassette could not take its place"
+        kept = replacement.set_aside()
+        return kept, f"{replacement.path} is left as it was, because {reason}. This run is in {kept}."
 
     def _write_last_files(self) -> None:
         if self._files and self.turns:
@@ -221,8 +251,27 @@ class LiveRun:
         for part in in_parts(snapshot):
             self.recording.write(part)
 
-    def _warn(self, warning: str) -> None:
+    def _warn(self, warning: str | None) -> None:
         self.engine.journal.warn(warning)
+
+
+def _why_not_whole(run: Run, problem: ReplayError | None) -> str | None:
+    """Why a run must not replace a cassette, if it must not. A run that a guard stopped is whole."""
+    ending = run.first(Ending)
+    if ending is None or isinstance(problem, OutputError):
+        return "this run could not be written to its end"
+    if isinstance(problem, BudgetSpent):
+        return "the budget ended this run"
+    if ending.outcome == "interrupted":
+        return "this run was interrupted"
+    if ending.outcome not in ("finished", "stopped") or (problem and not isinstance(problem, Stopped)):
+        return "this run failed"
+    return "this run's last model call failed" if ends_in_a_failed_call(run) else None
+
+
+def ends_in_a_failed_call(run: Run) -> bool:
+    last = next((each for each in reversed(run.all(Exchange)) if each.conversation), None)
+    return last is not None and last.reply is None and last.response.fault not in ("stopped", "after-stop")
 
 
 async def _sleep(seconds: float) -> None:

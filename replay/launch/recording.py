@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from replay.cassette.paths import Replacement
 from replay.cassette.secrets.known import Secrets
 from replay.cassette.writer import CassetteWriter
 from replay.dialects.run_builder import run_of
@@ -26,8 +27,9 @@ class Recording:
         self._lock = threading.Lock()
 
     @property
-    def replaces_a_file(self) -> bool:
-        return self._writer is not None and self._writer.replaces
+    def replacement(self) -> Replacement | None:
+        """Where the run waits, if `path` has an older cassette."""
+        return self._writer.replacement if self._writer else None
 
     def write(self, entry: Entry) -> None:
         with self._lock:

@@ -111,8 +111,7 @@ def test_a_file_that_is_not_in_the_workspace_gets_a_hint(path, hint):
 
 
 def test_a_running_recording_is_not_cut_off():
-    writing(Ending("finished")).close()
-    writer = writing(turn(1), force=True)
+    writer = writing(turn(1))
     with Path("run.jsonl").open("ab") as file:
         file.write(b'{"line":3,"ki')
     shown = report("show run.jsonl").output
@@ -154,7 +153,7 @@ def test_follow_prints_each_entry_as_it_comes_and_says_if_the_run_is_not_kept():
         rest = follower.stdout.read()
         assert follower.wait() == 0
     assert "2 turns, 2 tool calls (1 failed)" in rest
-    assert "no longer holds this run" in rest
+    assert "does not hold this run" in rest
     assert "gone" not in rest
     assert "<script>" in rest
     assert not set(rest) & CONTROLS
