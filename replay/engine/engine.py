@@ -26,10 +26,10 @@ from replay.engine.tools.required_hooks import HookCheck, unseen_calls_warning
 from replay.entries import Exchange, Fault, Response, SpendEstimate
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
-from replay.guards.comparison import BUDGET
+from replay.guards.comparison import BUDGET, FORK_TURNS
 from replay.guards.driver import Driver, refusals_in, stop_in
 from replay.run import Action, ToolCall, Turn
-from replay.values import group_by
+from replay.values import group_by, plural
 
 
 class _Stopping(Exception):
@@ -252,6 +252,9 @@ class Engine:
         if stop := stop_in(self._driver.afford(turn)):
             await self._points.after_guards(request, "before_turn", turn.number, [stop])
             self._stop_before_turn(request, stop, estimate)
+        if self.model.is_out_of_turns:
+            message = f"The fork has had its {plural(self.model.turns, 'live turn')}."
+            self._stop_before_turn(request, self._own_stop(request, FORK_TURNS, message), estimate)
         if shortfall := self.model.reserve(call):
             self._stop_before_turn(request, self._own_stop(request, BUDGET, shortfall), estimate)
         return estimate

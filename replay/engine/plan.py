@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     append_system: str | None = None
     model: str | None = None
     budget: Budget | None = None
+    fork_turns: int | None = None  # the live turns after which the run is ended
     text_calls: str | None = None  # the pattern that finds a call in the model's text
     copy: bool = False  # a play works in a copy of the recorded files, as a fork does
     edits: Sequence[Edit] = ()  # by the tape's turn numbers, as `with_edits` has checked them

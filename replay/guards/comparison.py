@@ -10,7 +10,9 @@ from replay.text.labels import without_digests
 
 PAST = {"refuse": "refused a call", "stop": "stopped the run", "advise": "gave advice", "curate": "curated"}
 BUDGET = "--budget"  # stands where a guard's name would, in the stop of a command that had spent its money
+FORK_TURNS = "fork-turns"  # in the stop of a fork that had used up its live turns
 USER = "user"  # and in what a person decided at a pause
+COMMAND_LIMITS = (BUDGET, FORK_TURNS)  # they belong to one command, and are no guards under test
 
 SameText = Callable[[str, str], bool]  # gets the recorded text first
 
@@ -30,7 +32,7 @@ def disagreement(
     fresh: Sequence[Action], recorded: Sequence[Action], same_text: SameText = operator.eq
 ) -> Disagreement | None:
     """None if the run goes on alike and the model reads the same, whichever guards see to that."""
-    recorded = [action for action in recorded if action.guard != BUDGET]
+    recorded = [action for action in recorded if action.guard not in COMMAND_LIMITS]
     before, after = _told(recorded), _told(fresh)
     if len(before) == len(after) and all(_same(was, now, same_text) for was, now in zip(before, after, strict=True)):
         return None

@@ -35,6 +35,7 @@ class LiveModel:
         self, plan: Plan, conversations: Conversations, history: ModelHistory, meter: SpendMeter, references: References
     ) -> None:
         self.calls = 0
+        self.turns = 0  # live ones, with the calls that are under way
         self._plan = plan
         self._conversations = conversations
         self._history = history
@@ -100,6 +101,10 @@ class LiveModel:
         question = Request(dialect.name, request.record.target, settings, None, messages)
         return LiveCall(self._meter.bound(dialect, question, None), body, None, SentRequest(question, messages))
 
+    @property
+    def is_out_of_turns(self) -> bool:
+        return self._plan.fork_turns is not None and self.turns >= self._plan.fork_turns
+
     def reserve(self, call: LiveCall) -> str | None:
         """Set the call's money aside, or say why the budget has too little."""
         return self._plan.budget.reserve(call.bound) if self._plan.budget else None
@@ -109,6 +114,7 @@ class LiveModel:
     ) -> Exchange:
         """Make the call, and give `attempt` with what came of it."""
         self.calls += 1
+        self.turns += 1
         self._meter.begin(call.bound)
         started = time.monotonic()
         response = await connection.forward(call.body, call.beta, watch)
@@ -121,6 +127,7 @@ class LiveModel:
 
     def settle(self, call: LiveCall, response: Response, turn: Turn | None) -> None:
         """Count a call at what it used. One that gave no turn, yet may have been charged for, stays at its bound."""
+        self.turns -= turn is None
         if turn is None and _may_be_charged(response):
             return
         self._meter.end(call.bound)
