@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from replay.cassette.secrets.surroundings import note_command
 from replay.cli import completion
 from replay.errors import ReplayError
 from replay.views.safe import visible
@@ -90,6 +91,8 @@ class Commands(click.Group):
         return completion.words(COMMANDS, incomplete) + click.Command.shell_complete(self, ctx, incomplete)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        note_command(args)
+        ctx.call_on_close(lambda: note_command([]))
         with _errors_on_one_line():
             return super().parse_args(ctx, args)
 

@@ -1,7 +1,7 @@
 """Tells which environment variables hold secrets, and which part of each is secret."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from replay.cassette.secrets.placeholders import Secret
 from replay.cassette.secrets.shapes import URL_PARAMETER, URL_PASSWORD
@@ -26,10 +26,10 @@ BASE64_KEY = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+/]{20,}=*")  # which may
 CONNECTION_PASSWORD = re.compile(r"(?:^|[; ])(?:password|pwd|accountkey)=(?P<value>[^;\s]+)", re.IGNORECASE)
 
 
-def secrets_in(environment: Mapping[str, str]) -> Iterator[Secret]:
+def secrets_in(given: Iterable[tuple[str, str]]) -> Iterator[Secret]:
     """Whole values come first, so that a password is named for its own variable and not for a URL that holds it."""
     # pytest puts a test's parameters in this one, and they are no more secret than its source.
-    variables = sorted(item for item in environment.items() if item[0] != "PYTEST_CURRENT_TEST")
+    variables = [item for item in given if item[0] != "PYTEST_CURRENT_TEST"]
     wholes = [parts_of(name, value)[0] for name, value in variables if _holds_a_secret(name, value)]
     inner = [part for name, value in variables for part in parts_of(name, value)[1:]]
     return filter(worth_hiding, [*wholes, *inner])

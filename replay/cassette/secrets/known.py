@@ -1,5 +1,6 @@
 """The secrets that a run knows of, and how they are taken out of a text."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from replay.cassette.secrets.placeholders import (
     StandIn,
     escaped,
 )
-from replay.cassette.secrets.roles import Role, Walk
+from replay.cassette.secrets.roles import Role, Walk, changed_bytes
 from replay.cassette.secrets.shapes import shapes_in
+from replay.cassette.secrets.surroundings import Variable, command_line, command_variables, env_file_variables
 from replay.values import REDACTED, Json
 
 MADE_FOR_THE_RUN = re.compile(r"(?:http://)?(?:127\.0\.0\.1|localhost):\d+/.+|replay-needs-no-key")
@@ -44,11 +46,11 @@ class Occurrence(NamedTuple):
 
 
 class Secrets:
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str], others: Iterable[Variable] = ()) -> None:
         self._spellings: dict[str, Spelling] = {}
         self._values: set[str] = set()
         self._digests = Digests(may_create_key=True)
-        for secret in secrets_in(environment):
+        for secret in secrets_in([*sorted(environment.items()), *others]):
             if secret not in self._values:
                 self._learn(secret)
 
@@ -87,6 +89,10 @@ class Secrets:
             return secret_text if spelling and isinstance(spelling.secret, StandIn) else WORD.sub(REDACTED, secret_text)
 
         return self._replaced(text, role, hidden, str)
+
+    def scrub_bytes(self, content: bytes) -> bytes:
+        """For a program's output, which need not be UTF-8."""
+        return changed_bytes(content, self.scrub)
 
     def scrub_value(self, value: Json) -> Json:
         """Scrub an API's JSON, and leave its structure as it is."""
@@ -129,6 +135,12 @@ class Secrets:
         if role is Role.CREDENTIAL and (value := bare(text)) and OPENING not in value:
             start = text.rindex(value)
             yield Occurrence(start, start + len(value))
+
+
+def known_secrets() -> Secrets:
+    """All that this command can know: from the environment, its own arguments, and the project's `.env` files."""
+    words = command_line()
+    return Secrets(os.environ, [*command_variables(words), *env_file_variables(words)])
 
 
 def _roles_for(secret: Secret | StandIn) -> frozenset[Role]:

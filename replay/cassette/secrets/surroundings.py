@@ -1,0 +1,154 @@
+"""Where secrets are learned before a run: the environment, the command line and the project's `.env` files."""
+
+import io
+import os
+import re
+import shlex
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, pairwise
+from pathlib import Path
+
+Variable = tuple[str, str]
+
+ENV_FILE = re.compile(r"\.env(?:rc|[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars", re.IGNORECASE)
+SAMPLE_FILE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|schema)s?(?:$|[._-])", re.IGNORECASE)
+NOT_THE_PROJECT = re.compile(r"\.(?!devcontainer|config$|docker).*|node_modules|venv|site-packages|__pycache__")
+MOST_NAMES_LISTED = 5_000  # in one folder
+MOST_FOLDERS_BELOW = 300
+DEEPEST_BELOW = 4
+LARGEST_ENV_FILE = 2**20
+COMMENTED_OUT = re.compile(r"^[ \t]*#+[ \t]*(?=(?:export )?\w+=)", re.MULTILINE)
+
+SETTING = re.compile(r"-{0,2}(?P<name>[A-Za-z_][\w.-]*)(?:=|: +)(?P<value>.+)", re.DOTALL)
+SWITCH = re.compile(r"--(?:no|ask|use|show|with|skip|prompt|require)-")
+REFERENCE = re.compile(r"\$(?:[({].*|[A-Z_][A-Z0-9_]*)?", re.DOTALL)
+DEEPEST_SHELL = 4
+
+_given: list[str] = []
+
+
+def note_command(words: Sequence[str]) -> None:
+    """Take the arguments of a `replay` command, which hold the agent's command and the check."""
+    _given[:] = words
+
+
+def command_line() -> list[str]:
+    """In the agent's own process, that is the agent's command."""
+    return list(_given or sys.argv)
+
+
+def command_variables(words: Sequence[str]) -> Iterator[Variable]:
+    """Every value that a command gives a name to. Any other word is named COMMAND, since a URL may hold a password."""
+    for command in _commands_in(words):
+        for before, word in pairwise(["", *command]):
+            yield from (each for each in _named(before, word, command) if not REFERENCE.fullmatch(each[1]))
+
+
+def _named(before: str, word: str, command: Sequence[str]) -> Iterator[Variable]:
+    yield "COMMAND", word
+    is_argument = not word.startswith("-") and not os.path.exists(word)  # noqa: PTH110, as a word may be no path
+    if before.startswith("-") and "=" not in before and is_argument and not SWITCH.match(before):
+        yield _as_variable(before), word
+    if before in ("-u", "--user") and ":" in word:
+        yield "PASSWORD", word.partition(":")[2]
+    if word.startswith("-p") and any(each.startswith(("mysql", "mariadb")) for each in command):
+        yield "PASSWORD", word[2:]
+    if (before, "sshpass" in command) == ("-p", True) or (before, "redis-cli" in command) == ("-a", True):
+        yield "PASSWORD", word
+    for _ in range(2):  # as in --env=NAME=value
+        if (setting := SETTING.fullmatch(word)) is None:
+            break
+        word = setting["value"]
+        if not (before in ("-c", "--check") and " " in word):  # that is a script, whose words come one by one
+            yield _as_variable(setting["name"]), word
+
+
+def _as_variable(option: str) -> str:
+    return re.sub(r"\W", "_", option.lstrip("-")).upper()
+
+
+def _commands_in(words: Sequence[str], depth: int = 0) -> Iterator[Sequence[str]]:
+    """A command, and those inside its words, as `sh -c` and `--check` take them."""
+    yield words
+    for word in words if depth < DEEPEST_SHELL else ():
+        if re.search(r"\s", word):
+            lexer = shlex.shlex(word.removeprefix("--check="), posix=True, punctuation_chars=True)
+            lexer.whitespace_split, lexer.commenters = True, ""
+            inner: list[str] = []
+            with suppress(ValueError):  # a quote is left open, as in prose
+                inner.extend(lexer)
+            yield from _commands_in(inner, depth + 1)
+
+
+def env_file_variables(words: Sequence[str]) -> Iterator[Variable]:
+    """What the `.env` files hold that this command, or a tool that it runs, may read."""
+    for path in dict.fromkeys(_env_files(words)):
+        if not SAMPLE_FILE.search(path.name) and (text := text_of(path, LARGEST_ENV_FILE)):
+            yield from _variables_in(text.removeprefix("\ufeff"))
+
+
+def text_of(path: Path, most_bytes: int) -> str:
+    """Empty for what is no plain file, is too large or cannot be read."""
+    with suppress(OSError, ValueError):
+        if path.is_file() and path.stat().st_size <= most_bytes:
+            return path.read_bytes().decode("utf-8", "surrogateescape")
+    return ""
+
+
+def _variables_in(text: str) -> Iterator[Variable]:
+    # The parser, unlike `dotenv_values`, keeps a value that a later line overrides, and logs nothing.
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    so_far = dict(os.environ)
+    for binding in parse_stream(io.StringIO(COMMENTED_OUT.sub("", text), newline=None)):
+        if binding.key and binding.value:
+            value = "".join(atom.resolve(so_far) for atom in parse_variables(binding.value))
+            so_far[binding.key] = value[: LARGEST_ENV_FILE // 16]
+            if not REFERENCE.fullmatch(value):
+                yield binding.key, so_far[binding.key]
+
+
+def _env_files(words: Sequence[str]) -> Iterator[Path]:
+    """python-dotenv looks upwards from the working folder or from the script's. A tool may look downwards too."""
+    try:
+        here = Path.cwd()
+    except OSError:
+        return
+    named = []
+    for command in _commands_in(words):
+        for before, word in pairwise(["", *command]):
+            if os.path.exists(path := here / word.rpartition("=")[2]):  # noqa: PTH110
+                named.append(path.resolve())
+                if "env-file" in before + word or "env_file" in before + word or ENV_FILE.fullmatch(path.name):
+                    yield path
+    yield from _below([here, *(path for path in named if path.is_dir())])
+    for folder in dict.fromkeys(parent for path in (here, *named) for parent in path.parents):
+        yield from (Path(entry) for entry in _listed(folder) if ENV_FILE.fullmatch(entry.name))
+
+
+def _below(tops: Iterable[Path]) -> Iterator[Path]:
+    """The nearest folders come first, so that a huge tree costs little."""
+    waiting = deque((str(top), 0) for top in dict.fromkeys(tops))
+    for _ in range(MOST_FOLDERS_BELOW):
+        if not waiting:
+            return
+        folder, depth = waiting.popleft()
+        for entry in _listed(folder):
+            if not entry.is_dir(follow_symlinks=False):
+                if ENV_FILE.fullmatch(entry.name):
+                    yield Path(entry)
+            elif depth < DEEPEST_BELOW and not NOT_THE_PROJECT.fullmatch(entry.name):
+                waiting.append((entry.path, depth + 1))
+        yield Path(folder, ".env")  # even where the listing was cut short
+
+
+def _listed(folder: Path | str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(islice(entries, MOST_NAMES_LISTED), key=lambda entry: entry.name)
+    except OSError:
+        return []
