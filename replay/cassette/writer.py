@@ -1,6 +1,5 @@
 """Writes a cassette. Each line reaches the operating system before the call that wrote it returns."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ import jsonlines
 from replay.cassette import MAX_LINE_BYTES
 from replay.cassette.locks import hold, release
 from replay.cassette.paths import Replacement, cannot_write, refuse_to_overwrite
-from replay.cassette.secrets.known import Secrets
+from replay.cassette.secrets.known import Secrets, known_secrets
 from replay.cassette.secrets.redaction import RedactedLines
 from replay.dialects.run_builder import entries_of
 from replay.entries import Ending, Header
@@ -28,7 +27,7 @@ class CassetteWriter:
     def __init__(self, path: Path, header: Header, force: bool = False, secrets: Secrets | None = None) -> None:
         refuse_to_overwrite(path, force)
         self.path = path
-        self._secrets = secrets or Secrets(os.environ)
+        self._secrets = secrets or known_secrets()
         self._records = RedactedLines(self._secrets)
         self._entries: list[Entry] = []
         self._failure: OutputError | None = None
@@ -100,7 +99,7 @@ def write_run(run: Run, path: Path, force: bool = False) -> None:
     )
     ending = run.first(Ending) or Ending("cut off" if run.cut_off else "imported")
     entries = [_dated(header), *entries_of(run), ending]
-    secrets = Secrets(os.environ)
+    secrets = known_secrets()
     secrets.add(run.secrets)
     try:
         with written_whole(path, replace=force) as file:

@@ -1,12 +1,11 @@
 """Where a run's entries go: into memory, into its cassette, and to whoever follows the run."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from replay.cassette.paths import Replacement
-from replay.cassette.secrets.known import Secrets
+from replay.cassette.secrets.known import known_secrets
 from replay.cassette.writer import CassetteWriter
 from replay.dialects.run_builder import run_of
 from replay.entries import Header
@@ -20,7 +19,7 @@ class Recording:
 
     def __init__(self, header: Header, path: Path | None, force: bool) -> None:
         self.path = path
-        self._secrets = Secrets(os.environ)
+        self._secrets = known_secrets()
         self._writer = CassetteWriter(path, header, force, self._secrets) if path else None
         self._entries: list[Entry] = [header]
         self._followers: list[Follower] = []
