@@ -75,7 +75,6 @@ class LiveRun:
         self._waits_to_replace = setting.waits_to_replace
         self._flaw: str | None = None
         self.upstreams = upstream.served_upstreams(plan, setting.upstreams)
-        self._passed = upstream.passed_through(plan)
         self.folder: Path | None = None  # the recorded workspace, or a fork's copy of it
         self._files, workspace = None, None
         first_seen = first_seen_turn(plan)
@@ -115,7 +114,7 @@ class LiveRun:
                 ).serve
             undo.pop_all()
         self.url = self._server.url_of(self._served)
-        self.urls = {provider: f"{self.url}/{provider}" for provider in self.upstreams if provider not in self._passed}
+        self.urls = {provider: f"{self.url}/{provider}" for provider in self.upstreams}
         self.recording.keep_secret([self.url.removeprefix("http://"), *(plan.tape.secrets if plan.tape else ())])
         if first_snapshot:
             self._write(first_snapshot)
@@ -132,7 +131,7 @@ class LiveRun:
         if self.copy and self.plan.tape:
             relocation = Relocation(self.plan.tape, str(Path.cwd()), str(self.copy))
             serve, answer = relocation.before(serve), relocation.before_hook(answer)
-        live = self.upstreams if self.plan.calls_model else self._passed
+        live = self.upstreams if self.plan.calls_model else ()
         proxies = {name: upstream.http_proxy_for(url) if name in live else None for name, url in self.upstreams.items()}
         serve, token = self.patience.before(serve), self._server.new_token()
         return ServedRun(
@@ -144,7 +143,6 @@ class LiveRun:
             proxies,
             token,
             self.patience.check,
-            self._passed,
         )
 
     @property
