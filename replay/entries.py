@@ -251,3 +251,4 @@ class Ending(NamedTuple):
     outcome: str
     command_status: int | None = None
     seconds: float | None = None
+    paused: Sequence[int] = ()  # the turns whose calls a pause still kept from the agent

@@ -1,5 +1,6 @@
 """The path of one request, from top to bottom. docs/architecture.md traces a refused call along it."""
 
+from collections.abc import Callable
 from typing import NoReturn
 
 from replay.dialects import dialect_for
@@ -26,7 +27,7 @@ from replay.engine.tools.required_hooks import HookCheck, unseen_calls_warning
 from replay.entries import Exchange, Fault, Response, SpendEstimate
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
-from replay.guards.comparison import BUDGET, FORK_TURNS
+from replay.guards.comparison import BUDGET, FORK_TURNS, SPIRALLED
 from replay.guards.driver import Driver, refusals_in, stop_in
 from replay.run import Action, ToolCall, Turn
 from replay.values import group_by, plural
@@ -49,6 +50,7 @@ class Engine:
         self.error: ReplayError | None = None  # once there is one, every request is turned away
         self.requests = 0  # model calls that the agent has asked for
         self.stopped_by_error = False  # the agent got an error for a stop, and so may fail
+        self.reason_to_cut: Callable[[], str | None] = lambda: None  # asked before each live call
         self._sink, self._files = sink, files
         self._driver = Driver(plan.guards, past_stops=plan.keep_going)
         self._meter, history = SpendMeter(), ModelHistory()
@@ -252,6 +254,8 @@ class Engine:
         if stop := stop_in(self._driver.afford(turn)):
             await self._points.after_guards(request, "before_turn", turn.number, [stop])
             self._stop_before_turn(request, stop, estimate)
+        if reason := self.reason_to_cut():
+            self._stop_before_turn(request, self._own_stop(request, SPIRALLED, reason), estimate)
         if self.model.is_out_of_turns:
             message = f"The fork has had its {plural(self.model.turns, 'live turn')}."
             self._stop_before_turn(request, self._own_stop(request, FORK_TURNS, message), estimate)

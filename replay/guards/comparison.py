@@ -11,8 +11,9 @@ from replay.text.labels import without_digests
 PAST = {"refuse": "refused a call", "stop": "stopped the run", "advise": "gave advice", "curate": "curated"}
 BUDGET = "--budget"  # stands where a guard's name would, in the stop of a command that had spent its money
 FORK_TURNS = "fork-turns"  # in the stop of a fork that had used up its live turns
+SPIRALLED = "bisect"  # in the stop of a bisection's fork that had shown itself to be bad
 USER = "user"  # and in what a person decided at a pause
-COMMAND_LIMITS = (BUDGET, FORK_TURNS)  # they belong to one command, and are no guards under test
+COMMAND_LIMITS = (BUDGET, FORK_TURNS, SPIRALLED)  # they belong to one command, and are no guards under test
 
 SameText = Callable[[str, str], bool]  # gets the recorded text first
 
