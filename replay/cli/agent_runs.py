@@ -12,7 +12,7 @@ from replay.cli import complain
 from replay.cli.options import print_json
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
-from replay.launch.forks.judging import Grade
+from replay.launch.forks.judging import BROKEN_OFF, Grade
 from replay.launch.forks.sampling import Launch
 from replay.launch.live_run import LiveRun, Setting
 from replay.launch.process.command import run_command, serve_until_interrupted
@@ -30,6 +30,18 @@ port = click.option(
 )
 progress = click.option(
     "--progress/--no-progress", default=None, help="Print a line for each live turn. This is the default on a terminal."
+)
+fork_turns = click.option(
+    "--fork-turns",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help="End a fork after this many live turns. A check still judges it, and with none it is bad. For the forks of an "
+    "experiment or a bisection, the default is three times the recording's turns, or 25 if that is more.",
+)
+keep_copies = click.option(
+    "--keep-copies",
+    is_flag=True,
+    help="Keep the temporary folder that each of many forks worked in. A single fork's is always kept.",
 )
 
 
@@ -77,10 +89,11 @@ def conclude(
     price: Price | None,
     agent_owns_stdout: bool = True,
     grade: Grade | None = None,
+    changed_files: Sequence[str] = (),
 ) -> NoReturn:
     if as_json:
         good = share([grade.good]) if grade else None
-        judged = {"good": good and good._asdict(), "why": grade.why} if grade else {}
+        judged = {"good": good and good._asdict(), "why": grade.why, "changed_files": changed_files} if grade else {}
         print_json(documents.of_outcome(outcome) | judged)
     else:
         from replay.views.terminal.console import Terminal
@@ -89,4 +102,4 @@ def conclude(
         show_outcome(Terminal(stderr=agent_owns_stdout), outcome, plan, price)
     if outcome.problem and not outcome.diverged:
         complain(outcome.problem)
-    sys.exit(outcome.exit_status)
+    sys.exit(outcome.exit_status or (130 if grade is BROKEN_OFF else 0))

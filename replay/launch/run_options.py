@@ -31,6 +31,8 @@ class RunOptions(NamedTuple):
     check: str | None = None
     jobs: int = 1
     shared_folder: bool = False
+    keep_copies: bool = False
+    fork_turns: int | None = None
 
     def plan(self, mode: Mode, tape: Run | None = None) -> Plan:
         """Each plan gets a budget of its own."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from replay.analysis.forks.alternatives import Fix
 from replay.analysis.forks.bisection import CONFIDENCE, MAX_FORKS
+from replay.cassette.secrets.known import known_secrets
 from replay.entries import EDIT_OPTIONS, Edit
 from replay.launch.bisect.probe_folder import ProbeFolder
 from replay.launch.run_options import RunOptions, Variation
@@ -38,6 +39,8 @@ def command_line(name: str, paths: Sequence[str], options: RunOptions, own: Flag
     words += _words({**(own or {}), **common})
     if options.agent and name in RUNS_AN_AGENT:
         words += ["--", *options.agent]
+    if name in RUNS_AN_AGENT:
+        words = list(map(known_secrets().scrub, words))  # before quoting, which may spell a secret in another way
     return " ".join(map(shell_word, words))
 
 
@@ -64,7 +67,9 @@ def bisect_command(
 def fix_command(path: str, options: RunOptions, fixes: Iterable[Fix], folder: ProbeFolder) -> str:
     """The experiment that tries a bisection's fix. A text that is unfit for a command line goes into the folder."""
     edits: dict[str, list[str]] = {}
-    for flag, place, text in fixes:
+    scrub = known_secrets().scrub
+    for flag, place, recorded in fixes:
+        text = scrub(recorded)
         # Recorded text that starts with @ must not be taken for the name of a file.
         if len(text) > LONGEST_INLINE or text.startswith("@") or not text.isprintable():
             text = f"@{folder.write(f'fix-{place}.txt', text)}"
@@ -92,6 +97,8 @@ def _flags_of(options: RunOptions) -> Flags:
         "--budget": options.dollars and f"{options.dollars:g}",
         "--jobs": options.jobs if options.jobs > 1 else None,
         "--shared-folder": options.shared_folder,
+        "--keep-copies": options.keep_copies,
+        "--fork-turns": options.fork_turns,
     }
 
 

@@ -131,6 +131,9 @@ def of_experiment(experiment: "Experiment") -> Object:
         "looping_call": call and {"name": call.name, "args": call.args},
         **{name: estimate and estimate._asdict() for name, estimate in figures.items()},
         **{name: [sample._asdict() for sample in each] for name, each in samples.items()},
+        "cut": experiment.cut,
+        "fork_turns": experiment.fork_turns,
+        "changed_files": list(experiment.changed_files),
     }
 
 
@@ -224,6 +227,11 @@ def of_bisect(report: "BisectReport") -> Object:
         "after": answer.after,
         "forks": report.judged + report.unjudged,
         "unjudged": report.unjudged,
+        "cut": report.cuts["turns"],
+        "cut_at_spiral": report.cuts["spiral"],
+        "fork_turns": report.fork_turns,
+        "changed_files": list(report.changed_files),
+        "copies": dict(report.copies),
         "turns": [row._asdict() for row in report.evidence],
         "instead": [
             {

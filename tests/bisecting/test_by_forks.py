@@ -18,8 +18,12 @@ from replay.formats import load_run
 from replay.launch.bisect.by_forks import Bisection, reachable_turns
 from replay.launch.bisect.probe_folder import ProbeFolder
 from replay.launch.builtin import run_builtin
+from replay.launch.forks.judging import Judge
+from replay.launch.forks.real_files import RealFiles
+from replay.launch.forks.sampling import Forker
 from replay.launch.live_run import Setting
 from replay.launch.process.signals import Interruption
+from replay.launch.run_options import RunOptions
 from replay.proxy.upstream import upstreams_for
 
 from fake_model import failure
@@ -110,7 +114,7 @@ def test_bisect_gives_up_on_an_agent_that_cannot_start_and_keeps_its_output():
     assert "no_such_module" in Path(re.search(r"printed is in (\S+)", said)[1]).read_text()
 
 
-@pytest.mark.parametrize("budget", [0.02, 0.05])
+@pytest.mark.parametrize("budget", [0.015, 0.025])
 def test_a_budget_is_never_passed_under_jobs(model, budget):
     assert "the budget is spent" in report(f"{BISECT} --jobs 4 --budget {budget} --price 0/50", 3).stderr
     paid = [
@@ -190,7 +194,8 @@ def test_another_thread_can_watch_a_bisect_and_stop_it(model):
     hanging, freed = held_after(model, 12)
     told, ends = [], []
     setting = Setting(upstreams_for(None), interruption=Interruption())
-    search = threading.Thread(target=lambda: ends.append(bisection.run(run_builtin, setting, on_progress=told.append)))
+    forker = Forker(run_builtin, setting, Judge(whole_run=True), RunOptions(), RealFiles())
+    search = threading.Thread(target=lambda: ends.append(bisection.run(forker, on_progress=told.append)))
     search.start()
     assert hanging.wait(60)
     setting.interruption.happen(signal.SIGTERM)

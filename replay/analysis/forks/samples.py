@@ -11,6 +11,8 @@ from replay.analysis.totals import totals
 from replay.prices import Price
 from replay.run import Run, ToolCall, Turn
 
+MOST_NAMES = 20
+
 
 class Sample(NamedTuple):
     """One fork. Turns and cost count its live turns only. With an `error`, it counts only as good or bad."""
@@ -25,12 +27,19 @@ class Sample(NamedTuple):
     good: bool | None = None  # None is "cannot tell"
     why: str = ""
     workspace: str | None = None
+    cut: bool = False  # at the limit on live turns
 
 
 class Experiment(NamedTuple):
     looping_call: ToolCall | None
     samples: list[Sample]
     controls: list[Sample] | None = None
+    fork_turns: int | None = None
+    changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
+
+    @property
+    def cut(self) -> int:
+        return sum(sample.cut for sample in (*self.samples, *(self.controls or ())))
 
     @property
     def counted(self) -> list[Sample]:
@@ -56,6 +65,12 @@ class Experiment(NamedTuple):
         value = changed.value - control.value
         below, above = math.hypot(changed.below, control.above), math.hypot(changed.above, control.below)
         return Estimate(value, value - below, value + above)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """A list of files that is short enough for a sentence."""
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + more
 
 
 def share_good(samples: Sequence[Sample]) -> Estimate | None:

@@ -16,8 +16,9 @@ from replay.errors import BudgetSpent, UsageError
 from replay.launch.bisect.by_files import bisect_files
 from replay.launch.bisect.by_forks import Bisection, End, Progress
 from replay.launch.bisect.probe_folder import ProbeFolder, question_of
-from replay.launch.forks.judging import Grade
-from replay.launch.forks.preparing import own_files, ready_to_bisect
+from replay.launch.forks.folders import held_folder
+from replay.launch.forks.judging import Grade, Judge
+from replay.launch.forks.preparing import forker_for, ready_to_bisect
 from replay.launch.live_run import Setting
 from replay.launch.run_options import RunOptions
 from replay.run import Run
@@ -57,6 +58,8 @@ FOR_FILES = ("cassette", "check", "files", "error_text", "text_calls", "as_json"
 )
 @options.jobs
 @options.shared_folder
+@agent_runs.keep_copies
+@agent_runs.fork_turns
 @options.budget
 @options.guard
 @options.upstream
@@ -93,8 +96,9 @@ def command(
 
     Example: replay bisect run.jsonl --check 'pytest -q' --budget 5 -- python agent.py
 
-    With no --check, a fork is good if it finishes and has no spiral in any turn, replayed or live. With no COMMAND, a
-    built-in agent carries each fork on, and answers tool calls with the recorded results.
+    With no --check, a fork is good if it finishes and has no spiral in any turn, replayed or live, so it is ended as
+    soon as it has one. With no COMMAND, a built-in agent carries each fork on, and answers tool calls with the recorded
+    results.
 
     A check runs among files that came from the cassette, so give one only for a cassette that you trust.
     """
@@ -110,20 +114,10 @@ def command(
     if html:
         refuse_to_overwrite(html, force, [recorded.source])
     output = output or fresh_name(f"{Path(recorded.source).stem}-bisect", "")
-    folder = ProbeFolder(output, question_of(recorded, given.check, given.agent, given.guards))
-    agent = agent_runs.launcher(given.agent, as_json=True) if given.agent else None
-    ready, turns = ready_to_bisect(recorded, given, agent, complain)
-
-    bisection, setting = Bisection(ready.plan, turns, folder, confidence), Setting(ready.upstreams)
-    if bisection.judged:
-        complain(f"carrying on from {plural(len(bisection.judged), 'fork')} in {output}")
-    if count := bisection.forks_left(max_forks):
-        complain(f"up to {ceiling_line(ready.ceiling, count, given.dollars, 'fork')}")
-        complain(f"a fork at turn 1 that goes as the recording did takes {spend(totals(recorded.turns, given.price))}")
-        setting = setting._replace(own_files=own_files(ready.plan, given, output, complain))
-    end = bisection.run(ready.launch, setting, given.check, given.jobs, max_forks, _progress_printer(bisection.tape))
-
-    report = with_fix(report_of(bisection, given.price, complain), cassette, given, folder)
+    with held_folder(output):
+        folder = ProbeFolder(output, question_of(recorded, given))
+        bisection, end = _search(recorded, given, folder, confidence, max_forks)
+        report = with_fix(report_of(bisection, given.price, complain), cassette, given, folder)
     if as_json:
         options.print_json(documents.of_bisect(report))
     else:
@@ -133,6 +127,24 @@ def command(
 
         save(html, bisect_page(report), force, [recorded.source])
     sys.exit(_conclude(bisection, end))
+
+
+def _search(
+    recorded: Run, given: RunOptions, folder: ProbeFolder, confidence: float, max_forks: int
+) -> tuple[Bisection, End]:
+    agent = agent_runs.launcher(given.agent, as_json=True) if given.agent else None
+    ready, turns = ready_to_bisect(recorded, given, agent, complain)
+    bisection = Bisection(ready.plan, turns, folder, confidence)
+    if bisection.judged:
+        complain(f"carrying on from {plural(len(bisection.judged), 'fork')} in {folder.path}")
+    if count := bisection.forks_left(max_forks):
+        complain(f"up to {ceiling_line(ready.ceiling, count, given.dollars, 'fork')}")
+        complain(f"a fork at turn 1 that goes as the recording did takes {spend(totals(recorded.turns, given.price))}")
+    else:
+        given = given._replace(shared_folder=True)  # no fork is made, so no copy is needed
+    judge = Judge(given.check, whole_run=True)
+    forker = forker_for(ready, given, Setting(ready.upstreams), judge, folder.path, complain)
+    return bisection, bisection.run(forker, given.check, max_forks, _progress_printer(bisection.tape))
 
 
 def _progress_printer(tape: Run) -> Callable[[Progress], None]:

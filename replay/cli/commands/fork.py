@@ -10,18 +10,17 @@ from replay.cli import agent_runs, complain, options
 from replay.cli.agent_runs import conclude
 from replay.cli.inputs import open_tape
 from replay.engine.edits.options import edits_in
-from replay.engine.outcome import Outcome
-from replay.engine.plan import Plan
-from replay.errors import InputError
-from replay.launch.forks.judging import Judge
-from replay.launch.forks.preparing import must_be_kept_apart, own_files, ready_to_fork
-from replay.launch.forks.sampling import Forker, Results, Trial, trials_of
+from replay.errors import InputError, UsageError
+from replay.launch.forks.folders import held_folder
+from replay.launch.forks.judging import Grade, Judge, was_cut
+from replay.launch.forks.preparing import Ready, forker_for, ready_to_fork, real_files
+from replay.launch.forks.sampling import Forker, Results, Supervisor, trials_of
 from replay.launch.live_run import Setting
 from replay.launch.run_options import RunOptions, Variation
 from replay.prices import Price
 from replay.values import plural
 from replay.views import documents
-from replay.views.reports.experiment import GRADES, ceiling_line
+from replay.views.reports.experiment import GRADES, ceiling_line, changes_line
 from replay.views.terminal.console import Terminal
 from replay.views.terminal.experiment import show_experiment
 
@@ -56,6 +55,8 @@ from replay.views.terminal.experiment import show_experiment
 )
 @options.jobs
 @options.shared_folder
+@agent_runs.keep_copies
+@agent_runs.fork_turns
 @options.budget
 @options.upstream
 @click.option(
@@ -117,21 +118,21 @@ def command(
     if repeats and port and not given.agent:
         raise click.UsageError("--samples has to start the agent many times, so it needs the agent's command.")
     agent = agent_runs.launcher(given.agent, as_json) if given.agent or port else None
-    plan, launch, upstreams, ceiling = ready_to_fork(tape, given, variation, agent, complain)
+    ready = ready_to_fork(tape, given, variation, agent, complain)
 
     output = output or fresh_name(f"{Path(tape.source).stem}-fork", "" if repeats else ".jsonl")
-    trials = trials_of(plan, output, repeats, control) if repeats else [Trial(plan, output)]
-    for trial in trials:
-        refuse_to_overwrite(trial.output, force, [tape.source])
     watch = agent_runs.watcher(port, False if repeats else progress, given.price)
-    setting, judge = Setting(upstreams, output, force, port=port, watch=watch), Judge(given.check)
+    setting = Setting(ready.upstreams, output, force, port=port, watch=watch)
     if repeats is None:
-        _fork_once(plan, launch(plan, setting), judge, as_json, given.price, agent is not None)
-    if must_be_kept_apart(given, variation):
-        setting = setting._replace(own_files=own_files(plan, given, output, complain))
-    forker = Forker(launch, setting, judge, given.jobs)
-    complain(ceiling_line(ceiling, len(trials), given.dollars, "fork" if control else "sample"))
-    _experiment(forker, Results(trials, given.price), agent is not None, as_json, given.price)
+        refuse_to_overwrite(output, force, [tape.source])
+        _fork_once(ready, given, setting, as_json, agent is not None)
+    with held_folder(output):
+        trials = trials_of(ready.plan, output, repeats, control)
+        for trial in trials:
+            refuse_to_overwrite(trial.output, force, [tape.source])
+        forker = forker_for(ready, given, setting, Judge(given.check), output, complain)
+        complain(ceiling_line(ready.ceiling, len(trials), given.dollars, "fork" if control else "sample"))
+        _experiment(forker, Results(trials, given.price), agent is not None, as_json, given.price)
 
 
 def _from_file(edit: str) -> str:
@@ -151,13 +152,24 @@ def _from_file(edit: str) -> str:
         ) from None
 
 
-def _fork_once(
-    plan: Plan, outcome: Outcome, judge: Judge, as_json: bool, price: Price | None, agent_owns_stdout: bool
-) -> NoReturn:
-    grade = judge.grade(outcome)
-    if judge.check and outcome.output:
-        outcome = outcome._replace(notes=(*outcome.notes, f"Judged {GRADES[grade.good]}: {grade.why}."))
-    conclude(outcome, plan, as_json, price, agent_owns_stdout, grade)
+def _fork_once(ready: Ready, given: RunOptions, setting: Setting, as_json: bool, has_agent: bool) -> NoReturn:
+    assert setting.output is not None
+    files = real_files(ready.plan, given, setting, setting.output)
+    supervisor = Supervisor(Judge(given.check), files)
+    outcome, notes = supervisor.launch(ready.launch, ready.plan, setting), []
+    try:
+        grade = supervisor.grade(outcome)
+    except UsageError as error:  # the fork was paid for, so it is still reported
+        grade, outcome = Grade(None, str(error)), outcome._replace(problem=error)
+    else:
+        notes += [f"Judged {GRADES[grade.good]}: {grade.why}."] if given.check and outcome.output else []
+    if was_cut(outcome) and not has_agent:  # for the built-in agent, that is an ordinary end
+        notes.append(f"The built-in agent ends after {plural(len(outcome.live), 'live turn')} (--fork-turns).")
+        outcome = outcome._replace(problem=None)
+    changed = files.changes()
+    notes += [changes_line(changed)] if changed and not files.breach() else []
+    outcome = outcome._replace(problem=files.breach() or outcome.problem, notes=(*outcome.notes, *notes))
+    conclude(outcome, ready.plan, as_json, given.price, has_agent, grade, changed)
 
 
 def _experiment(forker: Forker, results: Results, agent_owns_stdout: bool, as_json: bool, price: Price | None) -> None:
@@ -173,13 +185,17 @@ def _experiment(forker: Forker, results: Results, agent_owns_stdout: bool, as_js
             sample = results.add(tried)
             which = f"fork {len(made)} of {len(trials)}{', a control' if results.is_control(tried.trial) else ''}"
             complain(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
+    results.changed_files = forker.real_files.changes()
     experiment = results.experiment()
     if as_json:
         options.print_json(documents.of_experiment(experiment))
     else:
         show_experiment(Terminal(stderr=agent_owns_stdout), experiment)
+    so_far = f"after {sum(sample.error is None for sample in made.values())} of {plural(len(trials), 'sample')}"
+    if forker.interruption.number:
+        complain(f"interrupted, {so_far}")
+        sys.exit(130)
     if forker.budget_spent:
-        whole = sum(sample.error is None for sample in made.values())
-        complain(f"the budget is spent, after {whole} of {plural(len(trials), 'sample')}")
+        complain(f"the budget is spent, {so_far}")
         sys.exit(forker.budget_spent.exit_status)
     sys.exit(0 if experiment.counted else 1)

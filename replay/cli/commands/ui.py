@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from replay.cassette.paths import DEFAULT_FOLDER
-from replay.cli import complain, options
+from replay.cli import agent_runs, complain, options
 from replay.errors import InputError, OutputError
 from replay.formats import split_index
 from replay.launch.process.child import check_command
@@ -50,6 +50,8 @@ class WithAgent(click.Command):
 @options.budget
 @options.jobs
 @options.shared_folder
+@agent_runs.keep_copies
+@agent_runs.fork_turns
 @options.upstream
 @options.workspace
 @options.hook

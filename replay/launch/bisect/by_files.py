@@ -1,14 +1,16 @@
 """Finds the turn whose changes to the workspace made a check start to fail. No model is needed."""
 
-import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from replay.cassette.secrets.known import known_secrets
 from replay.entries import Snapshot
 from replay.errors import UsageError
+from replay.launch.forks.folders import remove_copy
 from replay.launch.forks.judging import BROKEN_OFF, CASSETTE_VARIABLE, Grade, run_check
+from replay.launch.forks.printed import Scrub
 from replay.run import Run
 from replay.workspace import Workspace
 
@@ -31,9 +33,11 @@ def bisect_files(run: Run, check: str, told: Callable[[int, Grade], None]) -> Fi
     snapshots = run.all(Snapshot)
     if not snapshots:
         raise UsageError(f"--files: {run.source} holds no files. Record the run with --workspace DIR")
+    secrets = known_secrets()
+    secrets.add(run.secrets)
 
     def grade_after(turn: int) -> Grade:
-        grade = _checked(run, snapshots, turn, check)
+        grade = _checked(run, snapshots, turn, check, secrets.scrub)
         if grade is BROKEN_OFF:
             raise KeyboardInterrupt
         told(turn, grade)
@@ -42,16 +46,16 @@ def bisect_files(run: Run, check: str, told: Callable[[int, Grade], None]) -> Fi
     return search(sorted({0, *(snapshot.turn for snapshot in snapshots)}), grade_after)
 
 
-def _checked(run: Run, snapshots: Sequence[Snapshot], turn: int, check: str) -> Grade:
+def _checked(run: Run, snapshots: Sequence[Snapshot], turn: int, check: str, scrub: Scrub) -> Grade:
     """Each check gets a copy of its own, so what it leaves behind does not reach the next."""
     copy = Workspace.copy_of(snapshots)
     try:
         copy.restore(turn)
         if copy.gap:
             return Grade(None, f"the files were not kept: {copy.gap.gap}")
-        return run_check(check, copy.root, {CASSETTE_VARIABLE: str(Path(run.source).absolute())})
+        return run_check(check, copy.root, {CASSETTE_VARIABLE: str(Path(run.source).absolute())}, scrub)
     finally:
-        shutil.rmtree(copy.root, ignore_errors=True)
+        remove_copy(copy.root)
 
 
 def search(states: list[int], grade_after: Callable[[int], Grade]) -> Finding:

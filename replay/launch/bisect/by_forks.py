@@ -9,15 +9,19 @@ from typing import Literal, NamedTuple
 from replay.analysis.forks.bisection import MAX_FORKS, Answer, Search, TurnEvidence
 from replay.analysis.guard_trials import first_departure
 from replay.cassette.paths import cannot_write
+from replay.cassette.secrets.known import known_secrets
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.entries import Snapshot
 from replay.errors import BudgetSpent, NotReachedError, UsageError
-from replay.launch.bisect.probe_folder import Probe, ProbeFolder
-from replay.launch.forks.judging import BROKEN_OFF, Grade, Judge
+from replay.files import private_file
+from replay.launch.bisect.probe_folder import CUTS, Probe, ProbeFolder
+from replay.launch.forks.judging import BROKEN_OFF, Grade, stopped_by
+from replay.launch.forks.printed import Printed
 from replay.launch.forks.sampling import Forker, Launch, Trial, Tried
-from replay.launch.live_run import Setting
+from replay.launch.live_run import LiveRun, Setting
 from replay.run import Run, Turn
+from replay.values import utf8
 
 TRIES_AT_A_TURN = 3  # after so many forks that cannot tell, and none that can, a turn is left out
 TRIES_IN_A_ROW = 8  # and after so many in a row, the search ends
@@ -69,23 +73,26 @@ def _has_files_before(tape: Run, turn: int) -> bool:
     return not (earlier and earlier[-1].missing)
 
 
-def _with_own_log(launch: Launch) -> Launch:
+def with_own_log(launch: Launch) -> Launch:
     """What an agent prints goes to a file beside its fork."""
 
     def logged(plan: Plan, setting: Setting) -> Outcome:
         assert setting.output is not None
         path = setting.output.with_suffix(".log")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            log = path.open("wb")
-        except OSError as error:
-            raise cannot_write(path, error) from None
-        try:
-            with log:
-                return launch(plan, setting._replace(log=log))
-        finally:
-            if not path.stat().st_size:
-                path.unlink()
+
+        def add_to_log(text: str) -> None:
+            try:
+                with path.open("ab") if path.exists() else private_file(path) as log:
+                    log.write(utf8(text))
+            except OSError as error:
+                raise cannot_write(path, error) from None
+
+        def watch(run: LiveRun) -> None:
+            printed.scrub = run.recording.scrub  # it also knows the keys that the agent sends
+            setting.watch(run)
+
+        with Printed(known_secrets().scrub, add_to_log) as printed:
+            return launch(plan, setting._replace(log=printed.pipe, watch=watch))
 
     return logged
 
@@ -100,6 +107,9 @@ class Bisection:
         assert plan.tape is not None
         self.tape, self.turns, self.folder = plan.tape, list(turns), folder
         self.paid_turns: list[Turn] = []  # by this command
+        self.fork_turns = plan.fork_turns
+        self.copies: dict[str, str] = {}  # the folders that were kept, by their fork's cassette
+        self.changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
         self.gave_up: str | None = None
         self._plan, self._confidence, self._costs = plan, confidence, _costs(plan.tape)
         self._pending: dict[Path, tuple[int, int]] = {}  # the number and the turn of each fork that is under way
@@ -133,21 +143,19 @@ class Bisection:
 
     def run(
         self,
-        launch: Launch,
-        setting: Setting,
+        forker: Forker,
         check: str | None = None,
-        jobs: int = 1,
         max_forks: int = MAX_FORKS,
         on_progress: Callable[[Progress], object] = lambda progress: None,
     ) -> End:
         """Fork until there is an answer or a reason to end. `on_progress` is called on this thread, after each fork."""
-        forker = Forker(_with_own_log(launch), setting, Judge(check, whole_run=True), jobs, keeps_files=False)
         # Forks that are still under way when the search settles can unsettle it, and it then goes on.
         while not (end := self._end(forker, max_forks)):
             with closing(forker.run(self._trials(max_forks))) as forks:
                 for tried in forks:
                     if probe := self._take(tried, check):
                         on_progress(Progress(probe, tried.outcome.notes, self.answer(), self.search.by_turn()))
+        self.changed_files = forker.real_files.changes()
         return end
 
     def _end(self, forker: Forker, max_forks: int) -> End | None:
@@ -175,6 +183,8 @@ class Bisection:
     def _take(self, tried: Tried, check: str | None) -> Probe | None:
         (number, turn), outcome = self._pending.pop(tried.trial.output), tried.outcome
         self.paid_turns += outcome.live
+        if outcome.output and outcome.workspace:
+            self.copies[outcome.output] = outcome.workspace
         if tried.grade is BROKEN_OFF or isinstance(outcome.problem, BudgetSpent):
             return None
         if outcome.problem and tried.never_went_live and not self.judged:
@@ -182,7 +192,7 @@ class Bisection:
             if log.exists():
                 raise NotReachedError(f"{str(outcome.problem).rstrip('.')}. What the agent printed is in {log}")
             raise outcome.problem
-        probe = Probe(number, turn, *_grade_at(turn, tried, check))
+        probe = Probe(number, turn, *_grade_at(turn, tried, check), CUTS.get(stopped_by(outcome)))
         self.folder.add(probe)
         if probe.good is None:
             self._note_unjudged(probe)

@@ -6,14 +6,14 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Interrupted
 from replay.entries import Exchange
 from replay.errors import UsageError
-from replay.launch.builtin.agent import MAX_LIVE_TURNS, Agent
+from replay.launch.builtin.agent import Agent
 from replay.launch.builtin.client import Client, check_route
 from replay.launch.builtin.log_tape import LacksError, tape_of
 from replay.launch.live_run import LiveRun, Setting
 from replay.launch.process.signals import Interruption
 from replay.run import Run, ToolCall
 
-__all__ = ["MAX_LIVE_TURNS", "forkable", "run_builtin"]
+__all__ = ["forkable", "run_builtin"]
 
 
 def forkable(plan: Plan) -> tuple[Plan, list[str]]:

@@ -17,7 +17,6 @@ from replay.launch.builtin.client import Client
 from replay.run import IN_TEXT, Run, ToolCall
 from replay.values import Object, group_by
 
-MAX_LIVE_TURNS = 25
 NOT_RUN = "Observation: [replay] This call did not run."  # an edit takes its place before the model gets it
 
 
@@ -99,8 +98,6 @@ class Agent:
         return {**dialect.carried_on(body, reply), dialect.history_field: history}
 
     def _obstacle(self, dialect: Dialect, reply: Object, calls: Sequence[ToolCall]) -> str | None:
-        if self._engine.conversations.turns - len(self._engine.playback.recorded_turn) >= MAX_LIVE_TURNS:
-            return f"The built-in agent ends after {MAX_LIVE_TURNS} live turns."
         if dialect.awaits_agent(reply):
             return (
                 "The fork ends here, because the model used a tool of the provider's that only your agent can answer."

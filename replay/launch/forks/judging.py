@@ -1,18 +1,19 @@
 """Whether a fork went well: by the user's check, or else by how it ended."""
 
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from replay.analysis.spirals import find_spirals
 from replay.engine.outcome import Outcome
-from replay.entries import Exchange
 from replay.errors import BudgetSpent, Stopped, UsageError
+from replay.guards.comparison import FORK_TURNS, SPIRALLED
+from replay.launch.forks.printed import Printed, Scrub, Tail
+from replay.launch.live_run import ends_in_a_failed_call
 from replay.launch.process.child import Child
 from replay.launch.process.signals import Interruption
 from replay.run import Run
-from replay.values import clip
+from replay.values import clip, plural
 
 CANNOT_TELL = 125  # as in git bisect
 CANNOT_RUN = (126, 127)
@@ -32,56 +33,82 @@ class Judge(NamedTuple):
     check: str | None = None
     whole_run: bool = False  # with no check, a spiral among the replayed turns counts too
 
-    def grade(self, outcome: Outcome, interruption: Interruption | None = None) -> Grade:
+    @property
+    def ends_spirals(self) -> bool:
+        """Whether a fork that has spiralled is bad whatever follows, and nothing else is wanted of it."""
+        return self.check is None and self.whole_run
+
+    def grade(self, outcome: Outcome, scrub: Scrub, interruption: Interruption | None = None) -> Grade:
         if outcome.command_status in INTERRUPTED and not outcome.problem:
             return BROKEN_OFF
         if excuse := _excuse(outcome):
-            return Grade(None, excuse)
+            return Grade(None, scrub(excuse))
         if self.check is None:
-            return self._by_its_ending(outcome)
+            good, why = self._by_its_ending(outcome)
+            return Grade(good, scrub(why))
         folder = Path(outcome.workspace) if outcome.workspace else None
         variables = {CASSETTE_VARIABLE: str(Path(outcome.output or "").absolute())}
-        return run_check(self.check, folder, variables, interruption)
+        return run_check(self.check, folder, variables, scrub, interruption)
 
     def _by_its_ending(self, outcome: Outcome) -> Grade:
+        counted = {turn.number for turn in (outcome.run.turns if self.whole_run else outcome.live)}
+        spiral = spiral_in(outcome.run, counted)
+        if spiral and stopped_by(outcome) == SPIRALLED:
+            return Grade(False, spiral)
+        if was_cut(outcome):
+            return Grade(False, f"it was cut after {plural(len(outcome.live), 'live turn')}")
         if outcome.problem:
             return Grade(False, str(outcome.problem))
         if outcome.command_status:
             return Grade(False, f"the command's exit status was {outcome.command_status}")
-        counted = {turn.number for turn in (outcome.run.turns if self.whole_run else outcome.live)}
-        for loop in find_spirals(outcome.run):
-            if not counted.isdisjoint(turn.number for turn in loop.wasted):
-                return Grade(False, f"it spirals in turns {loop.first_turn}-{loop.last_turn}")
+        if spiral:
+            return Grade(False, spiral)
         if outcome.lacks_result:
             return Grade(None, "it made a call that the recording has no result for")
         return Grade(True, "it finished") if outcome.run.finished else Grade(False, "it ended with no answer")
+
+
+def spiral_in(run: Run, counted: Container[int] | None = None) -> str | None:
+    """The first spiral that wastes any of the counted turns, in words."""
+    for loop in find_spirals(run):
+        if counted is None or any(turn.number in counted for turn in loop.wasted):
+            return f"it spirals in turns {loop.first_turn}-{loop.last_turn}"
+    return None
+
+
+def stopped_by(outcome: Outcome) -> str | None:
+    return outcome.problem.guard if isinstance(outcome.problem, Stopped) else None
+
+
+def was_cut(outcome: Outcome) -> bool:
+    """Whether a fork was ended at its limit on live turns."""
+    return stopped_by(outcome) == FORK_TURNS
 
 
 def _excuse(outcome: Outcome) -> str | None:
     """Why a fork says nothing about the model."""
     if outcome.problem and (isinstance(outcome.problem, BudgetSpent) or not isinstance(outcome.problem, Stopped)):
         return str(outcome.problem)
-    if outcome.output is None or _ends_in_a_failed_call(outcome.run):
+    if outcome.output is None or ends_in_a_failed_call(outcome.run):
         return "its last call to the model failed"
     return None
 
 
-def _ends_in_a_failed_call(run: Run) -> bool:
-    last = next((each for each in reversed(run.all(Exchange)) if each.conversation), None)
-    return last is not None and last.reply is None and last.response.fault not in ("stopped", "after-stop")
-
-
 def run_check(
-    check: str, folder: Path | None, variables: Mapping[str, str], interruption: Interruption | None = None
+    check: str,
+    folder: Path | None,
+    variables: Mapping[str, str],
+    scrub: Scrub,
+    interruption: Interruption | None = None,
 ) -> Grade:
     """Run the user's shell command. Its last line of output says why."""
     variables = {**variables, "PWD": str(folder or Path.cwd())}
-    with tempfile.TemporaryFile() as log:
-        child = Child(["/bin/sh", "-c", check], variables, folder, quiet=True, log=log)
+    tail = Tail(2000)
+    with Printed(scrub, tail.add) as printed:
+        child = Child(["/bin/sh", "-c", check], variables, folder, quiet=True, log=printed.pipe)
         with child.passing_signals_on(interruption):
             status = child.wait()
-        log.seek(max(log.tell() - 2000, 0))
-        said = clip(log.read().decode(errors="replace").strip().rpartition("\n")[2], 200)
+    said = clip(tail.text.strip().rpartition("\n")[2], 200)
     if child.signalled:
         return BROKEN_OFF
     if status in CANNOT_RUN:

@@ -12,16 +12,22 @@ from replay.engine.plan import Plan
 from replay.engine.tools.required_hooks import require_tool_choice
 from replay.entries import Snapshot
 from replay.errors import InputError, UsageError
-from replay.launch.bisect.by_forks import reachable_turns
-from replay.launch.builtin import MAX_LIVE_TURNS, forkable, run_builtin
-from replay.launch.forks.sampling import Launch
+from replay.launch.bisect.by_forks import reachable_turns, with_own_log
+from replay.launch.builtin import forkable, run_builtin
+from replay.launch.forks.judging import Judge
+from replay.launch.forks.real_files import RealFiles
+from replay.launch.forks.sampling import Forker, Launch
 from replay.launch.forks.surprises import bisect_surprises, fork_surprises
+from replay.launch.live_run import Setting
 from replay.launch.run_options import RunOptions, Variation
 from replay.proxy.upstream import check_same_host, upstreams_for
 from replay.run import Run
 from replay.workspace import Workspace
 
 Warn = Callable[[str], object]
+
+LEAST_FORK_TURNS = 25
+TIMES_THE_RECORDING = 3
 
 
 class Ready(NamedTuple):
@@ -36,6 +42,10 @@ class Ready(NamedTuple):
 def ready_to_fork(recorded: Run, options: RunOptions, variation: Variation, agent: Launch | None, warn: Warn) -> Ready:
     """`agent` runs the user's agent. With None, the built-in one makes the forks."""
     plan = _plan(recorded, options, warn)
+    if variation.repeats:
+        plan = plan._replace(fork_turns=_turns_for_each(recorded, options))
+    else:  # the user's own agent has limits of its own, and the user watches it
+        plan = plan._replace(fork_turns=options.fork_turns or (None if agent else LEAST_FORK_TURNS))
     plan = plan._replace(at=variation.at, append_system=variation.append_system, model=variation.model)
     plan = with_edits(plan, variation.edits)
     for warning in fork_surprises(plan, recorded, agent is not None):
@@ -51,11 +61,17 @@ def ready_to_bisect(recorded: Run, options: RunOptions, agent: Launch | None, wa
     """With it come the turns at which a fork can be made."""
     if options.check is None and recorded.finished and not find_spirals(recorded):
         raise UsageError(f"{recorded.source} finished with no spiral. Say what is wrong with it in a --check")
-    ready = _ready(_plan(recorded, options, warn)._replace(at=1), options, agent, warn)
+    plan = _plan(recorded, options, warn)._replace(at=1, fork_turns=_turns_for_each(recorded, options))
+    ready = _ready(plan, options, agent, warn)
     turns, reasons = reachable_turns(ready.plan, agent is not None)
     for reason in (*reasons, *bisect_surprises(ready.plan, agent is not None, options.check)):
         warn(reason)
-    return ready, turns
+    return ready._replace(launch=with_own_log(ready.launch) if agent else ready.launch), turns
+
+
+def _turns_for_each(recorded: Run, options: RunOptions) -> int:
+    """The live turns that each of many forks may have."""
+    return options.fork_turns or max(TIMES_THE_RECORDING * len(recorded.turns), LEAST_FORK_TURNS)
 
 
 def _plan(recorded: Run, options: RunOptions, warn: Warn) -> Plan:
@@ -75,11 +91,11 @@ def _ready(plan: Plan, options: RunOptions, agent: Launch | None, warn: Warn) ->
     upstreams = upstreams_for(options.upstream)
     if options.upstream is None:
         check_same_host(recorded, upstreams)
-    most = ceiling(plan.tape, plan.guards, None if agent else MAX_LIVE_TURNS, plan.model, options.price)
+    most = ceiling(plan.tape, plan.guards, plan.fork_turns, plan.model, options.price)
     return Ready(plan, agent or run_builtin, upstreams, most)
 
 
-def own_files(plan: Plan, options: RunOptions, output: Path, warn: Warn) -> Snapshot | None:
+def _own_files(plan: Plan, options: RunOptions, output: Path, warn: Warn) -> Snapshot | None:
     """What each fork starts from, so that none sees another's files. A recorded workspace needs none."""
     if not options.agent or options.shared_folder or plan.tape is None or plan.tape.first(Snapshot):
         return None
@@ -91,6 +107,16 @@ def own_files(plan: Plan, options: RunOptions, output: Path, warn: Warn) -> Snap
     return files
 
 
-def must_be_kept_apart(options: RunOptions, variation: Variation) -> bool:
-    """Whether forks that shared a folder would spoil the experiment."""
-    return bool(options.check or variation.control or options.jobs > 1)
+def real_files(plan: Plan, options: RunOptions, setting: Setting, output: Path) -> RealFiles:
+    """The user's files that the forks are meant to leave alone, which is none unless they work in copies."""
+    assert plan.tape is not None
+    in_copies = setting.own_files is not None or plan.tape.first(Snapshot) is not None
+    if options.agent and in_copies and not options.shared_folder:
+        return RealFiles.around(plan.tape, options.agent, output)
+    return RealFiles()
+
+
+def forker_for(ready: Ready, options: RunOptions, setting: Setting, judge: Judge, output: Path, warn: Warn) -> Forker:
+    """What makes many forks, each in files of its own."""
+    setting = setting._replace(own_files=_own_files(ready.plan, options, output, warn))
+    return Forker(ready.launch, setting, judge, options, real_files(ready.plan, options, setting, output))

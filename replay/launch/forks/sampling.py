@@ -1,6 +1,5 @@
 """Makes many forks of one run, side by side, and has each judged."""
 
-import shutil
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -11,15 +10,19 @@ from signal import SIGTERM
 from typing import NamedTuple
 
 from replay.analysis.forks.samples import Experiment, Sample, looping_call, sample_of
+from replay.cassette.secrets.known import known_secrets
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, Stopped, UsageError
-from replay.launch.forks.judging import BROKEN_OFF, Grade, Judge
-from replay.launch.live_run import Setting
+from replay.launch.forks.folders import remove_copy
+from replay.launch.forks.judging import BROKEN_OFF, Grade, Judge, spiral_in, was_cut
+from replay.launch.forks.real_files import RealFiles
+from replay.launch.live_run import LiveRun, Setting
 from replay.launch.process.signals import Interruption, signals_handled
+from replay.launch.run_options import RunOptions
 from replay.prices import Price
 from replay.proxy.server import ProxyServer
-from replay.run import ToolCall
+from replay.run import Entry, ToolCall
 
 Launch = Callable[[Plan, Setting], Outcome]  # makes one run
 
@@ -40,16 +43,61 @@ class Tried(NamedTuple):
         return self.outcome.problem is not None and self.outcome.output is None
 
 
+class Supervisor:
+    """Stays with one fork from its start to its grade, and ends it early if it must."""
+
+    def __init__(self, judge: Judge, real_files: RealFiles) -> None:
+        self._judge, self._real_files = judge, real_files
+        self._run: LiveRun | None = None
+
+    def launch(self, launch: Launch, plan: Plan, setting: Setting) -> Outcome:
+        """If the fork changes one of the user's guarded files, that is the outcome's problem."""
+
+        def watch(run: LiveRun) -> None:
+            self._follow(run)
+            setting.watch(run)
+
+        outcome = launch(plan, setting._replace(watch=watch))
+        return outcome._replace(problem=self._real_files.breach() or outcome.problem)
+
+    def grade(self, outcome: Outcome, interruption: Interruption | None = None) -> Grade:
+        scrub = self._run.recording.scrub if self._run else known_secrets().scrub
+        return self._judge.grade(outcome, scrub, interruption)
+
+    def remove_copy(self) -> None:
+        if self._run and self._run.copy:
+            remove_copy(self._run.copy)
+
+    def _follow(self, run: LiveRun) -> None:
+        def look_at_files(entry: Entry) -> None:
+            if run.engine.error is None and (breach := self._real_files.breach()):
+                run.engine.fail(breach)
+                run.interrupt()
+                run.patience.give_up()
+
+        def reason_to_cut() -> str | None:
+            spiral = spiral_in(run.recording.run())
+            return spiral and f"The fork is bad whatever follows, because {spiral}."
+
+        self._run = run
+        run.recording.follow(look_at_files)
+        if self._judge.ends_spirals:
+            run.engine.reason_to_cut = reason_to_cut
+
+
 class Forker:
     """`interruption.number` tells afterwards if the user broke off, and `budget_spent` if the money ran out."""
 
-    def __init__(self, launch: Launch, setting: Setting, judge: Judge, jobs: int = 1, keeps_files: bool = True) -> None:
-        if jobs > 1 and setting.port:
+    def __init__(
+        self, launch: Launch, setting: Setting, judge: Judge, options: RunOptions, real_files: RealFiles
+    ) -> None:
+        if options.jobs > 1 and setting.port:
             raise UsageError("--port gives one address, which serves one fork at a time. Leave out --jobs")
         self.interruption = setting.interruption or Interruption()
         self.budget_spent: BudgetSpent | None = None
         self._launch, self._setting, self._judge = launch, setting, judge
-        self._jobs, self._keeps_files = jobs, keeps_files
+        self._jobs, self._keeps_copies = options.jobs, options.keep_copies
+        self.real_files = real_files
 
     def run(self, trials: Iterable[Trial]) -> Generator[Tried, None, None]:
         """Each fork as it ends. A trial is asked for only when there is room for it, so it may depend on the others."""
@@ -74,14 +122,19 @@ class Forker:
 
     def _try(self, trial: Trial, server: ProxyServer) -> Tried:
         setting = self._setting._replace(output=trial.output, server=server, interruption=self.interruption)
-        outcome = self._launch(trial.plan, setting)
-        if isinstance(outcome.problem, BudgetSpent):
-            self.budget_spent = outcome.problem
+        supervisor, keeps_copy = Supervisor(self._judge, self.real_files), False
         try:
-            grade = BROKEN_OFF if self.interruption.number else self._judge.grade(outcome, self.interruption)
+            outcome = supervisor.launch(self._launch, trial.plan, setting)
+            if isinstance(outcome.problem, BudgetSpent):
+                self.budget_spent = outcome.problem
+            grade = BROKEN_OFF if self.interruption.number else supervisor.grade(outcome, self.interruption)
+            if breach := self.real_files.breach():
+                raise breach
+            keeps_copy = self._keeps_copies and grade is not BROKEN_OFF
         finally:
-            if outcome.workspace and not self._keeps_files:
-                shutil.rmtree(outcome.workspace, ignore_errors=True)
+            if not keeps_copy:
+                supervisor.remove_copy()
+        outcome = outcome if keeps_copy else outcome._replace(workspace=None)
         if grade is BROKEN_OFF and not self.interruption.number:
             self.interruption.happen(SIGTERM)  # someone has ended the agent itself
         return Tried(trial, outcome, grade)
@@ -104,6 +157,7 @@ class Results:
 
     def __init__(self, trials: Sequence[Trial], price: Price | None) -> None:
         self.trials, self.made = trials, dict[Path, Sample]()
+        self.changed_files: Sequence[str] = ()
         self._plan, self._price = trials[0].plan, price
         assert self._plan.tape is not None
         self._looping = looping_call(self._plan.tape)
@@ -119,16 +173,21 @@ class Results:
         done = [trial for trial in self.trials if trial.output in self.made]
         samples = [self.made[trial.output] for trial in done if not self.is_control(trial)]
         controls = [self.made[trial.output] for trial in done if self.is_control(trial)]
-        return Experiment(self._looping, samples, controls if self.is_control(self.trials[-1]) else None)
+        compared = controls if self.is_control(self.trials[-1]) else None
+        return Experiment(self._looping, samples, compared, self._plan.fork_turns, self.changed_files)
 
 
 def as_sample(tried: Tried, looping_call: ToolCall | None, price: Price | None) -> Sample:
     """A guard's stop is a result. After any other problem, a sample's turns and cost are left out of the figures."""
     outcome = tried.outcome
     stopped_by_guard = isinstance(outcome.problem, Stopped) and not isinstance(outcome.problem, BudgetSpent)
-    if not stopped_by_guard and (outcome.problem or outcome.command_status):
+    if tried.grade is BROKEN_OFF:
+        sample = Sample(outcome.output, BROKEN_OFF.why)
+    elif not stopped_by_guard and (outcome.problem or outcome.command_status):
         error = str(outcome.problem or f"the command's exit status was {outcome.command_status}")
         sample = Sample(outcome.output, error)
     else:
         sample = sample_of(outcome.run, outcome.live, looping_call, price)
-    return sample._replace(good=tried.grade.good, why=tried.grade.why, workspace=outcome.workspace)
+    return sample._replace(
+        good=tried.grade.good, why=tried.grade.why, workspace=outcome.workspace, cut=was_cut(outcome)
+    )

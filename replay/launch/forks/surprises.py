@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from replay.analysis.guard_trials import first_departure
 from replay.engine.plan import Plan
 from replay.entries import Exchange
-from replay.launch.builtin import MAX_LIVE_TURNS
 from replay.run import Run
 
 
@@ -46,11 +45,6 @@ def bisect_surprises(plan: Plan, has_agent: bool, check: str | None) -> Iterator
             "Give your agent's command after -- to have such calls run"
         )
     yield from _idle_options(plan, has_agent)
-    if not has_agent and plan.tape and len(plan.tape.turns) > MAX_LIVE_TURNS:
-        yield (
-            f"the built-in agent ends a fork after {MAX_LIVE_TURNS} live turns, which may be too few for an early one "
-            "to go well. Give your agent's command to lift that limit"
-        )
 
 
 def _idle_options(plan: Plan, has_agent: bool) -> Iterator[str]:

@@ -9,7 +9,7 @@ from replay.ui.site import GoTo, Screen, Site, address_of
 from replay.ui.workbench.jobs import BisectJob, ExperimentJob
 from replay.ui.workbench.workbench import StartedJob
 from replay.views.command_lines import bisect_command
-from replay.views.reports.experiment import figure_rows, looping_line, verdict
+from replay.views.reports.experiment import figure_rows, looping_line, remarks, verdict
 
 
 class Figures(NamedTuple):
@@ -17,6 +17,7 @@ class Figures(NamedTuple):
     rows: Sequence[Sequence[str]]
     verdict: str | None
     forks: Sequence[tuple[str, Sample | None]]  # by name. One that has not ended has no sample
+    remarks: Sequence[str]
 
 
 class JobScreen(NamedTuple):
@@ -46,7 +47,8 @@ def _figures(job: ExperimentJob) -> Figures:
     results, experiment = job.results, job.results.experiment()
     forks = [(trial.output.stem, results.made.get(trial.output)) for trial in results.trials]
     effect = None if experiment.controls is None else verdict(experiment.effect)
-    return Figures(looping_line(experiment), figure_rows(experiment) if results.made else [], effect, forks)
+    rows = figure_rows(experiment) if results.made else []
+    return Figures(looping_line(experiment), rows, effect, forks, remarks(experiment))
 
 
 def _carry_on(job: BisectJob) -> str | None:

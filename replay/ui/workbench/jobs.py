@@ -1,29 +1,31 @@
 """Work that goes on in a thread of its own. Any other thread may look at it, or stop it."""
 
-import os
-import tempfile
 import threading
 import traceback
 from abc import ABC, abstractmethod
 from contextlib import closing
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
-from typing import IO
 
+from replay.cassette.secrets.known import known_secrets
 from replay.engine.outcome import Outcome
 from replay.errors import NotReachedError, ReplayError
 from replay.launch.bisect.by_forks import Bisection, End, Progress
+from replay.launch.forks.folders import held_folder
 from replay.launch.forks.judging import Grade, Judge
-from replay.launch.forks.preparing import Ready, must_be_kept_apart, own_files
-from replay.launch.forks.sampling import Forker, Results, trials_of
-from replay.launch.live_run import Setting
+from replay.launch.forks.preparing import Ready, forker_for, real_files
+from replay.launch.forks.printed import Printed, Tail
+from replay.launch.forks.real_files import RealFiles
+from replay.launch.forks.sampling import Results, Supervisor, trials_of
+from replay.launch.live_run import LiveRun, Setting
 from replay.launch.process.signals import Interruption
 from replay.launch.run_options import RunOptions, Variation
 from replay.launch.stepping import Breakpoints, Stepper
 from replay.views.reports.bisect import report_of, with_fix
+from replay.views.reports.experiment import changes_line
 
 GRACE_SECONDS = 3
-LAST_BYTES = 4000
+LAST_CHARACTERS = 4000
 
 
 class Job(ABC):
@@ -68,15 +70,21 @@ class Job(ABC):
         self.notes = list(dict.fromkeys((*self.notes, *notes)))
 
     def _run(self) -> None:
-        with tempfile.TemporaryFile() as log:
-            try:
-                self._work(Setting(self._ready.upstreams, self.output, interruption=self._interruption, log=log))
-            except ReplayError as error:
-                self.problem = str(error)
-            except Exception as error:  # a fault of ours must not look like a job that went well
-                self.problem = f"replay failed: {error!r}. The terminal has the details"
-                traceback.print_exc()
-            self.printed = _end_of(log)
+        tail = Tail(LAST_CHARACTERS)
+
+        def watch(run: LiveRun) -> None:
+            printed.scrub = run.recording.scrub  # it also knows the keys that the agent sends
+
+        setting = Setting(self._ready.upstreams, self.output, watch=watch, interruption=self._interruption)
+        try:
+            with Printed(known_secrets().scrub, tail.add) as printed:
+                self._work(setting._replace(log=printed.pipe))
+        except ReplayError as error:
+            self.problem = str(error)
+        except Exception as error:  # a fault of ours must not look like a job that went well
+            self.problem = f"replay failed: {error!r}. The terminal has the details"
+            traceback.print_exc()
+        self.printed = tail.text
 
 
 class RunJob(Job):
@@ -98,16 +106,21 @@ class RunJob(Job):
 
     def _work(self, setting: Setting) -> None:
         setting = setting._replace(pause=self.stepper, workspace=self._workspace)
+        plan = self._ready.plan
+        files = real_files(plan, self.options, setting, self.output) if self.source else RealFiles()
+        supervisor = Supervisor(Judge(self.options.check), files)
         with self._interruption.told_to(lambda number: self.stepper.release()):
-            outcome = self._ready.launch(self._ready.plan, setting)
+            outcome = supervisor.launch(self._ready.launch, plan, setting)
         self._note(*outcome.notes)
         if outcome.workspace:
             self._note(f"The fork's files are in {outcome.workspace}")
+        if changed := files.changes():
+            self._note(changes_line(changed))
         if self.was_stopped:
             return
         self.problem = _problem_of(outcome)
         if outcome.output and self.source:
-            self.grade = Judge(self.options.check).grade(outcome, self._interruption)
+            self.grade = supervisor.grade(outcome, self._interruption)
 
 
 class ExperimentJob(Job):
@@ -116,19 +129,16 @@ class ExperimentJob(Job):
     def __init__(self, ready: Ready, options: RunOptions, output: Path, source: str, variation: Variation) -> None:
         super().__init__(ready, options, output, source)
         self.results = Results(trials_of(ready.plan, output, variation.repeats or 1, variation.control), options.price)
-        self._variation = variation
 
     def _work(self, setting: Setting) -> None:
-        ready, options = self._ready, self.options
-        if must_be_kept_apart(options, self._variation):
-            setting = setting._replace(own_files=own_files(ready.plan, options, self.output, self._note))
-        forker = Forker(ready.launch, setting, Judge(options.check), options.jobs)
-        with closing(forker.run(self.results.trials)) as forks:
+        forker = forker_for(self._ready, self.options, setting, Judge(self.options.check), self.output, self._note)
+        with held_folder(self.output), closing(forker.run(self.results.trials)) as forks:
             for tried in forks:
                 if tried.never_went_live and not self.results.made and tried.outcome.problem:
                     raise tried.outcome.problem
                 self._note(*tried.outcome.notes)
                 self.results.add(tried)
+        self.results.changed_files = forker.real_files.changes()
         if forker.budget_spent:
             raise forker.budget_spent
 
@@ -145,11 +155,13 @@ class BisectJob(Job):
         self.end: End | None = None
 
     def _work(self, setting: Setting) -> None:
-        ready, options, bisection = self._ready, self.options, self.bisection
-        setting = setting._replace(own_files=own_files(ready.plan, options, self.output, self._note))
-        self.end = bisection.run(ready.launch, setting, options.check, options.jobs, self.max_forks, self._take)
-        report = report_of(bisection, options.price, self._note)
-        self.report = with_fix(report, self.source, options, bisection.folder)
+        options, bisection = self.options, self.bisection
+        judge = Judge(options.check, whole_run=True)
+        forker = forker_for(self._ready, options, setting, judge, self.output, self._note)
+        with held_folder(self.output):
+            self.end = bisection.run(forker, options.check, self.max_forks, self._take)
+            report = report_of(bisection, options.price, self._note)
+            self.report = with_fix(report, self.source, options, bisection.folder)
 
     def _take(self, progress: Progress) -> None:
         self._note(*progress.notes)
@@ -161,8 +173,3 @@ def _problem_of(outcome: Outcome) -> str | None:
     if outcome.command_status and (outcome.problem is None or isinstance(outcome.problem, NotReachedError)):
         return f"the command's exit status was {outcome.command_status}. What it printed may say why"
     return str(outcome.problem) if outcome.problem else None
-
-
-def _end_of(log: IO[bytes]) -> str:
-    log.seek(max(log.seek(0, os.SEEK_END) - LAST_BYTES, 0))
-    return log.read().decode(errors="replace")

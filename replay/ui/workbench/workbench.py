@@ -116,7 +116,7 @@ class Workbench:
         ready = self._checked(ready._replace(plan=latest_fork))
 
         def make(output: Path) -> Job:
-            folder = ProbeFolder(output, question_of(tape, options.check, options.agent, guards))
+            folder = ProbeFolder(output, question_of(tape, options))
             return BisectJob(ready, options, source, Bisection(ready.plan, turns, folder, confidence), max_forks)
 
         return Proposal(
@@ -142,8 +142,7 @@ class Workbench:
         with self._lock:
             if self._is_closed:
                 raise UsageError("replay ui is closing")
-            taken = {each.job.output for each in self.started}
-            job = proposal.make(fresh_name(proposal.stem, proposal.suffix, self.folder, taken))
+            job = proposal.make(fresh_name(proposal.stem, proposal.suffix, self.folder))
             job.notes = list(proposal.warnings)
             job.start()
             self.started.append(StartedJob(len(self.started) + 1, proposal.title, proposal.command_line, job))

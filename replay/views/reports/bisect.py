@@ -1,6 +1,7 @@
 """What a bisection found, by forks or with `--files`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from replay.analysis.forks.alternatives import Alternative, alternatives, fix_for
@@ -10,13 +11,14 @@ from replay.errors import InputError
 from replay.formats import load_run
 from replay.launch.bisect.by_files import Finding
 from replay.launch.bisect.by_forks import Bisection
-from replay.launch.bisect.probe_folder import ProbeFolder
+from replay.launch.bisect.probe_folder import Cut, ProbeFolder
 from replay.launch.run_options import RunOptions
 from replay.prices import Price
 from replay.run import Run, Turn
 from replay.values import plural, span
 from replay.views import words
 from replay.views.command_lines import fix_command
+from replay.views.reports.experiment import changes_line, copy_line, cut_line
 
 MOST_ALTERNATIVES = 3
 WORTH_A_ROW = 0.02  # a turn with no fork is listed if it is this likely
@@ -40,6 +42,10 @@ class BisectReport(NamedTuple):
     unjudged: int  # forks that could not be judged
     paid: Totals  # by this command
     folder: str
+    cuts: Counter[Cut | None]  # the forks, by why they were ended early
+    fork_turns: int | None
+    changed_files: Sequence[str]  # the user's own
+    copies: Mapping[str, str]  # the folders that were kept, by their fork's cassette
     instead: Sequence[Alternative] = ()
     blind_turns: Sequence[int] = ()  # where forks kept failing to be judged
     fix: str | None = None
@@ -95,6 +101,18 @@ class BisectReport(NamedTuple):
         kept = self.evidence[len(live) :]
         return f"Forks that redid it: {_score(live)}. Forks that kept it: {_score(kept)}."
 
+    def remarks(self) -> list[str]:
+        """What else the reader of the answer must know."""
+        lines, forks = [], self.judged + self.unjudged
+        if self.cuts["turns"]:
+            lines.append(cut_line(self.cuts["turns"], forks, self.fork_turns))
+        if count := self.cuts["spiral"]:
+            verb = "was" if count == 1 else "were"
+            lines.append(f"{count} of {plural(forks, 'fork')} spiralled, and {verb} cut there.")
+        if self.changed_files:
+            lines.append(changes_line(self.changed_files))
+        return lines + [copy_line(*pair) for pair in self.copies.items()]
+
     def spending(self) -> str:
         unjudged = f", of which {self.unjudged} could not be judged" if self.unjudged else ""
         paid = f"{plural(self.paid.turns, 'model call')}: {words.spend(self.paid)}" if self.paid.turns else "nothing"
@@ -127,7 +145,20 @@ def report_of(bisection: Bisection, price: Price | None, warn: Callable[[str], o
     unjudged, paid = len(folder.probes) - len(bisection.judged), totals(bisection.paid_turns, price)
     instead = alternatives(bisection.tape, answer.turn, good_forks(answer.turn)) if answer.turn else []
     blind = sorted({probe.turn for probe in bisection.blind_spots})
-    return BisectReport(bisection.tape, answer, search.by_turn(), unjudged, paid, str(folder.path), instead, blind)
+    return BisectReport(
+        bisection.tape,
+        answer,
+        search.by_turn(),
+        unjudged,
+        paid,
+        str(folder.path),
+        Counter(probe.cut for probe in folder.probes),
+        bisection.fork_turns,
+        bisection.changed_files,
+        dict(bisection.copies),
+        instead,
+        blind,
+    )
 
 
 def with_fix(report: BisectReport, source: str, options: RunOptions, folder: ProbeFolder) -> BisectReport:

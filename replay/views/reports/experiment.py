@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from replay.analysis.forks.ceiling import Ceiling
-from replay.analysis.forks.samples import Experiment, Sample, share_good
+from replay.analysis.forks.samples import Experiment, Sample, share_good, some_of
 from replay.analysis.intervals import Estimate
 from replay.values import plural
 from replay.views import words
@@ -41,6 +41,31 @@ def figure_rows(experiment: Experiment) -> list[list[str]]:
 
 def looping_line(experiment: Experiment) -> str:
     return f"The looping call: {experiment.looping_call or 'none; no call is repeated in the recording'}"
+
+
+def remarks(experiment: Experiment) -> list[str]:
+    """What else the reader of the figures must know."""
+    lines, forks = [], [*experiment.samples, *(experiment.controls or ())]
+    if experiment.cut:
+        controls = sum(each.cut for each in experiment.controls or ())
+        among = "" if experiment.controls is None else f", {controls} of them in the control"
+        lines.append(cut_line(experiment.cut, len(forks), experiment.fork_turns, among))
+    if experiment.changed_files:
+        lines.append(changes_line(experiment.changed_files))
+    return lines + [copy_line(each.output, each.workspace) for each in forks if each.output and each.workspace]
+
+
+def cut_line(cut: int, forks: int, fork_turns: int | None, among: str = "") -> str:
+    how_many = f"{cut} of {plural(forks, 'fork')} {'was' if cut == 1 else 'were'} cut"
+    return f"{how_many} after {plural(fork_turns or 0, 'live turn')}{among}. To allow more, give --fork-turns N."
+
+
+def changes_line(changed_files: Sequence[str]) -> str:
+    return f"Your own files changed meanwhile, although a fork works in a copy: {some_of(changed_files)}."
+
+
+def copy_line(cassette: str, copy: str) -> str:
+    return f"The files of {cassette} are in {copy}"
 
 
 def verdict(effect: Estimate | None) -> str:

@@ -32,6 +32,8 @@ def show_bisect(out: Terminal, report: BisectReport) -> None:
         out.line(("To try a fix:", "bold"))
         out.line(f"  {report.fix}")
     out.line()
+    for remark in report.remarks():
+        out.line((remark, "yellow"))
     out.line(report.spending())
 
 

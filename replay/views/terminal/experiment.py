@@ -2,7 +2,7 @@
 
 from replay.analysis.forks.samples import Experiment
 from replay.values import plural
-from replay.views.reports.experiment import GRADES, figure_rows, looping_line, verdict
+from replay.views.reports.experiment import GRADES, figure_rows, looping_line, remarks, verdict
 from replay.views.terminal.console import Terminal
 
 
@@ -17,5 +17,7 @@ def show_experiment(out: Terminal, experiment: Experiment) -> None:
                 out.line((f"{word} {number} failed and is left out: ", "red"), sample.error + graded)
             elif sample.good is None:
                 out.line((f"{word} {number} is neither good nor bad: ", "yellow"), sample.why)
+    for remark in remarks(experiment):
+        out.line((remark, "yellow"))
     if controls is not None:
         out.line((verdict(experiment.effect), "bold"))
