@@ -25,9 +25,9 @@ class EventParser:
         return [_parse(block) for block in whole.split(b"\n\n") if block.strip()]
 
     def close(self) -> list[Event]:
-        """At the stream's end. A torn event counts for nothing, but an error may end without a blank line."""
-        rest = bytes(self._pending)
-        return [_parse(rest)] if _bare_error(rest) else []
+        """At the stream's end. A torn event counts for nothing, but a whole one may lack its blank line."""
+        last = _parse(bytes(self._pending))
+        return [last] if isinstance(last.data, dict) or last.data == "[DONE]" else []
 
 
 def _bare_error(block: bytes) -> Json:

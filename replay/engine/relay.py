@@ -8,11 +8,12 @@ from replay.dialects.streams import is_error_event
 from replay.engine.conversations.model_history import reply_of
 from replay.engine.own_replies import JSON_HEADERS, stop_text
 from replay.engine.ports import Connection
-from replay.entries import Event, Fault, Response
+from replay.entries import Event, Exchange, Fault, Response
 from replay.run import Action, ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Object, as_text
 
 STREAM_HEADERS = (("content-type", "text/event-stream"),)
+ENDED_EARLY = "replay: the model's stream ended before its reply was whole, so the guards cannot judge it. Ask again"
 
 
 class Relay:
@@ -50,6 +51,21 @@ class Relay:
             # A client with a short idle limit must not give up on a long call.
             self._ready.append(self._dialect.stream.keep_alive)
         await self._send([])
+
+    def ended(self, live: Exchange) -> Exchange:
+        """A live attempt as it is recorded. A stream that just stops becomes a failure, if its calls had to wait.
+
+        The agent would otherwise take the text before the calls for a whole answer.
+        """
+        response, stream = live.response, self._dialect.stream
+        if not self._hold_calls or live.reply is not None or response.events is None or response.fault:
+            return live
+        if any(stream.is_last(event) or is_error_event(event) for event in response.events):
+            return live
+        error = stream.error_event(self._dialect.error_body(ENDED_EARLY))
+        self._held.append(error)
+        # The connection is broken too, for a client that passes over errors in a stream.
+        return live._replace(response=response._replace(events=[*response.events, error], fault="broken"))
 
     def hide(self, turn: Turn) -> None:
         """Keep a turn's calls from the agent. In a stream, the text before them has passed."""

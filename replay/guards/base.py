@@ -1,30 +1,47 @@
 """What a guard is given and what it may answer. The built-in guards use nothing else."""
 
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 from replay.entries import SpendEstimate
 from replay.run import Place, ToolCall, Turn
 
+V = TypeVar("V", bound=tuple[object, ...])
 
+
+def _verdict(kind: type[V]) -> type[V]:
+    """Makes a named tuple equal only to its own kind. As plain tuples, `Refuse("x")` and `Stop("x")` are equal."""
+
+    def equal(self: V, other: object) -> bool:
+        return type(other) is type(self) and tuple.__eq__(self, other)
+
+    for name, method in (("__eq__", equal), ("__ne__", object.__ne__)):
+        setattr(kind, name, method)
+    return kind
+
+
+@_verdict
 class Advise(NamedTuple):
     """Add a note to the call's result."""
 
     message: str
 
 
+@_verdict
 class Refuse(NamedTuple):
     """Do not run the call. The model gets the message as an error result."""
 
     message: str
 
 
+@_verdict
 class Stop(NamedTuple):
     """End the run."""
 
     message: str
 
 
+@_verdict
 class Curate(NamedTuple):
     """Change what the model is sent from now on.
 

@@ -101,5 +101,16 @@ def test_tuples_unpack_as_they_did():
     assert [len(each._fields) for each in tuples] == [5, 4, 3, 1, 1, 1]
 
 
+def test_verdicts_of_different_kinds_are_not_equal():
+    def verdicts():
+        return [replay.Advise("x"), replay.Refuse("x"), replay.Stop("x"), replay.Stop("y"), replay.Curate("x", {})]
+
+    others = [*verdicts(), ("x",), ("x", {}, None), None]
+    for at, verdict in enumerate(verdicts()):
+        assert [place for place, other in enumerate(others) if verdict == other or other == verdict] == [at]
+        assert [place for place, other in enumerate(others) if not (verdict != other and other != verdict)] == [at]
+    assert len({*verdicts()[:4], *verdicts()[:4]}) == 4
+
+
 def test_the_package_says_that_it_is_typed():
     assert (Path(replay.__file__).parent / "py.typed").exists()

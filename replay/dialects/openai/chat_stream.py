@@ -102,15 +102,17 @@ def _sum(name: str, pieces: list[Json]) -> Json:
 
 
 def _by_call(pieces: list[Object]) -> list[list[Object]]:
+    """Servers leave out a piece's index or its id, or send them blank. A piece with neither adds to the last call."""
     calls: list[list[Object]] = []
     latest: dict[Json, list[Object]] = {}
     for piece in pieces:
-        place = piece.get("index", piece.get("id"))
-        call = calls[-1] if place is None and calls else latest.get(place)
+        places = [piece[name] for name in ("index", "id") if piece.get(name) not in (None, "")]
+        call = latest.get(places[0]) if places else next(reversed(calls), None)
         if call is None or _begins_another(piece, call):
-            call = latest[place] = []
+            call = []
             calls.append(call)
         call.append(piece)
+        latest.update(dict.fromkeys(places, call))
     return calls
 
 
