@@ -117,7 +117,8 @@ jobs = click.option(
 shared_folder = click.option(
     "--shared-folder",
     is_flag=True,
-    help="If the cassette has no workspace, run all forks in the current folder instead of giving each a copy of it.",
+    help="If the cassette has no workspace, run all forks in the current folder instead of giving each a copy of it. "
+    "Forks may then change your own files.",
 )
 workspace = click.option(
     "--workspace",
@@ -139,4 +140,6 @@ def document_stream() -> TextIO:
 
 
 def print_json(document: Json) -> None:
-    click.echo(json.dumps(document), document_stream())
+    from replay.cassette.secrets.shown import shown_document
+
+    click.echo(json.dumps(shown_document(document)), document_stream())

@@ -7,6 +7,7 @@ from pathlib import Path
 from replay.errors import GuardError
 from replay.guard_hook import store
 from replay.guard_hook.events import BATCH, END, EVENTS, PROMPT, Event, answer_to
+from replay.guard_hook.hiding import Hiding
 from replay.guard_hook.turns import AgentTurns
 from replay.guards.base import Guard
 from replay.guards.driver import Driver
@@ -53,8 +54,10 @@ def handle(event: Event, specs: Sequence[Spec]) -> Object:
 
 def _advance(path: Path, event: Event, specs: Sequence[Spec]) -> list[Action]:
     agent, driver = AgentTurns(), Driver(specs)
+    hiding = Hiding(event)
     if saved := store.read(path):
-        earlier, memory = pickle.loads(saved)
+        pickled_agent, memory = map(hiding.revealed, pickle.loads(saved))
+        earlier = pickle.loads(pickled_agent)
         if not (earlier.stop and event.name == PROMPT):  # a user who goes on after a stop gets fresh guards
             agent = earlier
             driver.restore(memory)
@@ -62,5 +65,5 @@ def _advance(path: Path, event: Event, specs: Sequence[Spec]) -> list[Action]:
     if agent.stop and event.name == BATCH:
         path.unlink(missing_ok=True)  # and so does a subagent that is resumed, which comes with no prompt
     else:
-        store.write(path, pickle.dumps((agent, driver.save())))
+        store.write(path, pickle.dumps([hiding.hidden(pickle.dumps(agent)), hiding.hidden(driver.save())]))
     return actions

@@ -10,6 +10,7 @@ from pathlib import Path
 from zlib import crc32
 
 from replay.errors import InputError
+from replay.files import written_whole
 from replay.state_folder import state_folder
 from replay.values import dumps, utf8
 
@@ -54,9 +55,8 @@ def read(path: Path) -> bytes | None:
 
 def write(path: Path, saved: bytes) -> None:
     """Call it under the lock. A process that is killed leaves the earlier state whole."""
-    draft = path.with_suffix(".part")
-    draft.write_bytes(_check_of(saved) + saved)
-    draft.replace(path)
+    with written_whole(path) as file:
+        file.write(_check_of(saved) + saved)
 
 
 def _check_of(saved: bytes) -> bytes:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+from replay.cassette.secrets.own_copies import require_whole_files
+from replay.engine.front.joining import first_seen_turn
 from replay.engine.plan import Plan
 from replay.entries import Snapshot
 from replay.errors import InputError
@@ -61,4 +63,5 @@ def workspace_for(plan: Plan, folder: Path | None, output: Path | None) -> Works
     if folder:
         return Workspace(folder, [output] if output else [])
     assert plan.tape is not None
+    require_whole_files(plan.tape, first_seen_turn(plan) if plan.lets_tools_run else plan.at)
     return Workspace.copy_of(plan.tape.all(Snapshot))

@@ -1,6 +1,5 @@
 """Lets vcrpy record and play the HTTP that tools make, and keeps it away from model calls."""
 
-import os
 import re
 import threading
 import warnings
@@ -10,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import vcr
+from vcr.persisters.filesystem import FilesystemPersister
+from vcr.serialize import serialize
 
 from replay.cassette import FORMAT
-from replay.cassette.secrets.known import Secrets
+from replay.cassette.secrets.known import Secrets, known_secrets
 from replay.cassette.secrets.placeholders import SHOWN, StandIns, lookalikes_in
 from replay.cassette.secrets.restore import EnvironmentValues, Restorer, unrestored
 from replay.cassette.secrets.roles import Role, changed_bytes
@@ -23,6 +24,7 @@ from replay.dialects.credentials import (
     credentials_in,
     without_credentials,
 )
+from replay.files import written_whole
 from replay.tool_hook.in_place import hook_module
 from replay.values import REDACTED, loads_or_text
 
@@ -31,7 +33,7 @@ FORM_BODY = re.compile(r"[\w.%-]+=\S*")
 
 @contextmanager
 def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()) -> Iterator[None]:
-    secrets, proxy = Secrets(os.environ), hook_module("link").current.url
+    secrets, proxy = known_secrets(), hook_module("link").current.url
     values = EnvironmentValues([restore] if isinstance(restore, str) else restore)
 
     def comparable(text: str) -> str:
@@ -71,7 +73,9 @@ def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()
 
     if recording:
         path.unlink(missing_ok=True)
-    with vcr.use_cassette(
+    recorder = vcr.VCR()
+    recorder.register_persister(_PrivateFile)
+    with recorder.use_cassette(
         str(path),
         record_mode="all" if recording else "none",
         match_on=("method", "uri", "body"),
@@ -80,6 +84,17 @@ def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()
         before_record_response=before_response,
     ):
         yield
+
+
+class _PrivateFile:
+    """vcrpy's own way to save lets everyone read the file."""
+
+    load_cassette = FilesystemPersister.load_cassette
+
+    @staticmethod
+    def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
+        with written_whole(Path(path)) as file:
+            file.write(serialize(cassette, serializer).encode())
 
 
 def _changed_body(body: Any, change: Callable[[str], str]) -> Any:

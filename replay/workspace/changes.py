@@ -20,9 +20,9 @@ class Watcher:
     file had a later stamp by then, or if we had first seen the stamp longer ago than any tick lasts.
     """
 
-    def __init__(self, root: Path, own_files: Sequence[Path]) -> None:
+    def __init__(self, root: Path, own_files: Sequence[Path], tracked: Iterable[str] = ()) -> None:
         self._root = root
-        self._lister = Lister(root, own_files)
+        self._lister = Lister(root, own_files, tracked)
         self._versions = Versions()
         self._files: dict[str, File] = {}
         self._folders: set[str] = set()

@@ -1,5 +1,6 @@
 """The folder that an agent works in: the user's own, or a copy that follows a recording."""
 
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,14 +20,19 @@ class Workspace:
             raise InputError(f"--workspace {root}: there is no such folder")
         self.root = root.resolve()
         self.gap: Snapshot | None = None
-        self._watcher = Watcher(self.root, skip)
+        self._watcher = Watcher(self.root, skip, (name for snapshot in to_restore for name in snapshot.files))
         self._to_restore = list(to_restore)
 
     @classmethod
     def copy_of(cls, snapshots: Sequence[Snapshot]) -> "Workspace":
         """A temporary folder as the recording began."""
-        workspace = cls(Path(tempfile.mkdtemp(prefix="replay-fork-")), to_restore=snapshots)
-        workspace.restore(0)
+        root = Path(tempfile.mkdtemp(prefix="replay-fork-"))
+        try:
+            workspace = cls(root, to_restore=snapshots)
+            workspace.restore(0)
+        except BaseException:
+            shutil.rmtree(root, ignore_errors=True)
+            raise
         return workspace
 
     def restore(self, turn: int) -> None:

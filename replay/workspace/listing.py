@@ -1,8 +1,9 @@
-"""Which files and folders belong to a workspace now. Only `.gitignore` files are read."""
+"""Which files and folders belong to a workspace now: what git would track, less the files that hold credentials."""
 
 import os
+import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +11,33 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from replay.errors import InputError
+from replay.workspace.git_rules import exclude_files, tracked_though_ignored
 
-NEVER = GitIgnoreSpec.from_lines([".git", ".env", ".env.*", "*.env", ".envrc", "__pycache__"])
+CREDENTIAL_FILES = """
+    .env .env.* .env-* .env_* *.env .envrc .flaskenv .dev.vars .secrets .secrets.* .vault-token .vault_pass*
+    .npmrc .yarnrc.yml .pypirc .netrc _netrc .pgpass .my.cnf .htpasswd .git-credentials .dockercfg .s3cfg .boto
+    .ssh .gnupg .aws .azure .kube kubeconfig *.kubeconfig **/.docker/config.json **/.config/gcloud **/.config/gh
+    secrets.toml secrets.json secrets.yaml secrets.yml secrets.ini secrets.properties secrets.*.toml *.secrets.toml
+    credentials.json .credentials.json credentials.toml credentials.yaml credentials.yml credentials.ini
+    client_secret*.json service[-_]account*.json serviceaccount*.json *-firebase-adminsdk-*.json
+    application_default_credentials.json token.pickle master.key
+    *.tfvars *.tfvars.json *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json
+    id_rsa id_dsa id_ecdsa id_ed25519 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx
+"""
+NEVER = GitIgnoreSpec.from_lines([".git", "__pycache__", ".replay-*.part", *CREDENTIAL_FILES.split()])
 IGNORE_FILE = ".gitignore"
 
-# Each .gitignore that applies, from the outermost in: its folder with a closing slash, and its text.
-Rules = tuple[tuple[str, str], ...]
+
+class Patterns(NamedTuple):
+    """The text of a file such as `.gitignore`, and the folder that it speaks of, with a closing slash."""
+
+    folder: str
+    text: str
+    file: str = ""
+
+
+Rules = tuple[Patterns, ...]  # a later one overrules an earlier one
+ALL_IGNORED: Rules = (Patterns("/", "*"),)  # in an ignored folder, where no pattern can bring a file back
 
 
 class Stamp(NamedTuple):
@@ -47,11 +69,15 @@ class _Verdicts(NamedTuple):
 class Lister:
     """Matching a name against the rules costs far more than `stat`, so a verdict is kept until the rules change."""
 
-    def __init__(self, root: Path, own_files: Sequence[Path]) -> None:
+    def __init__(self, root: Path, own_files: Sequence[Path], tracked: Iterable[str] = ()) -> None:
+        """`tracked` are paths to which no pattern applies, besides those that git tracks."""
         self._root = root
         self._top = _with_slash(root)
-        self._own = [(_with_slash(path.parent), path.name) for path in map(Path.resolve, own_files)]
+        self._own = [(_with_slash(path.parent), _names_for(path)) for path in map(Path.resolve, own_files)]
         self._verdicts: dict[str, _Verdicts] = {}
+        self._exclude_files: dict[str, list[Path]] = {}  # by the top of each repository
+        self._tracked: set[str] = set()  # whole paths, with the folders that lead to them
+        self._track(self._top, tracked)
 
     def list(self, most: int) -> Listing:
         """The walk stops in the folder where it has found more than `most` files and folders."""
@@ -61,7 +87,9 @@ class Lister:
             try:
                 with os.scandir(folder) as found:
                     entries = {entry.name: entry for entry in found}
-                rules += _rules_in(folder) if IGNORE_FILE in entries else ()
+                if rules != ALL_IGNORED:
+                    rules += self._excludes_of(folder) if ".git" in entries and folder != self._top else ()
+                    rules += _rules_in(folder) if IGNORE_FILE in entries else ()
             except OSError:
                 continue  # it is gone again, or not ours to read
             verdicts = self._verdicts.get(folder)
@@ -74,7 +102,8 @@ class Lister:
                     path = known[name] = self._path_if_kept(folder, name, is_folder, rules)
                 if path and is_folder:
                     listing.folders.add(path)
-                    waiting.append((f"{folder}{name}/", rules))
+                    only_tracked = folder + name in self._tracked and _ignored(folder + name, True, rules)
+                    waiting.append((f"{folder}{name}/", ALL_IGNORED if only_tracked else rules))
                 elif path:
                     try:
                         status = entry.stat(follow_symlinks=False)
@@ -92,42 +121,67 @@ class Lister:
         return listing
 
     def _path_if_kept(self, folder: str, name: str, is_folder: bool, rules: Rules) -> str:
-        is_ours = any(folder == home and name.startswith(own) for home, own in self._own)
-        if is_ours or NEVER.match_file(name.lower()) or "\\" in name or _ignored(folder + name, is_folder, rules):
+        is_ours = any(folder == home and own.fullmatch(name) for home, own in self._own)
+        path = folder.removeprefix(self._top) + name
+        if is_ours or "\\" in name or NEVER.match_file(path.lower()):
             return ""
-        return folder.removeprefix(self._top) + name
+        return path if folder + name in self._tracked or not _ignored(folder + name, is_folder, rules) else ""
+
+    def _track(self, top: str, paths: Iterable[str]) -> None:
+        for path in paths:
+            while path and top + path not in self._tracked:
+                self._tracked.add(top + path)
+                path = path.rpartition("/")[0]
+
+    def _excludes_of(self, top: str) -> Rules:
+        """Git is asked once for each repository."""
+        if top not in self._exclude_files:
+            self._exclude_files[top] = exclude_files(Path(top))
+            self._track(top, tracked_though_ignored(Path(top)) if Path(top, ".git").exists() else ())
+        return tuple(patterns for file in self._exclude_files[top] for patterns in _rules_in(top, file))
 
     def _outer_rules(self) -> Rules:
-        """The .gitignore files above the folder, up to the top of its repository."""
+        """Git's exclude files, and the .gitignore files above the folder, up to the top of its repository."""
         folders = [self._root, *self._root.parents]
         top = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-        rules = tuple(rule for folder in reversed(folders[1 : top + 1]) for rule in _rules_in(_with_slash(folder)))
+        excludes = self._excludes_of(_with_slash(folders[top]))
+        rules = excludes + tuple(
+            rule for folder in reversed(folders[1 : top + 1]) for rule in _rules_in(_with_slash(folder))
+        )
         # A folder that the user named counts, even if the repository around it ignores it.
-        return () if any(_ignored(str(folder), True, rules) for folder in folders[:top]) else rules
+        if any(_ignored(str(folder), True, rules) for folder in folders[:top]):
+            return tuple(patterns._replace(folder=self._top) for patterns in excludes)
+        return rules
+
+
+def _names_for(output: Path) -> re.Pattern[str]:
+    """An output's own name, and those of its drafts and its failed runs."""
+    name, stem, suffix = map(re.escape, (output.name, output.stem, output.suffix))
+    return re.compile(rf"{name}(?:\.new(?:-\d+)?)?|{stem}\.failed(?:-\d+)?{suffix}")
 
 
 def _with_slash(folder: Path) -> str:
     return str(folder).removesuffix("/") + "/"
 
 
-def _rules_in(folder: str) -> Rules:
-    file = Path(folder, IGNORE_FILE)
+def _rules_in(folder: str, name: Path | str = IGNORE_FILE) -> Rules:
+    file = Path(folder, name)
     text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-    return ((folder, text),) if text else ()
+    return (Patterns(folder, text, str(file)),) if text else ()
 
 
 @lru_cache(maxsize=256)
-def _spec_of(folder: str, text: str) -> GitIgnoreSpec:
+def _spec_of(file: str, text: str) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(text.splitlines())
     except ValueError as error:
-        raise InputError(f"{folder}{IGNORE_FILE}: {error}") from None
+        raise InputError(f"{file}: {error}") from None
 
 
 def _ignored(path: str, is_folder: bool, rules: Rules) -> bool:
-    for folder, text in reversed(rules):
+    for folder, text, file in reversed(rules):
         if path.startswith(folder):
-            verdict = _spec_of(folder, text).check_file(path.removeprefix(folder) + "/" * is_folder).include
+            verdict = _spec_of(file, text).check_file(path.removeprefix(folder) + "/" * is_folder).include
             if verdict is not None:
                 return verdict
     return False

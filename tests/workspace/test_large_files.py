@@ -104,7 +104,7 @@ CHANGES = st.tuples(st.sampled_from("abc"), st.sampled_from(["edit"] * 5 + ["gro
 @given(st.lists(st.lists(CHANGES, max_size=3), min_size=6, max_size=12), st.integers(0, 999))
 def test_every_turn_is_restored_exactly(turns, seed):
     chance, folder, states = random.Random(seed), Path(tempfile.mkdtemp()), []
-    workspace, writer = Workspace(folder), CassetteWriter(Path("run.jsonl"), Header(), force=True)
+    workspace, writer = Workspace(folder), CassetteWriter(Path(f"{folder}.jsonl"), Header())
     with pytest.MonkeyPatch.context() as patch:  # small bounds, so that short runs meet them
         patch.setattr("replay.file_versions.MOST_DELTAS", 4)
         patch.setattr("replay.cassette.lines.snapshots.FILE_BYTES_A_LINE", 30_000)
@@ -116,7 +116,7 @@ def test_every_turn_is_restored_exactly(turns, seed):
                 writer.write(part)
         writer.write(Ending("finished"))
         writer.close()
-        snapshots = replay.load("run.jsonl").all(Snapshot)
+        snapshots = replay.load(f"{folder}.jsonl").all(Snapshot)
     for turn in chance.sample(range(len(turns)), len(turns)):
         copy = Workspace.copy_of(snapshots)
         copy.restore(turn)
@@ -154,10 +154,11 @@ def test_a_secret_in_a_delta_is_redacted_and_restored(model, monkeypatch, kind):
 
 
 def test_a_secret_that_is_learned_late_is_taken_out_of_earlier_deltas():
-    writer = CassetteWriter(Path("run.jsonl"), Header(), secrets=Secrets({}))
+    secrets = Secrets({})
+    writer = CassetteWriter(Path("run.jsonl"), Header(), secrets=secrets)
     for turn, end in enumerate(["", SECRET]):
         writer.write(Snapshot(turn, {"big": File(LARGE + end.encode())}))
-    writer.keep_secret([SECRET])
+    secrets.add([SECRET])
     writer.close()
     assert forms_in("run.jsonl") == ["text", "delta"]
     assert versions_in("run.jsonl") == [LARGE, LARGE + b"[REDACTED:secret]"]

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from replay.state_folder import KEY_BYTES, user_key
 
-DIGEST_LENGTH = 24
+VALUE_LENGTH = 20
+KEY_MARK_LENGTH = 4
 
 
 class Digests:
@@ -15,7 +16,23 @@ class Digests:
         self._may_create_key = may_create_key
 
     def of(self, value: str) -> str:
-        return hmac.new(self._key, value.encode("utf-8", "surrogatepass"), "sha256").hexdigest()[:DIGEST_LENGTH]
+        """Its last digits mark the key. They tell a value that has changed from one that another user recorded."""
+        return self._keyed(value)[:VALUE_LENGTH] + self._key_mark
+
+    @staticmethod
+    def of_value(digest: str) -> str:
+        """The part to compare, which a digest with no mark has too."""
+        return digest[:VALUE_LENGTH]
+
+    def is_ours(self, digest: str) -> bool:
+        return digest[VALUE_LENGTH:] == self._key_mark
+
+    def _keyed(self, value: str) -> str:
+        return hmac.new(self._key, value.encode("utf-8", "surrogatepass"), "sha256").hexdigest()
+
+    @cached_property
+    def _key_mark(self) -> str:
+        return self._keyed("")[:KEY_MARK_LENGTH]
 
     @cached_property
     def _key(self) -> bytes:

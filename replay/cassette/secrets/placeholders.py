@@ -3,6 +3,7 @@
 Text that itself holds `[REDACTED:` is written with one more colon, so a file never mistakes it for a placeholder.
 """
 
+import base64
 import json
 import re
 from collections import Counter
@@ -34,6 +35,10 @@ def _in_ascii_json(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
+def _in_base64(text: str) -> str:
+    return base64.b64encode(text.encode("utf-8", "surrogatepass")).decode().rstrip("=")
+
+
 # The ways in which a program may spell a value.
 FORMS: dict[str, Callable[[str], str]] = {
     "": str,
@@ -46,6 +51,11 @@ FORMS: dict[str, Callable[[str], str]] = {
     "url": lambda text: quote(text, safe="", errors="replace"),
     "web-form": lambda text: quote_plus(text, errors="replace"),
     "unquoted": unquote,
+    "shell": lambda text: text.replace("'", "'\"'\"'"),
+    "python": lambda text: repr(text)[1:-1],
+    "html": lambda text: text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+    "encoded": _in_base64,
+    "encoded-line": lambda text: _in_base64(f"{text}\n"),
 }
 
 

@@ -12,7 +12,7 @@ from replay.dialects import DIALECTS
 from replay.dialects.credentials import credential_fields, credential_parameters, without_credentials
 from replay.entries import Exchange, Response
 from replay.run import Entry
-from replay.values import Json
+from replay.values import Json, Object
 
 STREAMED_FIELDS = ("text", "partial_json", "thinking", "content", "arguments", "delta")
 
@@ -24,7 +24,7 @@ class RedactedLines:
         self._secrets = secrets
         self._encoder = Encoder()
         self._packer, self._files = Packer(), FilePacker()
-        self._walk = Walk(secrets.redact)
+        self._walk = self._new_walk()
         self._known_to_walk = secrets.count
         self._known_at_first: int | None = None
 
@@ -36,14 +36,24 @@ class RedactedLines:
     def line_for(self, entry: Entry, number: int) -> Json:
         if isinstance(entry, Exchange):
             entry = self._prepared(entry)
-        if self._known_to_walk != self._secrets.count:
-            # A walk remembers what it made of each text.
-            self._walk, self._known_to_walk = Walk(self._secrets.redact), self._secrets.count
+        redacted = self._redacted(self._encoder.encode(entry, number))
         if number == 2:
             self._known_at_first = self._known_to_walk
         start = {"format": FORMAT, "line": number} if number == 1 else {"line": number}
-        redacted = self._walk.line(self._encoder.encode(entry, number))
         return self._packer.pack(start | self._files.pack(redacted), str(number))
+
+    def _redacted(self, record: Object) -> Object:
+        """A line is walked again if it gave a secret away, which may stand earlier in it too."""
+        while True:
+            if self._known_to_walk != self._secrets.count:
+                # A walk remembers what it made of each text.
+                self._walk, self._known_to_walk = self._new_walk(), self._secrets.count
+            redacted = self._walk.line(record)
+            if self._known_to_walk == self._secrets.count:
+                return redacted
+
+    def _new_walk(self) -> Walk:
+        return Walk(self._secrets.redact, notice=self._secrets.notice_fields)
 
     def _prepared(self, exchange: Exchange) -> Exchange:
         self._secrets.add(credential_parameters(exchange.path or ""))

@@ -8,11 +8,13 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from replay.cassette.lines.decode import Decoder
 from replay.cassette.lines.encode import Encoder
 from replay.cassette.secrets.digests import Digests
 from replay.cassette.secrets.environment import parts_of
+from replay.cassette.secrets.own_copies import OwnCopies
 from replay.cassette.secrets.placeholders import (
     FORMAT_1,
     FORMS,
@@ -26,6 +28,7 @@ from replay.cassette.secrets.placeholders import (
     in_json,
 )
 from replay.cassette.secrets.roles import Role, Walk
+from replay.cassette.secrets.surroundings import command_line, command_variables, env_file_variables
 from replay.dialects.run_builder import run_of
 from replay.errors import InputError, UsageError
 from replay.providers import PROVIDERS
@@ -52,27 +55,38 @@ def restored(run: Run, names: Sequence[str]) -> tuple[Run, list[str]]:
         return replace(run, secrets=frozenset(secrets)), warnings
 
     restorer = Restorer(values, stand_ins)
+    own_copies = OwnCopies(run, {str(each): each for each in restorer.missing}, values.digests)
+    restorer.found |= own_copies.values()
+    run = own_copies.with_values_by_place(run)
     encoder = Encoder()
     lines = [encoder.encode(entry, number) for number, entry in enumerate(run.entries, 1)]
     warnings += unrestored(run.source, restorer.missing, _handed_over(lines, stand_ins))
     if restorer.found:
         run = _rebuilt(run, map(Walk(restorer.restore, OPENING).line, lines))
     # A set keeps the first of two equal values, and these know their names best.
-    secrets = {*restorer.found.values(), *secrets} - restorer.found.keys()
+    secrets = {*restorer.found.values(), *secrets, *run.secrets} - restorer.found.keys()
     return replace(run, secrets=frozenset(secrets)), warnings
 
 
 class EnvironmentValues:
-    """The values that the environment may give for placeholders."""
+    """The values that the environment, the command and the project's `.env` files may give for placeholders."""
 
     def __init__(self, names: Sequence[str]) -> None:
+        self.digests = Digests(may_create_key=False)
+        given = dict(reversed(self._variables)) if names else {}
         for name in names:
-            if not os.environ.get(name, "").strip():
-                problem = "it is empty" if name in os.environ else "there is no such variable in the environment"
+            if not given.get(name, "").strip():
+                problem = "it is empty" if name in given else "there is no such variable in the environment"
                 raise UsageError(f"--restore {name}: {problem}")
-        self.named = {name: parts_of(name, os.environ[name]) for name in names}
+        self.named = {name: parts_of(name, given[name]) for name in names}
         self._by_name = {(part.name, part.part): part for parts in self.named.values() for part in parts if part}
         self._by_digest: dict[str, Secret] | None = None
+
+    @cached_property
+    def _variables(self) -> list[tuple[str, str]]:
+        """Of those with one name, the first is the one that an agent would get."""
+        words = command_line()
+        return [*command_variables(words), *os.environ.items(), *env_file_variables(words)]
 
     def value_for(self, placeholder: Placeholder) -> Secret | None:
         if placeholder.form not in FORMS:
@@ -84,10 +98,12 @@ class EnvironmentValues:
 
     def as_recorded(self, placeholder: Placeholder) -> Secret | None:
         if self._by_digest is None:
-            digests = Digests(may_create_key=False)
-            parts = (part for name, value in os.environ.items() for part in parts_of(name, value))
-            self._by_digest = {digests.of(part): part for part in parts if part}
-        return self._by_digest.get(placeholder.digest)
+            parts = (part for name, value in self._variables for part in parts_of(name, value))
+            self._by_digest = {Digests.of_value(self.digests.of(part)): part for part in parts if part}
+        return self._by_digest.get(Digests.of_value(placeholder.digest))
+
+    def api_keys(self) -> set[str]:
+        return {value for name, value in self._variables if name in KEY_VARIABLES}
 
 
 class Restorer:
@@ -96,9 +112,12 @@ class Restorer:
     def __init__(self, values: EnvironmentValues, stand_ins: Mapping[str, StandIn]) -> None:
         self._values = values
         self._stand_ins = stand_ins
-        self._api_keys = {os.environ.get(name) for name in KEY_VARIABLES}
+        self._api_keys = values.api_keys() if stand_ins else set()
         self.found = {text: value for text, each in stand_ins.items() if (value := values.value_for(each.placeholder))}
-        self.missing = [each for text, each in stand_ins.items() if text not in self.found]
+
+    @property
+    def missing(self) -> list[StandIn]:
+        return [each for text, each in self._stand_ins.items() if text not in self.found]
 
     def restore(self, text: str, role: Role = Role.TEXT) -> str:
         if OPENING not in text:
@@ -118,7 +137,8 @@ class Restorer:
             return stand_in
         value, placeholder = self.found[stand_in], self._stand_ins[stand_in].placeholder
         # A new value may need escapes where the recorded one needed none.
-        if role is Role.JSON_TEXT and not placeholder.form and value != self._values.as_recorded(placeholder):
+        is_new = Digests.of_value(self._values.digests.of(value)) != Digests.of_value(placeholder.digest)
+        if role is Role.JSON_TEXT and not placeholder.form and is_new:
             return in_json(value)
         return FORMS[placeholder.form](value)
 

@@ -1,7 +1,7 @@
 """Walks the texts of a line or of an API's JSON, and says of each whether it is content or structure."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from replay.cassette.lines.shared_texts import LINE_DEPTH
@@ -49,9 +49,17 @@ API_DATA = _words("input args arguments metadata headers env variables")
 class Walk:
     """Makes a copy in which `change` has been applied to each text."""
 
-    def __init__(self, change: Callable[[str, Role], str], in_files_with: str = "") -> None:
-        """A workspace's file that does not hold `in_files_with` is left as it is, which saves decoding it."""
-        self._change = change
+    def __init__(
+        self,
+        change: Callable[[str, Role], str],
+        in_files_with: str = "",
+        notice: Callable[[Mapping[str, Json]], None] = lambda fields: None,
+    ) -> None:
+        """A workspace's file that does not hold `in_files_with` is left as it is, which saves decoding it.
+
+        `notice` sees each object before its texts are changed.
+        """
+        self._change, self._notice = change, notice
         self._sign, self._changed_files = in_files_with.encode(), Versions()
         self._changed: dict[Role, dict[str, str]] = {role: {} for role in Role}
 
@@ -67,6 +75,7 @@ class Walk:
             return [self.api(item, role, depth + 1) for item in value]
         if not isinstance(value, dict):
             return value
+        self._notice(value)
         copy = {}
         for field, item in value.items():
             # A `response` beside a name is what a tool gave, in Gemini's API.
@@ -83,6 +92,7 @@ class Walk:
         if depth > LINE_DEPTH:
             raise TooDeepError(TOO_DEEP)
         if isinstance(value, dict):
+            self._notice(value)
             return {self._text(key, keys): self._data(item, role, keys, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self._data(item, role, keys, depth + 1) for item in value]
@@ -132,6 +142,11 @@ class Walk:
 
     def _content(self, text: str) -> str:
         return self._change(text, Role.TEXT)
+
+
+def role_of_loose(text: str) -> Role:
+    """For a text whose field is not known. One word may be a path or a name, which `postgres` must not spoil."""
+    return Role.TEXT if " " in text or "\n" in text else Role.LABEL
 
 
 def changed_bytes(content: bytes, change: Callable[[str], str]) -> bytes:

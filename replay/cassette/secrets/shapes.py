@@ -28,6 +28,11 @@ KEYS = [
         ("github_pat_", r"github_pat_\w{30,}"),
         ("glpat-", r"glpat-[\w-]{20,}"),
         ("hf_", _at_word_start("hf_") + "[A-Za-z0-9]{30,}"),
+        ("gsk_", r"gsk_[A-Za-z0-9]{40,}"),
+        ("xai-", r"xai-[A-Za-z0-9]{40,}"),
+        ("npm_", r"npm_[A-Za-z0-9]{36,}"),
+        ("pypi-AgE", r"pypi-AgE[\w-]{50,}"),
+        ("GOCSPX-", r"GOCSPX-[\w-]{20,}"),
         ("xox", r"xox[abprs]-[\w-]{10,}"),
     )
 ]

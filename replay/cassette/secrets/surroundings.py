@@ -27,17 +27,28 @@ SWITCH = re.compile(r"--(?:no|ask|use|show|with|skip|prompt|require)-")
 REFERENCE = re.compile(r"\$(?:[({].*|[A-Z_][A-Z0-9_]*)?", re.DOTALL)
 DEEPEST_SHELL = 4
 
-_given: list[str] = []
+
+class Command:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = words
+
+
+_command = Command(())
 
 
 def note_command(words: Sequence[str]) -> None:
     """Take the arguments of a `replay` command, which hold the agent's command and the check."""
-    _given[:] = words
+    global _command
+    _command = Command(tuple(words))
+
+
+def current_command() -> Command:
+    return _command
 
 
 def command_line() -> list[str]:
     """In the agent's own process, that is the agent's command."""
-    return list(_given or sys.argv)
+    return list(_command.words or sys.argv)
 
 
 def command_variables(words: Sequence[str]) -> Iterator[Variable]:

@@ -10,6 +10,7 @@ import click
 
 from replay.analysis.backtest.score import Tally, score
 from replay.cassette.paths import refuse_to_overwrite
+from replay.cassette.secrets.shown import shown_document
 from replay.cli import complain, many_runs, options
 from replay.cli.saving import save
 from replay.corpus.labels import Globs
@@ -69,7 +70,7 @@ def command(
     with tempfile.TemporaryFile("w+") as results:
         for run in many_runs.with_progress(runs, partial(score, guards=names, price=price)):
             tally.add(run)
-            results.writelines(json.dumps(row) + "\n" for row in documents.of_scored(run, names))
+            results.writelines(json.dumps(row) + "\n" for row in shown_document(list(documents.of_scored(run, names))))
         tally.skipped, tally.damaged = runs.skipped, runs.damaged
         results.seek(0)
         if html:
@@ -86,7 +87,7 @@ def command(
 
 def _print_document(tally: Tally, results: IO[str]) -> None:
     out = options.document_stream()
-    out.write(json.dumps(documents.of_tally(tally)).removesuffix("}") + ', "results": [')
+    out.write(json.dumps(shown_document(documents.of_tally(tally))).removesuffix("}") + ', "results": [')
     out.writelines("," * bool(number) + row for number, row in enumerate(results))
     click.echo("]}", out)
 

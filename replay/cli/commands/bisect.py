@@ -9,8 +9,9 @@ from click.core import ParameterSource
 from replay.analysis.forks.bisection import CONFIDENCE, MAX_FORKS
 from replay.analysis.totals import totals
 from replay.cassette.paths import fresh_name, refuse_to_overwrite
+from replay.cassette.secrets.own_copies import require_whole_files
 from replay.cli import agent_runs, complain, options
-from replay.cli.inputs import open_tape
+from replay.cli.inputs import open_tape, with_secrets
 from replay.cli.saving import save
 from replay.errors import BudgetSpent, UsageError
 from replay.launch.bisect.by_files import bisect_files
@@ -31,7 +32,7 @@ from replay.views.terminal.bisect import show_bisect, show_file_bisect
 from replay.views.terminal.console import Terminal
 from replay.views.words import spend
 
-FOR_FILES = ("cassette", "check", "files", "error_text", "text_calls", "as_json")
+FOR_FILES = ("cassette", "check", "files", "restore", "error_text", "text_calls", "as_json")
 
 
 @click.command("bisect")
@@ -107,7 +108,9 @@ def command(
         _refuse_fork_options()
         if given.check is None:
             raise UsageError("--files needs a --check that fails on the last files, such as --check 'pytest -q'")
-        sys.exit(_bisect_files(open_tape(cassette, given.error_text, given.text_calls), given.check, as_json))
+        run = with_secrets(open_tape(cassette, given.error_text, given.text_calls), given.restore)
+        require_whole_files(run)
+        sys.exit(_bisect_files(run, given.check, as_json))
     if not confidence < 1:  # a range lets "nan" through
         raise click.BadParameter("it must be a number, such as 0.9.", param_hint="--confidence")
     recorded = open_tape(cassette, given.error_text, given.text_calls)

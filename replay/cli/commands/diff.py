@@ -6,6 +6,7 @@ import click
 
 from replay.analysis.differences.diff import diff
 from replay.analysis.differences.masks import Masks
+from replay.cassette.secrets.shown import shown_runs
 from replay.cli import completion, options
 from replay.cli.inputs import open_run
 from replay.cli.saving import save
@@ -41,7 +42,7 @@ def command(
     Ids, timings, token usage and streaming are ignored. A text that differs only in a time or a duration counts as a
     difference, but other differences are reported first. The exit status is 1 if the runs differ.
     """
-    first, second = (open_run(path, error_text, text_calls) for path in (a, b))
+    first, second = shown_runs([open_run(path, error_text, text_calls) for path in (a, b)])
     found = diff(first, second, Masks(ignore))
     if html:
         from replay.views.pages.diff import diff_page

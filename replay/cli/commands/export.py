@@ -1,11 +1,10 @@
 import json
-import os
 from itertools import chain
 from pathlib import Path
 
 import click
 
-from replay.cassette.secrets.known import Secrets
+from replay.cassette.secrets.known import known_secrets
 from replay.cli import complain, options
 from replay.cli.inputs import open_run
 from replay.cli.saving import save
@@ -27,7 +26,7 @@ def command(cassette: str, to: str, output: Path, force: bool, as_json: bool) ->
     from replay.formats.vcr import exporting
 
     run = open_run(cassette)
-    secrets = Secrets(os.environ)
+    secrets = known_secrets()
     secrets.add(run.secrets)
     if to == "vcr":
         pieces = exporting.export(run, secrets.scrub_value)

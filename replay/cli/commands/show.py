@@ -5,6 +5,7 @@ import click
 
 from replay.analysis.file_changes import file_changes, file_history
 from replay.analysis.search import search
+from replay.cassette.secrets.shown import shown_run
 from replay.cli import completion, options
 from replay.cli.inputs import open_run
 from replay.cli.saving import save
@@ -71,7 +72,7 @@ def command(
         follow_recording(cassette, error_text, text_calls, price)
         return
     pattern = None if grep is None else _pattern(grep)
-    run = open_run(cassette, error_text, text_calls)
+    run = shown_run(open_run(cassette, error_text, text_calls))
     if pattern:
         _print_matches(run, pattern, price, as_json)
     elif file is not None and as_json:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from replay.analysis.search import Hit, first_hit
 from replay.cassette.locks import is_being_recorded
+from replay.cassette.secrets.shown import shown_run
 from replay.errors import ReplayError, UnknownFormatError
 from replay.formats import read_runs, split_index
 from replay.formats.fence import is_inside
@@ -42,7 +43,7 @@ class FileReader:
         hits: list[Hit | None] = []
         try:
             for run in self._runs(file.path):
-                hit = first_hit(run, text) if text else None
+                hit = first_hit(shown_run(run), text) if text and first_hit(run, text) else None
                 if summarise:
                     summaries.append(summary_of(run, file, self._options.price))
                 hits.append(hit)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from replay.analysis.search import Match, search
+from replay.cassette.secrets.shown import shown_run
 from replay.errors import ReplayError, UsageError
 from replay.run import Run, Turn
 from replay.text.patterns import TimedPattern
@@ -45,6 +46,8 @@ class RunScreen:
                 raise
             self.run, self.version, self._kept = Run((), self.path), "", {}  # its job has not written it yet
         self.grows = self.run.running or bool(self.debugger and self.debugger.running)
+        # Forms need the run as it is. This also teaches the templates the secrets that only the run gives away.
+        self._shown = self._cached("shown", None, lambda: shown_run(self.run))
         self.view = self._cached("view", None, lambda: RunView(self.run, self._options.price))
         self.turn = self._turn(fields.number("turn"))
 
@@ -82,7 +85,7 @@ class RunScreen:
         """One more than is shown, if there are more."""
 
         def found() -> list[Match]:
-            return list(islice(search(self.run, TimedPattern(self._pattern, "the search")), MOST_MATCHES + 1))
+            return list(islice(search(self._shown, TimedPattern(self._pattern, "the search")), MOST_MATCHES + 1))
 
         return self._cached("matches", self.sought, found) if self.sought else []
 

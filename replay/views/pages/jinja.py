@@ -1,9 +1,12 @@
 """Loads the templates, and lists what they may call."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import jinja2
 
+from replay.cassette.secrets.shown import shown_document, shown_text
 from replay.values import clip, dumps, plural
 from replay.views import words
 from replay.views.context import SPEAKERS
@@ -14,10 +17,15 @@ from replay.views.pages.turn import duration
 from replay.views.safe import visible
 
 
+def _after_redaction(cut: Callable[..., Any]) -> Callable[..., Any]:
+    """A secret is no longer found in a text that has been cut or split."""
+    return lambda value, *more, **named: cut(shown_document(value), *more, **named)
+
+
 @cache
 def page_templates() -> jinja2.Environment:
     def finalize(value: object) -> object:
-        return visible(value) if type(value) is str else value
+        return visible(shown_text(value)) if type(value) is str else value
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("replay.views.pages"),
@@ -28,21 +36,21 @@ def page_templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
-        "diff_of": diff_of,
+        "diff_of": _after_redaction(diff_of),
         "page_scripts": page_scripts,
         "plural": plural,
         "speakers": SPEAKERS,
         "words": words,
     }
     environment.filters |= {
-        "arguments": arguments_of,
-        "clip": clip,
-        "diff_block": diff_block,
+        "arguments": _after_redaction(arguments_of),
+        "clip": _after_redaction(clip),
+        "diff_block": _after_redaction(diff_block),
         "duration": duration,
         "fields_in": fields_in,
         "json": dumps,
         "short_label": words.short_label,
-        "shortened": shortened,
-        "text_block": text_block,
+        "shortened": _after_redaction(shortened),
+        "text_block": _after_redaction(text_block),
     }
     return environment

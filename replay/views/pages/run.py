@@ -8,6 +8,8 @@ from markupsafe import escape
 from replay.analysis.file_changes import FileChange, FileChanges
 from replay.analysis.spirals import find_spirals
 from replay.analysis.totals import totals
+from replay.cassette.secrets.known import known_secrets
+from replay.cassette.secrets.shown import shown_run
 from replay.entries import ForkPoint
 from replay.prices import Price
 from replay.run import Run, Turn
@@ -65,5 +67,5 @@ def run_page(run: Run, price: Price | None = None, open_turn: int | None = None)
 
 def run_frame(run: Run) -> str:
     """The page in a frame of its own, so that its styles and a notebook's leave each other alone."""
-    page = escape(run_page(run).replace('<a href="#', '<a href="about:srcdoc#'))
+    page = escape(run_page(shown_run(run, known_secrets())).replace('<a href="#', '<a href="about:srcdoc#'))
     return f'<iframe title="replay" sandbox srcdoc="{page}" style="width:100%;height:560px;border:0"></iframe>'

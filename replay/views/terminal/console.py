@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from replay.cassette.secrets.shown import shown_text
 from replay.run import Action
 from replay.values import clip
 from replay.views.safe import visible
@@ -20,8 +21,8 @@ class Terminal:
 
     def line(self, *pieces: Piece) -> None:
         """Print one line. A piece is text, or text with its style."""
-        styled = [(visible(piece), "") if isinstance(piece, str) else (visible(piece[0]), piece[1]) for piece in pieces]
-        self._console.print(Text.assemble(*styled))
+        styled = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
+        self._console.print(Text.assemble(*((visible(shown_text(text)), style) for text, style in styled)))
 
     def block(self, text: str, indent: int = 2, style: str = "") -> None:
         self.line(("\n".join(" " * indent + line for line in text.split("\n")), style))
