@@ -9,6 +9,7 @@ from replay.values import Json, Object
 # Why an exchange has no whole answer. The last two never reached the model.
 Fault = Literal["timeout", "hangup", "broken", "unreachable", "stopped", "after-stop"]
 OTHER_API = "other"  # the `api` of a request that no dialect reads
+CUT_REPLY = "output limit"  # the `asked_by` of a reply that ended at an output limit of ours
 EditKind = Literal["result", "args", "say"]
 EDIT_OPTIONS: dict[EditKind, str] = {"result": "--set-result", "args": "--set-args", "say": "--say"}
 
@@ -166,7 +167,7 @@ class Exchange(NamedTuple):
     outlook: SpendEstimate | None = None
     retry: bool = False  # the SDK made this attempt by itself
     continues: bool = False  # the proxy made this call, to follow a turn that it hid from the agent
-    asked_by: str | None = None  # the guard that wanted this summary
+    asked_by: str | None = None  # the guard that wanted this summary, or CUT_REPLY. Either is kept from the agent
     inside: int | None = None  # the tool run that made this call
     betas: str | None = None
     path: str | None = None  # what the agent put after the base URL, where the provider's `path_of` gives another

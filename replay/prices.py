@@ -1,16 +1,17 @@
 """What model calls cost. An unknown price is None, never zero."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay.entries import Bound
 from replay.run import Turn
-from replay.usage import Extras, Usage
+from replay.usage import STANDARD_TERMS, Extras, Usage
 
 if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
+    from genai_prices.types import ModelPrice, PriceCalculation
 
 MILLION = 1_000_000
 # For each unit of `Extras`: the price list's field for its rate, and what to call it when there is none.
@@ -21,6 +22,16 @@ RATES = {
     "output_audio_tokens": ("output_audio_mtok", "the audio rate"),
 }
 DISCOUNTS = ("flex", "batch")
+REGION_MARKUP = 1.1  # Anthropic's, which the price list lacks
+LARGEST_CONTEXT = 2**20  # for a model whose own is not listed
+
+FREE = ":free"  # OpenRouter's variant of a model
+# A model on the user's own machine: by its gateway's prefix, or by a tag that is neither OpenRouter's nor Bedrock's.
+LOCAL = re.compile(
+    r"^(ollama\w*|lm_?studio|\w*vllm|llamafile|hf\.co)/|:(?!(free|nitro|floor|exacto|online|thinking|extended|batch|\d)$)"
+)
+# Words that make a name another model than the one whose name it begins with.
+OTHER_WEIGHTS = re.compile(r"\b(?:\d+x)?\d+b\b|distill|chimera|gguf|gptq|awq|mlx|\bi?q\d|\b(?:fp|int)[48]\b")
 
 
 class Price(NamedTuple):
@@ -54,10 +65,19 @@ class Cost(NamedTuple):
     left_out: frozenset[str] = frozenset()
 
 
+class Markup(NamedTuple):
+    """How many times the standard rates a call may pay."""
+
+    input: float = 1
+    output: float = 1
+
+
 def cost(model: str, usage: Usage, price: Price | None = None) -> float | None:
     """What tokens cost on standard terms."""
     if price is not None:
         return price.of(usage)
+    if model.endswith(FREE):
+        return 0
     name = _listed_name(model)
     return None if name is None else float(_look_up(name, usage, {}, {}).total_price)
 
@@ -73,22 +93,27 @@ def _look_up(name: str, usage: Usage, units: Mapping[str, int], terms: Mapping[s
         cache_write_1h_tokens=usage.cache_write_1h,
         **units,
     )
-    return genai_prices.calc_price(counted, name, price_context=dict(terms))
+    return genai_prices.calc_price(counted, name, provider_id=_seller(name), price_context=dict(terms))
+
+
+def _seller(name: str) -> str | None:
+    """The price list finds most providers by the model's name, but not this one."""
+    return "openai" if name.startswith("text-embedding-") else None
 
 
 @cache
 def _listed_name(model: str) -> str | None:
     # Gateways put the provider first, as in "azure/gpt-4o".
-    name = model.rpartition("/")[2]
-    if not name or name.startswith("ft:"):  # a fine-tuned model has no listed price
+    name = model.rpartition("/")[2].lower()
+    if not name or LOCAL.search(model.lower()):  # nor has a fine-tuned model a listed price, and its name has colons
         return None
-    import genai_prices
-
     try:
-        genai_prices.calc_price(genai_prices.Usage(input_tokens=0, output_tokens=0), name)
+        listed = _look_up(name, Usage(), {}, {}).model
     except LookupError:
         return None
-    return name
+    # The list matches many names by how they begin.
+    spellings = f"{listed.id} {listed.match}".lower()
+    return name if all(word in spellings for word in OTHER_WEIGHTS.findall(name)) else None
 
 
 def turn_cost(turn: Turn, price: Price | None = None) -> float | None:
@@ -105,6 +130,8 @@ def priced(turn: Turn, price: Price | None = None) -> Cost | None:
         return None
     if price is not None:
         own = _at_users_price(turn, turn.usage, price)
+    elif any(name.endswith(FREE) for name in _names(turn)):
+        return Cost(0)
     elif name := _name_for(turn):
         own = _at_listed_price(name, turn.usage, turn.extras)
     else:
@@ -121,8 +148,15 @@ def priced(turn: Turn, price: Price | None = None) -> Cost | None:
     return Cost(dollars, frozenset(left_out))
 
 
+def _names(turn: Turn) -> list[str]:
+    """The model as the reply names it, and as it was asked for. A reply may leave a tag out."""
+    return [turn.model, turn.setup.model] if turn.setup else [turn.model]
+
+
 def _name_for(turn: Turn) -> str | None:
-    return _listed_name(turn.model) or (_listed_name(turn.setup.model) if turn.setup else None)
+    if any(LOCAL.search(name.lower()) for name in _names(turn)):
+        return None
+    return next(filter(None, map(_listed_name, _names(turn))), None)
 
 
 def _at_users_price(turn: Turn, usage: Usage, price: Price) -> Cost:
@@ -153,5 +187,43 @@ def _at_listed_price(name: str, usage: Usage, extras: Extras) -> Cost:
 
 
 def worst_cost(bound: Bound, price: Price | None = None) -> float | None:
-    """The most that a call can cost: all of its input is written to the dearest cache."""
-    return cost(bound.model, Usage(bound.input, bound.output, 0, bound.input, bound.input), price)
+    """The most that a call can cost: all of its input is written to the dearest cache. An embedding has no cache."""
+    written = bound.input if bound.output else 0
+    return cost(bound.model, Usage(bound.input, bound.output, 0, written, written), price)
+
+
+def context_window(model: str, with_search_fee: bool = False) -> int:
+    """The most tokens that a model reads at once. A search's fee is added as the tokens that cost as much."""
+    name = _listed_name(model)
+    if name is None:
+        return LARGEST_CONTEXT
+    listed = _look_up(name, Usage(), {}, {})
+    fee, rate = _rate(listed.model_price, "web_searches_kcount") / 1000, _rate(listed.model_price, "input_mtok")
+    fee_tokens = math.ceil(fee / rate * MILLION) if with_search_fee and rate else 0
+    return (listed.model.context_window or LARGEST_CONTEXT) + fee_tokens
+
+
+def markup(model: str, terms: Mapping[str, str], has_files: bool) -> Markup | None:
+    """The dearest rates that a call on these terms can meet, as for sound. None if the terms have no listed price."""
+    name = _listed_name(model)
+    if name is None:
+        return Markup()
+    dearer = {term: value for term, value in terms.items() if value not in (*STANDARD_TERMS, *DISCOUNTS)}
+    region = REGION_MARKUP if dearer.pop("inference_geo", "global") != "global" else 1
+    standard, asked = _look_up(name, Usage(), {}, {}), _look_up(name, Usage(), {}, dearer)
+    variants = [variant.when for variant in standard.model.price_variants or ()]
+    if any({term: value} not in variants for term, value in dearer.items()):
+        return None
+
+    def ratio(side: str, kinds: tuple[str, ...]) -> float:
+        usual = _rate(standard.model_price, f"{side}_mtok")
+        most = max(_rate(asked.model_price, f"{side}_{kind}mtok") for kind in ("", *kinds))
+        return region * max(most / usual, 1) if usual else 1
+
+    media = ("audio_", "image_", "video_")
+    return Markup(ratio("input", media if has_files else ()), ratio("output", (*media, "reasoning_")))
+
+
+def _rate(prices: "ModelPrice", field: str) -> float:
+    rate = getattr(prices, field, None)
+    return float(getattr(rate, "base", rate) or 0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-STANDARD_TERMS = ("", "standard", "default", "auto", "on_demand")
+STANDARD_TERMS = ("", "standard", "standard_only", "unspecified", "default", "auto", "on_demand")
 
 
 class Usage(NamedTuple):

@@ -132,9 +132,17 @@ class Dialect(ABC):
         return as_count(settings.get("n", 1))
 
     def output_limit(self, settings: Object) -> int | None:
-        limit = next((settings[name] for name in self.output_limits if name in settings), None)
-        # To llama.cpp and others, -1 means no limit.
-        return None if limit is None or limit < 0 else as_count(limit) * self.choices(settings)
+        # To llama.cpp and others, -1 means no limit, and some take 0 so.
+        limits = [as_count(settings[name]) for name in self.output_limits if name in settings and settings[name] > 0]
+        return max(limits) * self.choices(settings) if limits else None
+
+    def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
+        """The body with a limit for each choice. `other_field` is for a server that does not know the usual one."""
+        return {**body, self.output_limits[0]: tokens}
+
+    def asking_for_usage(self, body: Object) -> Object | None:
+        """The body that has the server report its usage, if this one does not."""
+        return None
 
     def question(self, model: str, text: str, max_tokens: int) -> Object:
         """The body of a request with one message of the user's."""
@@ -253,6 +261,10 @@ class Dialect(ABC):
     def is_paused(self, reply: Object) -> bool:
         """Whether the model goes on when it is sent the reply again, with nothing after it."""
         return False
+
+    @abstractmethod
+    def is_cut(self, reply: Object) -> bool:
+        """Whether the reply ended at its output limit."""
 
     @abstractmethod
     def usage(self, reply: Object) -> Usage | None: ...

@@ -1,6 +1,7 @@
 """The path of one request, from top to bottom. docs/architecture.md traces a refused call along it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn
 
 from replay.dialects import dialect_for
@@ -13,6 +14,7 @@ from replay.engine.journal import Journal, attempt_at
 from replay.engine.live import admission
 from replay.engine.live.meter import SpendMeter
 from replay.engine.live.model import LiveCall, LiveModel
+from replay.engine.live.purse import Grant, Purse, may_be_charged
 from replay.engine.live.retries import NoReply, Retries
 from replay.engine.live.summaries import Summaries
 from replay.engine.other_requests import OtherRequests
@@ -24,13 +26,13 @@ from replay.engine.relay import Relay
 from replay.engine.requests import AgentRequest, OtherRequest
 from replay.engine.tools.held import HeldTools
 from replay.engine.tools.required_hooks import HookCheck, unseen_calls_warning
-from replay.entries import Exchange, Fault, Response, SpendEstimate
+from replay.entries import CUT_REPLY, Bound, Exchange, Fault, Response, SpendEstimate
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
-from replay.guards.comparison import BUDGET, FORK_TURNS, SPIRALLED
+from replay.guards.comparison import COMMAND_LIMITS, SPIRALLED
 from replay.guards.driver import Driver, refusals_in, stop_in
 from replay.run import Action, ToolCall, Turn
-from replay.values import group_by, plural
+from replay.values import group_by
 
 
 class _Stopping(Exception):
@@ -53,7 +55,7 @@ class Engine:
         self.reason_to_cut: Callable[[], str | None] = lambda: None  # asked before each live call
         self._sink, self._files = sink, files
         self._driver = Driver(plan.guards, past_stops=plan.keep_going)
-        self._meter, history = SpendMeter(), ModelHistory()
+        self._meter, history = SpendMeter(plan.limits_listed_cost), ModelHistory()
         self.conversations = Conversations(plan)
         self.journal = Journal(sink, self.conversations, history, self._meter)
         self.playback = Playback(plan, sink.scrub, self.journal.warn)
@@ -63,7 +65,8 @@ class Engine:
         self.hooks = HookCheck(plan, sink)
         self.tools = HeldTools(plan, self.playback, self.conversations, self.journal, sink, files)
         self._points = Checkpoints(plan, self.playback, self.conversations, self.journal, sink, pause)
-        self._others = OtherRequests(plan, self.playback, self.model, self.journal, sink)
+        self._purse = Purse(plan, self._driver, self._meter, sleep, lambda: self.conversations.turns + 1)
+        self._others = OtherRequests(plan, self.playback, self.model, self.journal, sink, self._purse, self._meter)
         self._retries = Retries(self.conversations, sleep)
         self._summaries = Summaries(
             self.conversations, self.playback, self.model, self.journal, self._driver, self._retries, self._call_model
@@ -81,10 +84,11 @@ class Engine:
                 raise self.error
             request = self._read(incoming)
             if isinstance(request, AgentRequest):
-                relay = Relay(request.dialect, connection, self._may_refuse, request.acts_in_text)
+                may_cut = self.plan.limits_spending and request.dialect.output_limit(request.record.settings) is None
+                relay = Relay(request.dialect, connection, self._may_refuse or may_cut, request.acts_in_text)
                 await self._serve_model_call(request, relay)
-            else:
-                await self._others.serve(incoming, request, connection)
+            elif await self._others.serve(incoming, request, connection):
+                self.stopped_by_error = True
         except ReplayError as error:
             self.fail(error)
             refusal = rejection(incoming.provider, str(error))
@@ -151,13 +155,16 @@ class Engine:
     # Step 3: let the guards stop or curate the next turn, and settle who answers it.
 
     async def _clear_turn(self, request: AgentRequest, relay: Relay) -> Exchange | LiveCall:
-        self._summaries.replay(request)
+        self._summaries.replay(request, None if self.plan.forks else relay)
         self.edits.say(request)
         source = self._choose_source(request)
         given = await self._points.before_guards(request, "before_turn", self.conversations.turns + 1)
         if self._points.has_edited:
             source = self._choose_source(request)
-        estimate = source.outlook if isinstance(source, Exchange) else self._meter.estimate(source.bound)
+        if isinstance(source, Exchange):
+            estimate = source.outlook
+        else:
+            estimate = self._meter.estimate(source.demand.bound(), idle=True)
         turn = NextTurn(self.conversations.turns + 1, request.conversation, request.from_user, estimate)
         verdicts = self.playback.with_cap_stop(request, turn.number, self._driver.before_turn(turn))
         actions = self._points.settle(request, "before_turn", turn.number, [], verdicts, given)
@@ -223,45 +230,60 @@ class Engine:
         return turn
 
     async def _live_turn(self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay) -> Turn | None:
-        self.journal.warn(admission.admit_model_call(self.plan, request))
-        exchange = await self._call_model(request, call, attempt, relay)
-        turn = self.journal.exchange(request, exchange)
-        self.model.settle(call, exchange.response, turn)
+        self.journal.warn(admission.admit_model_call(self.plan, request, call.demand))
+        exchange, turn = await self._call_model(request, call, attempt, relay)
+        while turn and exchange.asked_by == CUT_REPLY:
+            relay.hide(turn)
+            call = call.after_cut(exchange)
+            exchange, turn = await self._call_model(request, call, attempt._replace(retry=True), relay)
         if turn is None:
             admission.check_reply(self.plan, request.dialect, exchange.response)
             await self._retries.wait(request, exchange.response, relay)
             return None
-        self.journal.warn(admission.uncounted(self.plan, turn))
+        self.journal.warn(admission.overspending(self.plan))
         request.last_sent = call.sent
         return turn
 
-    async def _call_model(self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay) -> Exchange:
-        """Every live model call passes here, a summary too. Another thread may have ended the run meanwhile."""
-        if self.error:
-            raise self.error
-        if self.journal.stop:
-            self._turn_away(request)
-        self._mark_fork()
-        attempt = attempt._replace(outlook=await self._afford(request, call))
-        return await self.model.make(
-            request, call, attempt, relay.connection, None if attempt.asked_by else relay.watch
-        )
+    async def _call_model(
+        self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay
+    ) -> tuple[Exchange, Turn | None]:
+        """Every live model call passes here, a summary too."""
+        grant = await self._afford(request, call)
+        used: Turn | Bound | None = grant.estimate.bound
+        try:
+            exchange = await self.model.make(request, call, attempt, relay, grant)
+            turn = self.journal.exchange(request, exchange)
+            used = turn or (used if may_be_charged(exchange.response) else None)
+        finally:
+            self._purse.settle(grant, used)
+        if turn and exchange.asked_by:
+            self._driver.judge(turn)  # it has no calls, but caps count it
+        return exchange, turn
 
-    async def _afford(self, request: AgentRequest, call: LiveCall) -> SpendEstimate:
-        """Ask the caps, then the budget. No pause may come between this and the call, or the answer would be stale."""
-        estimate = self._meter.estimate(call.bound)
-        turn = NextTurn(self.conversations.turns + 1, request.conversation, False, estimate)
-        if stop := stop_in(self._driver.afford(turn)):
-            await self._points.after_guards(request, "before_turn", turn.number, [stop])
-            self._stop_before_turn(request, stop, estimate)
-        if reason := self.reason_to_cut():
-            self._stop_before_turn(request, self._own_stop(request, SPIRALLED, reason), estimate)
-        if self.model.is_out_of_turns:
-            message = f"The fork has had its {plural(self.model.turns, 'live turn')}."
-            self._stop_before_turn(request, self._own_stop(request, FORK_TURNS, message), estimate)
-        if shortfall := self.model.reserve(call):
-            self._stop_before_turn(request, self._own_stop(request, BUDGET, shortfall), estimate)
-        return estimate
+    async def _afford(self, request: AgentRequest, call: LiveCall) -> Grant:
+        """Set the call's money aside. That may take a wait, in which another thread may end the run."""
+
+        def check() -> None:
+            if self.error:
+                raise self.error
+            if self.journal.stop:
+                self._turn_away(request)
+            self._mark_fork()
+            if reason := self.reason_to_cut():
+                estimate = self._meter.estimate(call.demand.bound(), idle=True)
+                self._stop_before_turn(request, self._own_stop(request, SPIRALLED, reason), estimate)
+
+        with self._retries.waiting(request):
+            grant = await self._purse.ask(self.model.wish(request, call), check)
+        if stop := grant.stop:
+            if call.cut_at:
+                stop = replace(
+                    stop, message=f"The reply was longer than could be paid for, and was cut. {stop.message}"
+                )
+            if stop.guard not in COMMAND_LIMITS:
+                await self._points.after_guards(request, "before_turn", stop.turn, [stop])
+            self._stop_before_turn(request, stop, grant.estimate)
+        return grant
 
     # Step 5: let the guards judge the turn's calls.
 

@@ -12,6 +12,7 @@ from replay.engine.live.budget import Budget
 from replay.engine.states import State
 from replay.entries import Edit, Header
 from replay.guards.spec import Spec
+from replay.guards.spending import MaxCost
 from replay.run import Run, header_of
 from replay.text.error_pattern import ERROR_TEXT, error_text_in
 from replay.text.patterns import Searcher
@@ -82,6 +83,12 @@ class Plan(NamedTuple):
     @property
     def limits_spending(self) -> bool:
         return self.budget is not None or any(spec.is_cap for spec in self.guards)
+
+    @property
+    def limits_listed_cost(self) -> bool:
+        """Whether a limit in dollars goes by the price list."""
+        caps = [spec.make() for spec in self.guards if spec.is_cap]
+        return any(isinstance(each, Budget | MaxCost) and each.price is None for each in (self.budget, *caps))
 
     def control(self) -> "Plan":
         """The same fork from the same first live turn, without the changes whose effect is in question."""

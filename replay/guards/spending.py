@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 from replay.entries import Bound
 from replay.errors import GuardError, UnknownUsageError
 from replay.guards.base import Guard, NextTurn, Stop, at_least
-from replay.prices import Price, turn_cost, worst_cost
+from replay.prices import Price, priced, worst_cost
 from replay.run import Turn
 from replay.usage import Usage
 
@@ -26,6 +27,16 @@ def unreported(turn: Turn) -> Bound | None:
     return Bound(model, usage.input_tokens or sent, usage.output_tokens or max(received, said // BYTES_PER_TOKEN))
 
 
+def cost_to_count(turn: Turn, price: Price | None, at_most: Callable[[Bound], float]) -> float:
+    """A turn's cost. Where some of that is not known, its bound stands in."""
+    if assumed := unreported(turn):
+        return at_most(assumed)
+    cost = priced(turn, price)
+    if turn.outlook and (cost is None or cost.left_out):
+        return max(at_most(turn.outlook.bound), cost.dollars if cost else 0)
+    return cost.dollars if cost else 0
+
+
 class Cap(Guard, ABC):
     """A limit on something that every call uses up."""
 
@@ -39,7 +50,7 @@ class Cap(Guard, ABC):
     def at_most(self, bound: Bound) -> float: ...
 
     @abstractmethod
-    def used(self, turn: Turn) -> float | None: ...
+    def used(self, turn: Turn) -> float: ...
 
     @abstractmethod
     def amount(self, value: float) -> str: ...
@@ -50,21 +61,19 @@ class Cap(Guard, ABC):
         bound, settled, in_flight = turn.outlook
         # On a recording, turns that were still in flight when this one began may have been seen already.
         spent = self.spent_after[min(settled, len(self.spent_after) - 1)]
-        ahead = sum(map(self.at_most, (bound, *in_flight)))
+        spent += sum(self.at_most(each) for each in in_flight if not each.output)  # embeddings
+        unanswered = [each for each in in_flight if each.output]
+        ahead = sum(map(self.at_most, (bound, *unanswered)))
         if spent + ahead <= self.limit:
             return None
-        calls = "the next call and those with no answer" if in_flight else "the next call"
+        calls = "the next call and those with no answer" if unanswered else "the next call"
         return Stop(
             f"The cap is {self.amount(self.limit)}: {self.amount(spent)} spent, "
             f"and {calls} could take {self.amount(ahead)} more."
         )
 
     def after_turn(self, turn: Turn) -> None:
-        assumed = unreported(turn)
-        used = self.at_most(assumed) if assumed else self.used(turn)
-        if used is None:
-            used = self.at_most(turn.outlook.bound) if turn.outlook else 0
-        self.spent_after.append(self.spent_after[-1] + used)
+        self.spent_after.append(self.spent_after[-1] + self.used(turn))
 
 
 class MaxTotalTokens(Cap):
@@ -76,8 +85,9 @@ class MaxTotalTokens(Cap):
     def at_most(self, bound: Bound) -> float:
         return bound.input + bound.output
 
-    def used(self, turn: Turn) -> float | None:
-        return turn.all_tokens
+    def used(self, turn: Turn) -> float:
+        assumed = unreported(turn)
+        return self.at_most(assumed) if assumed else turn.all_tokens or 0
 
     def amount(self, value: float) -> str:
         return f"{value:,.0f} tokens"
@@ -101,8 +111,8 @@ class MaxCost(Cap):
             )
         return worst
 
-    def used(self, turn: Turn) -> float | None:
-        return turn_cost(turn, self.price)
+    def used(self, turn: Turn) -> float:
+        return cost_to_count(turn, self.price, self.at_most)
 
     def amount(self, value: float) -> str:
         return f"${value:,.4f}"

@@ -21,7 +21,7 @@ class Provider:
     in_format_1 = False  # whether cassettes of that format hold its calls
     beta_header: str | None = None  # switches on features that change the reply
     unread_endpoints: tuple[str, ...] = ()  # model calls that no dialect reads
-    priced_endpoints: tuple[str, ...] = ()  # other calls that cost money
+    priced_endpoints: tuple[str, ...] = ()  # other calls that cost money, but for embeddings
 
     def base_url(self, server: str) -> str:
         """The base URL that its SDKs need for a server, which the user may have written with or without /v1."""

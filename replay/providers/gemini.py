@@ -25,7 +25,7 @@ class GeminiProvider(Provider):
     key_variable = "GEMINI_API_KEY"
     sdk = "google.genai"
     unread_endpoints = (":batchGenerateContent", ":generateAnswer", "/interactions")
-    priced_endpoints = (":embedContent", ":batchEmbedContents", ":predict", ":predictLongRunning", "/cachedContents")
+    priced_endpoints = (":asyncBatchEmbedContent", ":predict", ":predictLongRunning", "/cachedContents")
 
     def base_url(self, server: str) -> str:
         return super().base_url(server).removesuffix("/v1beta")

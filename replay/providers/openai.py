@@ -15,7 +15,7 @@ class OpenAIProvider(Provider):
     in_format_1 = True
     unread_endpoints = ("/responses/compact", "/completions", "/batches", "/runs", "/submit_tool_outputs")
     priced_endpoints = (
-        *("/embeddings", "/images/generations", "/images/edits", "/images/variations", "/videos"),
+        *("/images/generations", "/images/edits", "/images/variations", "/videos"),
         *("/audio/speech", "/audio/transcriptions", "/audio/translations", "/fine_tuning/jobs"),
     )
 

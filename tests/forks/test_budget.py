@@ -112,7 +112,7 @@ def test_the_most_that_samples_can_cost_is_the_budget(model):
     assert "at most $0.0100, by --budget" in report("fork run.jsonl --at 3 --samples 9 --budget 0.01", 3).stderr
 
 
-def test_a_reply_that_nothing_bounded_and_that_passes_the_budget_is_named(model):
+def test_a_server_that_ignores_the_output_limit_and_so_passes_the_budget_is_named(model):
     model.brain = lambda seen: [say("word " * 16_000)]
     with (
         pytest.warns(UserWarning, match="The budget was passed"),

@@ -99,12 +99,6 @@ def test_under_other_guards_a_call_that_cannot_be_counted_passes_with_a_warning(
     assert len(model.others) == 1
 
 
-def test_a_limit_says_that_it_leaves_embeddings_out(model):
-    model.brain = script()
-    with pytest.warns(UserWarning, match="embeddings, whose cost is not counted"), replay.record("run.jsonl", budget=5):
-        post("chat", "/embeddings")
-
-
 def test_a_reply_that_cannot_be_read_is_kept_from_a_guarded_agent(model):
     def odd(handler):
         handler.answer(200, json.dumps(handler.forms([call("read")])[0] | {"usage": {"input_tokens": "?"}}).encode())

@@ -7,6 +7,8 @@ import pytest
 
 import replay
 from replay import prices
+from replay.prices import turn_cost
+from replay.run import Setup
 
 from harness import DATA, as_json, needs_data, report
 
@@ -143,3 +145,25 @@ def test_zero_tokens_in_a_log_are_unknown():
 def test_text_with_no_output_tokens_makes_a_floor():
     path = one_call("anthropic", "claude-haiku-4-5", TOKENS | {"output_tokens": 0})
     assert cost_of(path) == (pytest.approx(0.001), ["tokens that were not reported"])
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered", "dollars"),
+    [
+        ("deepseek-r1", "deepseek-r1", 0.55),
+        ("deepseek/deepseek-r1:nitro", "deepseek/deepseek-r1:nitro", 0.55),
+        ("deepseek/deepseek-r1:free", "deepseek/deepseek-r1:free", 0),
+        ("deepseek/deepseek-r1:free", "deepseek/deepseek-r1", 0),
+        ("deepseek-r1:8b", "deepseek-r1:8b", None),
+        ("deepseek-r1:latest", "deepseek-r1", None),
+        ("ollama_chat/deepseek-r1", "deepseek-r1", None),
+        ("DeepSeek-R1-Distill-Qwen-1.5B", "DeepSeek-R1-Distill-Qwen-1.5B", None),
+        ("deepseek-r1-0528-qwen3-8b", "deepseek-r1-0528-qwen3-8b", None),
+        ("unsloth/DeepSeek-R1-GGUF", "unsloth/DeepSeek-R1-GGUF", None),
+        ("ft:gpt-4o:acme::x1", "ft:gpt-4o:acme::x1", None),
+        ("gpt-oss-20b", "gpt-oss-20b", 0.029),
+    ],
+)
+def test_a_model_gets_no_price_of_another_whose_name_it_begins_with(asked, answered, dollars):
+    turn = replay.Turn(1, usage=replay.Usage(1_000_000, 0), model=answered, setup=Setup(asked))
+    assert turn_cost(turn) == (dollars and pytest.approx(dollars))

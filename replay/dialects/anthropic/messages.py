@@ -182,6 +182,9 @@ class Anthropic(Dialect):
     def is_paused(self, reply: Object) -> bool:
         return reply.get("stop_reason") == "pause_turn"
 
+    def is_cut(self, reply: Object) -> bool:
+        return reply.get("stop_reason") == "max_tokens"
+
     def echo(self, reply: Object) -> list[Object]:
         # The API sends empty text blocks, but does not take them back.
         blocks = [tidy(block) for block in reply["content"] if block.get("type") != "text" or block.get("text")]

@@ -94,7 +94,13 @@ class Gemini(Dialect):
 
     def output_limit(self, settings: Object) -> int | None:
         limit = _generation(settings).get("maxOutputTokens")  # thoughts count towards it
-        return None if limit is None else as_count(limit) * self.choices(settings)
+        return as_count(limit) * self.choices(settings) or None
+
+    def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
+        if "config" in body:  # the SDK's arguments
+            return {**body, "config": {**(body["config"] or {}), "max_output_tokens": tokens}}
+        body = camel(body)
+        return {**body, "generationConfig": _generation(body) | {"maxOutputTokens": tokens}}
 
     def question(self, model: str, text: str, max_tokens: int) -> Object:
         contents = [{"role": "user", "parts": [{"text": text}]}]
@@ -188,6 +194,9 @@ class Gemini(Dialect):
             "totalTokenCount": usage.total,
         }
         return {**reply, "usageMetadata": counts}
+
+    def is_cut(self, reply: Object) -> bool:
+        return "MAX_TOKENS" in (each.get("finishReason") for each in listed(reply.get("candidates")))
 
     def echo(self, reply: Object) -> list[Object]:
         return [{"role": "model", "parts": joined(self.parts(reply))}]

@@ -17,6 +17,8 @@ BY_NAME = "function:"
 TAKEN_BACK = re.compile(
     r"role|name|refusal|tool_calls|function_call|audio|images|\w*content|\w*(reasoning|thinking|thought|signature)\w*"
 )
+# These refuse `max_tokens`. For any other model it is the field that every server honours.
+OPENAI_REASONERS = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
 
 
 class Chat(OpenAI):
@@ -40,6 +42,17 @@ class Chat(OpenAI):
         last = system[-1] if system else {"role": "system"}
         joined = {**last, "content": f"{text_of(last['content'])}\n\n{text}" if system else text}
         return {**body, "messages": [*system[:-1], joined, *messages[len(system) :]]}
+
+    def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
+        is_newer = bool(OPENAI_REASONERS.search(as_text(body.get("model")))) != other_field
+        rest = {name: value for name, value in body.items() if name not in self.output_limits}
+        return rest | {"max_completion_tokens" if is_newer else "max_tokens": tokens}
+
+    def asking_for_usage(self, body: Object) -> Object | None:
+        options = body.get("stream_options") or {}
+        if not body.get("stream") or not isinstance(options, dict) or options.get("include_usage"):
+            return None
+        return {**body, "stream_options": {**options, "include_usage": True}}
 
     def message_parts(self, message: Object) -> list[Object]:
         text, thinking = text_and_thinking(message.get("content") or message.get("refusal"))
@@ -124,6 +137,9 @@ class Chat(OpenAI):
         blank = self.blank_reply(model)
         blank["choices"][0]["finish_reason"] = "tool_calls"
         return self.with_parts(blank, parts)
+
+    def is_cut(self, reply: Object) -> bool:
+        return any(isinstance(each, dict) and each.get("finish_reason") == "length" for each in reply["choices"])
 
     def echo(self, reply: Object) -> list[Object]:
         message = reply["choices"][0]["message"]

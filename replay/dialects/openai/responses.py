@@ -181,6 +181,9 @@ class Responses(OpenAI):
             },
         }
 
+    def is_cut(self, reply: Object) -> bool:
+        return "max_output_tokens" in as_text(reply.get("incomplete_details"))
+
     def echo(self, reply: Object) -> list[Object]:
         return [tidy(item) for item in reply["output"]]
 

@@ -2,24 +2,30 @@
 
 from replay.dialects.base import Dialect
 from replay.dialects.streams import is_error_event
+from replay.engine.live.demands import Demand
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.requests import AgentRequest, OtherRequest
 from replay.entries import Response
 from replay.errors import GuardError
-from replay.guards.spending import unreported
-from replay.prices import priced
 from replay.providers import PROVIDERS
-from replay.run import Turn
+
+EMBEDDINGS = ("/embeddings", "/embed", ":embedContent", ":batchEmbedContents")
+FREE_ENDPOINTS = ("count_tokens", "input_tokens", "countTokens", "tokenize", "/moderations", "/api/show")
 
 
-def admit_model_call(plan: Plan, request: AgentRequest) -> str | None:
+def admit_model_call(plan: Plan, request: AgentRequest, demand: Demand) -> str | None:
     """Raise if a model call must not be made. Otherwise give the warning for it, if any."""
     settings = request.record.settings
     if (plan.guards or plan.budget) and (setting := request.dialect.defers_reply(settings)):
         raise GuardError(
             f"the agent made a model call with {setting}, whose reply {_watchers(plan)} would never see. "
             "It was refused. Turn that off, or run without guards and --budget"
+        )
+    if plan.limits_spending and demand.unbounded:
+        raise GuardError(
+            f"the agent made a model call with {demand.unbounded}, so nothing bounds its cost. Spending is limited, "
+            "so it was refused. Change that, or run without a budget and caps on spending"
         )
     if plan.guards and request.dialect.choices(settings) != 1:
         return "The agent asked for several choices, and the guards judged only the first."
@@ -37,15 +43,15 @@ def admit_other(plan: Plan, incoming: Incoming, request: OtherRequest) -> str | 
     endpoint = incoming.target.partition("?")[0].rstrip("/")
     if not endpoint.startswith("POST "):
         return None
-    if endpoint.endswith(provider.unread_endpoints):
-        if plan.limits_spending:
-            raise GuardError(
-                f"the agent called {endpoint}, whose cost cannot be counted. Spending is limited, so it was refused"
-            )
-        return f"The agent called {endpoint}, which the guards cannot judge." if plan.guards else None
-    if plan.limits_spending and endpoint.endswith(provider.priced_endpoints):
-        return f"The agent called {endpoint}, whose cost is not counted."
-    return None
+    is_unread = endpoint.endswith(provider.unread_endpoints)
+    # An endpoint that is not known here, such as a reranker's, is taken to cost money if it names a model.
+    names_model = isinstance(incoming.body, dict) and "model" in incoming.body
+    may_cost = endpoint.endswith(provider.priced_endpoints) or (names_model and not endpoint.endswith(FREE_ENDPOINTS))
+    if plan.limits_spending and (is_unread or may_cost) and not endpoint.endswith(EMBEDDINGS):
+        raise GuardError(
+            f"the agent called {endpoint}, whose cost cannot be counted. Spending is limited, so it was refused"
+        )
+    return f"The agent called {endpoint}, which the guards cannot judge." if is_unread and plan.guards else None
 
 
 def check_reply(plan: Plan, dialect: Dialect, response: Response) -> None:
@@ -65,17 +71,13 @@ def check_reply(plan: Plan, dialect: Dialect, response: Response) -> None:
         )
 
 
-def uncounted(plan: Plan, turn: Turn) -> str | None:
-    """The warning for a turn that cost more than could be foreseen or counted."""
-    if plan.budget and plan.budget.overspent:
-        return (
-            "The budget was passed, because a call used more than could be foreseen: it set no output limit, or the "
-            "provider added content or fees. No live call was begun after that."
-        )
-    cost = priced(turn) if plan.limits_spending else None
-    if cost is None or not cost.left_out or unreported(turn):
+def overspending(plan: Plan) -> str | None:
+    if not plan.budget or not plan.budget.overspent:
         return None
-    return f"The limit on spending does not count {', '.join(sorted(cost.left_out))}, whose price is not known."
+    return (
+        "The budget was passed, because the server billed more than a request allowed for: it ignored the output "
+        "limit, or has rates of its own. No live call was begun after that."
+    )
 
 
 def _watchers(plan: Plan) -> str:

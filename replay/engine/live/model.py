@@ -1,5 +1,6 @@
 """The live side of a run: what the model is sent, what that may cost, and the call itself."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -8,12 +9,17 @@ from replay.dialects.openai.server_conversations import ServerConversations, wit
 from replay.engine.conversations.model_history import ModelHistory
 from replay.engine.conversations.references import References
 from replay.engine.conversations.tracking import Conversations
-from replay.engine.live.meter import SpendMeter
+from replay.engine.live.demands import LEAST_OUTPUT_TOKENS, Demand
+from replay.engine.live.limited import Limiter
+from replay.engine.live.meter import ASSUMED_OUTPUT_TOKENS, SpendMeter
+from replay.engine.live.purse import Grant, Wish
 from replay.engine.plan import Plan
-from replay.engine.ports import Connection, Incoming, Watch
+from replay.engine.ports import Incoming
+from replay.engine.relay import Relay
 from replay.engine.requests import AgentRequest, SentRequest
-from replay.entries import Bound, Exchange, Request, Response
-from replay.run import Action, Turn
+from replay.entries import CUT_REPLY, Bound, Exchange, Request
+from replay.run import Action
+from replay.usage import Usage
 from replay.values import SHAPE_ERRORS, Object, as_text
 
 SUMMARY_TOKENS = 1024
@@ -22,25 +28,30 @@ SUMMARY_TOKENS = 1024
 class LiveCall(NamedTuple):
     """A model call that is ready to be made."""
 
-    bound: Bound
+    demand: Demand
     body: Object | None = None  # None sends the agent's request as it came
     beta: str | None = None  # a flag that the body needs
     sent: SentRequest | None = None  # the body as it is recorded, where that is not the agent's request
+    cut_at: int | None = None  # the output limit of ours at which its last reply ended
+
+    def after_cut(self, cut: Exchange) -> "LiveCall":
+        assert cut.outlook is not None
+        return self._replace(cut_at=cut.outlook.bound.output // self.demand.bound(1).output)
 
 
 class LiveModel:
-    """Prepares and makes a run's live calls, and keeps the meter and the budget up to date."""
+    """Prepares and makes a run's live calls."""
 
     def __init__(
         self, plan: Plan, conversations: Conversations, history: ModelHistory, meter: SpendMeter, references: References
     ) -> None:
         self.calls = 0
-        self.turns = 0  # live ones, with the calls that are under way
         self._plan = plan
         self._conversations = conversations
         self._history = history
         self._meter = meter
         self._references = references
+        self._limiters: dict[str, Limiter] = {}  # by model
         self._on_server = ServerConversations(plan.tape if plan.forks else None)
 
     def next_turn(self, request: AgentRequest, after_replay: bool) -> LiveCall:
@@ -56,11 +67,11 @@ class LiveModel:
         if body is request.body:
             # The server never saw a replayed turn, so it cannot be left to supply the history.
             spelt_out = after_replay and (request.incoming.spelt_out or body is not request.incoming.body)
-            bound = self._meter.bound(dialect, request.record, request.previous_turn)
-            return LiveCall(bound, body if spelt_out else None)
+            demand = self._meter.demand(dialect, request.record, request.previous_turn)
+            return LiveCall(demand, body if spelt_out else None)
         settings, messages = dialect.split(body)
         sent = self._conversations.sent(request, settings, [dialect.normalise(message) for message in messages])
-        return LiveCall(self._meter.bound(dialect, sent.request, request.previous_turn), body, beta, sent)
+        return LiveCall(self._meter.demand(dialect, sent.request, request.previous_turn), body, beta, sent)
 
     def other(self, incoming: Incoming, after_replay: bool) -> tuple[Object | None, str | None]:
         """The body and beta flag for a request that is no turn. Its history must be the model's, as a turn's is."""
@@ -99,41 +110,55 @@ class LiveModel:
         body |= {name: request.body[name] for name in dialect.privacy_settings if name in request.body}
         settings, messages = dialect.split(body)
         question = Request(dialect.name, request.record.target, settings, None, messages)
-        return LiveCall(self._meter.bound(dialect, question, None), body, None, SentRequest(question, messages))
+        return LiveCall(self._meter.demand(dialect, question, None), body, None, SentRequest(question, messages))
 
-    @property
-    def is_out_of_turns(self) -> bool:
-        return self._plan.fork_turns is not None and self.turns >= self._plan.fork_turns
+    def wish(self, request: AgentRequest, call: LiveCall) -> Wish:
+        """A call that was cut is made again with twice the room, unless the agent or the server has kept a part."""
+        top = self._limiter(call).top
+        if call.cut_at is None:
+            return Wish(call.demand, request.conversation, top)
+        is_kept = request.body.get("stream") or request.body.get("conversation")
+        return Wish(call.demand, request.conversation, top, None if is_kept else min(2 * call.cut_at, top))
 
-    def reserve(self, call: LiveCall) -> str | None:
-        """Set the call's money aside, or say why the budget has too little."""
-        return self._plan.budget.reserve(call.bound) if self._plan.budget else None
+    def _limiter(self, call: LiveCall) -> Limiter:
+        return self._limiters.setdefault(call.demand.model, Limiter.of(call.demand.model))
 
     async def make(
-        self, request: AgentRequest, call: LiveCall, attempt: Exchange, connection: Connection, watch: Watch | None
+        self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay, grant: Grant
     ) -> Exchange:
         """Make the call, and give `attempt` with what came of it."""
         self.calls += 1
-        self.turns += 1
-        self._meter.begin(call.bound)
-        started = time.monotonic()
-        response = await connection.forward(call.body, call.beta, watch)
-        return attempt._replace(
+        dialect, limit, started = request.dialect, grant.limit, time.monotonic()
+        if limit is None:
+            response = await relay.connection.forward(call.body, call.beta, None if attempt.asked_by else relay.watch)
+        else:
+            body = call.body or request.incoming.body
+            response, limit = await self._limiter(call).forward(dialect, body, call.beta, limit, relay)
+        reply = dialect.reply_in(response)
+        usage = None if reply is None else dialect.usage(reply)
+        exchange = attempt._replace(
             sent=call.sent.request if call.sent else None,
             response=response,
-            reply=request.dialect.reply_in(response),
+            reply=reply,
             seconds=round(time.monotonic() - started, 3),
+            outlook=grant.estimate._replace(bound=_in_hindsight(call.demand, limit, usage)),
         )
+        was_short_of_money = limit is not None and limit == grant.limit and limit < self._limiter(call).top
+        return self._as_cut(exchange, call) if was_short_of_money and reply and dialect.is_cut(reply) else exchange
 
-    def settle(self, call: LiveCall, response: Response, turn: Turn | None) -> None:
-        """Count a call at what it used. One that gave no turn, yet may have been charged for, stays at its bound."""
-        self.turns -= turn is None
-        if turn is None and _may_be_charged(response):
-            return
-        self._meter.end(call.bound)
-        if self._plan.budget:
-            self._plan.budget.settle(call.bound, turn)
+    def _as_cut(self, exchange: Exchange, call: LiveCall) -> Exchange:
+        """A reply that we cut was paid for, but is no answer. Like a summary, it is a conversation of its own."""
+        sent = None
+        if call.sent:
+            asked = call.sent.request
+            sent = Request(asked.api, asked.target, asked.settings, None, call.sent.messages)
+        conversation = self._conversations.start()
+        return exchange._replace(conversation=conversation, asked_by=CUT_REPLY, sent=sent, continues=False)
 
 
-def _may_be_charged(response: Response) -> bool:
-    return response.fault != "unreachable" if response.status is None else response.status < 300
+def _in_hindsight(demand: Demand, limit: int | None, usage: Usage | None) -> Bound:
+    """The bound to record. Our limit depends on the money that there was, so other caps go by what the reply took."""
+    if usage and usage.output_tokens:
+        took = max(math.ceil(usage.output_tokens / demand.choices), LEAST_OUTPUT_TOKENS)
+        return demand.bound(min(took, limit or took))
+    return demand.bound(limit or ASSUMED_OUTPUT_TOKENS)

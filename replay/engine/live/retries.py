@@ -1,6 +1,7 @@
 """Who tries a failed call again: the agent, or else we, since no SDK retries once its stream has begun."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from replay.engine.conversations.tracking import Conversations
@@ -33,16 +34,23 @@ class Retries:
         self._conversations.suspend(request)
         raise NoReply(failed)
 
+    @contextmanager
+    def waiting(self, request: AgentRequest) -> Iterator[None]:
+        """For a wait in which the agent may hang up, and then try again."""
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, Exception):  # the task was cancelled
+                self._conversations.suspend(request)
+            raise
+
     async def wait(self, request: AgentRequest, failed: Response, relay: Relay) -> None:
         """Wait for an attempt of our own if the agent is in mid-stream. Otherwise pass the failure on."""
         seconds = wait_before_retry(failed, request.retries) if relay.hides(failed) else None
         if seconds is None or self._sleep is None:
             self.pass_on(request, failed)
-        try:
+        with self.waiting(request):
             await self._sleep(seconds)
-        except BaseException:  # the agent has hung up
-            self._conversations.suspend(request)
-            raise
         request.retries += 1
         request.incoming = request.incoming._replace(retry=True)
 

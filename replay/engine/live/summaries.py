@@ -11,7 +11,7 @@ from replay.engine.live.retries import Retries
 from replay.engine.playback import Playback
 from replay.engine.relay import Relay
 from replay.engine.requests import AgentRequest
-from replay.entries import Exchange
+from replay.entries import CUT_REPLY, Exchange
 from replay.guards.driver import Driver
 from replay.run import Action, Turn
 
@@ -28,13 +28,18 @@ class Summaries:
     journal: Journal
     driver: Driver
     retries: Retries
-    call_model: Callable[[AgentRequest, LiveCall, Exchange, Relay], Awaitable[Exchange]]  # past the caps and the budget
+    call_model: Callable[[AgentRequest, LiveCall, Exchange, Relay], Awaitable[tuple[Exchange, Turn | None]]]
 
-    def replay(self, request: AgentRequest) -> None:
-        """Note those that the tape has before the request's next turn."""
+    def replay(self, request: AgentRequest, relay: Relay | None) -> None:
+        """Note those that the tape has before the request's next turn, and cut replies, whose text `relay` gets."""
         while (recorded := self.playback.upcoming(request)) and recorded.asked_by:
             copy = recorded._replace(request=request.record, conversation=self.conversations.start())
-            turn = self._note(request, copy._replace(inside=request.incoming.inside))
+            turn = self.journal.exchange(request, copy._replace(inside=request.incoming.inside))
+            if turn:
+                self.driver.judge(turn)  # it has no calls, but caps count it
+            if turn and relay and recorded.asked_by == CUT_REPLY:
+                relay.queue(recorded.response)
+                relay.hide(turn)
             self.playback.advance(request, turn)
             if recorded.response.fault in AGENT_GONE:
                 self.retries.pass_on(request, recorded.response)
@@ -45,9 +50,8 @@ class Summaries:
             return curation
         call = self.model.summary(request, curation)
         attempt = attempt_at(request.record, request.incoming, self.conversations.start())
-        exchange = await self.call_model(request, call, attempt._replace(asked_by=curation.guard, retry=False), relay)
-        turn = self._note(request, exchange)
-        self.model.settle(call, exchange.response, turn)
+        attempt = attempt._replace(asked_by=curation.guard, retry=False)
+        exchange, turn = await self.call_model(request, call, attempt, relay)
         if exchange.response.fault in AGENT_GONE:
             self.retries.pass_on(request, exchange.response)
         curation = with_summary(curation, turn.text if turn else "")
@@ -55,9 +59,3 @@ class Summaries:
             before = self.conversations.turns + 1
             self.journal.warn(f"{curation.guard} got no summary before turn {before}, so nothing was cut")
         return curation
-
-    def _note(self, request: AgentRequest, exchange: Exchange) -> Turn | None:
-        turn = self.journal.exchange(request, exchange)
-        if turn:
-            self.driver.judge(turn)  # it has no calls, but caps count it
-        return turn
