@@ -252,6 +252,8 @@ class Engine:
         used: Turn | Bound | None = grant.estimate.bound
         try:
             exchange = await self.model.make(request, call, attempt, relay, grant)
+            if attempt.asked_by is None:  # a summary never streams to the agent
+                exchange = relay.ended(exchange)
             turn = self.journal.exchange(request, exchange)
             used = turn or (used if may_be_charged(exchange.response) else None)
         finally:

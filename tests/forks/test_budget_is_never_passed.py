@@ -54,6 +54,7 @@ def unruly(rng):
     return Till(wants, lambda seen: rng.choice(faults))
 
 
+@pytest.mark.filterwarnings("ignore:The agent asked for several choices")
 @pytest.mark.parametrize("seed", range(18))
 def test_whatever_the_threads_limits_and_faults_the_bill_stays_within_the_limit(model, seed):
     rng = random.Random(seed)
