@@ -17,7 +17,6 @@ class AnthropicProvider(Provider):
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
     sdk = "anthropic"
-    in_format_1 = True
     beta_header = "anthropic-beta"
     unread_endpoints = ("/messages/batches", "/complete")
 

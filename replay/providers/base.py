@@ -18,7 +18,6 @@ class Provider:
     url_variable: str  # from which its SDKs take their base URL
     key_variable: str
     sdk: str | None = None  # the Python package of its clients
-    in_format_1 = False  # whether cassettes of that format hold its calls
     beta_header: str | None = None  # switches on features that change the reply
     unread_endpoints: tuple[str, ...] = ()  # model calls that no dialect reads
     priced_endpoints: tuple[str, ...] = ()  # other calls that cost money, but for embeddings

@@ -12,7 +12,6 @@ class OpenAIProvider(Provider):
     url_variable = "OPENAI_BASE_URL"
     key_variable = "OPENAI_API_KEY"
     sdk = "openai"
-    in_format_1 = True
     unread_endpoints = ("/responses/compact", "/completions", "/batches", "/runs", "/submit_tool_outputs")
     priced_endpoints = (
         *("/images/generations", "/images/edits", "/images/variations", "/videos"),

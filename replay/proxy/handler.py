@@ -113,13 +113,6 @@ class Handler:
         run.sink.keep_secret(credentials_in(headers.items()))
         asked = path + (f"?{query}" if query else "")
         connection = HttpConnection(request, content, provider, self._client, (upstream, asked, run.http_proxies[name]))
-        if name in run.passed_through:
-            run.engine.journal.warn(
-                f"The agent called {provider.title}, and the call was live and unguarded: "
-                "a cassette of format 1 holds no such calls. Record the run again to have them played."
-            )
-            await connection.respond(await connection.forward(None))
-            return connection.answer
         if "/oauth/" in path:
             # A login is all credentials, so it is never recorded, and play needs none.
             live = run.engine.plan.calls_model
@@ -134,15 +127,16 @@ class Handler:
         if dialect and body:
             body = provider.from_wire(asked, body)
             connection.asked_model = body.get("model")
-        inside = headers.get("x-replay-inside", "")
+        caller = headers.get("x-replay-caller")
+        inside, thread_of = (_number(headers.get(f"x-replay-{mark}", "")) for mark in ("inside", "thread-of"))
         incoming = Incoming(
             name,
             target,
             body,
             retry=headers.get("x-stainless-retry-count", "0") != "0",
             betas=",".join(headers.getall(provider.beta_header or "", ())) or None,
-            caller=headers.get("x-replay-caller"),
-            inside=int(inside) if inside.isdecimal() else None,
+            caller=caller,
+            inside=inside or run.engine.tools.run_behind(caller, thread_of, _has_started),
             path=asked,
             timeout=connection.timeout,
         )
@@ -152,6 +146,21 @@ class Handler:
         elif connection.reached and dialect:
             run.unreachable = None
         return connection.answer
+
+
+def _number(header: str) -> int | None:
+    return int(header) if header.isdecimal() else None
+
+
+def _has_started(ancestor: int, process: int) -> bool:
+    if ancestor == process:
+        return False
+    import psutil
+
+    try:
+        return any(parent.pid == ancestor for parent in psutil.Process(process).parents())
+    except psutil.Error:
+        return False
 
 
 def _cancel(tasks: Iterable[asyncio.Task[object]]) -> None:

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from types import TracebackType
@@ -39,7 +39,6 @@ class ServedRun:
     http_proxies: Mapping[str, str | None]  # and the user's own proxy on the way there
     token: str
     after_request: Callable[[], None]
-    passed_through: Container[str] = ()  # the providers whose requests are neither played nor recorded
     unreachable: ReplayError | None = None  # set while the last live call found no server
     crash: Exception | None = None  # a fault of ours, which is raised when the run ends
     serving: "set[asyncio.Task[object]]" = field(default_factory=set)

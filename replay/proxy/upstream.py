@@ -107,18 +107,7 @@ def _host(url: str) -> str:
 
 def served_upstreams(plan: Plan, given: Mapping[str, str]) -> dict[str, str]:
     """The providers that a run serves, each with its upstream. A play calls none, and so serves them all."""
-    served = dict(given) if plan.calls_model else dict.fromkeys(PROVIDERS, "") | dict(given)
-    if not (passed := passed_through(plan)):
-        return served
-    own = {name: url for name in passed if (url := _own_upstream(name))}
-    return {name: url for name, url in served.items() if name not in passed} | own
-
-
-def passed_through(plan: Plan) -> set[str]:
-    """The providers that format 1 left alone. Its cassettes lack their calls, which go where they always went."""
-    if plan.tape is None or not plan.tape_header.first_rules:
-        return set()
-    return {name for name, each in PROVIDERS.items() if not each.in_format_1} - providers_in(plan.tape)
+    return dict(given) if plan.calls_model else dict.fromkeys(PROVIDERS, "") | dict(given)
 
 
 def agent_variables(plan: Plan, run_url: str, served: Iterable[str]) -> dict[str, str]:
@@ -130,7 +119,6 @@ def agent_variables(plan: Plan, run_url: str, served: Iterable[str]) -> dict[str
             variables[provider.url_variable] = f"{run_url}/{provider.name}"
     if not plan.calls_model:
         variables |= NO_TRACES | {PROVIDERS[name].key_variable: DUMMY_KEY for name in on_tape}
-    if not plan.calls_model and not plan.tape_header.first_rules:
         for name, service in UNSUPPORTED.items():
             variables |= dict.fromkeys(service.url_variables, f"{run_url}/{name}")
     bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")

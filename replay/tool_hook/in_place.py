@@ -98,9 +98,10 @@ def linked(url: str, reroutes: dict[str, str], endpoints: dict[str, str]) -> Ite
     link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
     if link.current is not None:
         raise UsageError("a recording or a replay is already on in this process; end it first")
-    for package in clients.PACKAGES:
+    for package in (*clients.HTTPX, "http.client"):  # the proxy has loaded aiohttp
         if importlib.util.find_spec(package):
-            clients.patch(importlib.import_module(package))
+            importlib.import_module(package)
+    clients.patch_loaded()
     link.current = link.Link(url, link.Halt)
     link.current.reroutes, link.current.endpoints = reroutes, endpoints
     try:

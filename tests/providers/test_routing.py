@@ -17,7 +17,7 @@ import pytest
 import replay
 from replay.errors import InputError, NotReachedError, UsageError
 
-from harness import KEY, ROOT, report
+from harness import ROOT, report
 from scripted_model import say
 from talk import agent, request_for, script
 
@@ -113,18 +113,25 @@ def test_a_play_that_sees_no_request_says_what_may_have_happened(model):
         pass
 
 
-def test_format_1_leaves_a_newer_provider_live_and_warns(model, recwarn):
-    model.brain = lambda seen: [say("Hello.")]
-    question = json.dumps({"contents": [{"parts": [{"text": "Hi."}]}]}).encode()
+@pytest.mark.parametrize(
+    ("variable", "path", "body"),
+    [
+        (
+            "GOOGLE_GEMINI_BASE_URL",
+            "/v1beta/models/any:generateContent",
+            b'{"contents": [{"parts": [{"text": "Hi"}]}]}',
+        ),
+        ("AZURE_OPENAI_ENDPOINT", "/openai/deployments/any/chat/completions?api-version=1", HELLO),
+        ("ANTHROPIC_BEDROCK_BASE_URL", "/model/claude/invoke", HELLO),
+    ],
+    ids=["gemini", "azure", "bedrock"],
+)
+def test_a_play_of_format_1_calls_no_provider(model, monkeypatch, variable, path, body):
+    monkeypatch.setenv(variable, model.url)
     old = ROOT / "tests" / "frozen" / "format-1-beta.jsonl"
-    with replay.play(old) as session:
-        answer = post("GOOGLE_GEMINI_BASE_URL", "/v1beta/models/any:generateContent", question, x_goog_api_key=KEY)
-        with anthropic.Anthropic() as client:
-            client.beta.messages.create(**json.loads(HELLO), betas=["some-flag"])
-        assert "ANTHROPIC_BEDROCK_BASE_URL" not in os.environ
-    assert answer["candidates"][0]["content"]["parts"] == [{"text": "Hello."}]
-    assert any("called Gemini, and the call was live" in str(each.message) for each in recwarn)
-    assert (len(model.seen), len(session.run.turns)) == (1, 1)
+    with pytest.raises(replay.ReplayError, match=r"never recorded|endpoint changed|Bedrock"), replay.play(old):
+        post(variable, path, body)
+    assert (model.seen, model.others) == ([], [])
 
 
 def test_a_header_on_several_lines_reaches_the_model_whole(model):

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from replay.analysis.differences.masks import Difference, Masks
 from replay.entries import ToolRun
 from replay.run import ToolCall
-from replay.values import Json
+from replay.values import Json, Object
 
 Path = tuple[str | int, ...]
+# The hook puts these beside the arguments: the classes of objects, and what tells functions of one name apart.
+TYPES, ORIGIN = "(types)", "(origin)"
 
 
 def context_in(runs: Iterable[ToolRun]) -> set[Path]:
@@ -42,7 +44,17 @@ def argument_difference(
             return [compared(item, (*path, index)) for index, item in enumerate(value) if kept(index)]
         return "(the call's id)" if value in ids else value
 
-    return masks.difference(compared(recorded.args, ()), compared(actual, ()))
+    before, after = compared(recorded.args, ()), compared(actual, ())
+    for note in (TYPES, ORIGIN):
+        # An older recording has no notes, and a function may come to capture more or less.
+        ours, theirs = (_table(side.pop(note, None)) for side in (before, after))
+        shared = [name for name in ours if name in theirs]
+        before[note], after[note] = ({name: side[name] for name in shared} for side in (ours, theirs))
+    return masks.difference(before, after)
+
+
+def _table(value: Json) -> Object:
+    return value if isinstance(value, dict) else {}
 
 
 def _is_the_call(value: Json, call: ToolCall) -> bool:

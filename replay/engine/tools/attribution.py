@@ -19,9 +19,14 @@ class Attribution:
         self._callers[turn.number] = caller
         self._inside[turn.number] = turn.exchange.inside if turn.exchange else None
 
-    def has_asked(self, process: int) -> bool:
+    def has_asked(self, process: int, outside_tools: bool = False) -> bool:
         """Whether a process has called the model."""
-        return any(caller and caller.startswith(f"{process}-") for caller in self._callers.values())
+        turns = (turn for turn, caller in self._callers.items() if process_of(caller) == process)
+        return any(not outside_tools or self._inside[turn] is None for turn in turns)
+
+    def knows_caller(self, turn: int) -> bool:
+        """Whether the hook marked the request for a turn."""
+        return self._callers.get(turn) is not None
 
     def made_inside(self, run: int, calls: Sequence[ToolCall]) -> list[ToolCall]:
         """Those of a subagent that a tool started."""
@@ -50,6 +55,12 @@ class Attribution:
         if call is not None:
             self.runs[call.place] += 1
         return call
+
+
+def process_of(caller: str | None) -> int | None:
+    """The process in the hook's mark on a request."""
+    process = (caller or "").partition("-")[0]
+    return int(process) if process.isdecimal() else None
 
 
 def dispatches(args: Object, call: ToolCall) -> bool:

@@ -1,6 +1,6 @@
 """Answers the tool hook: whether a hooked function runs, and what it gave when it was recorded."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.ports import Files, Incoming, Sink
 from replay.engine.tape import RecordedRequest
-from replay.engine.tools.attribution import Attribution
+from replay.engine.tools.attribution import Attribution, process_of
 from replay.engine.tools.frameworks import function_for
 from replay.engine.tools.recorded import RecordedTools
 from replay.engine.tools.substitutes import Substitutes
@@ -31,6 +31,7 @@ class Begun(NamedTuple):
     context: set[Path]
     call: ToolCall | None
     recorded: ToolRun | None
+    process: int
 
 
 class Dispatch(NamedTuple):
@@ -72,7 +73,7 @@ class HeldTools:
         self._journal = journal
         self._sink = sink
         self._attribution = Attribution()
-        self._recorded = RecordedTools(playback.tape.run, plan.masks, sink.scrub)
+        self._recorded = RecordedTools(playback.tape.run, plan.masks, sink.scrub, dry_run=plan.tools == "dry-run")
         self._substitutes = Substitutes(plan, playback, conversations, self._recorded, files)
         self._latest_caller: dict[str | None, str | None] = {}
         self._begun: dict[int, Begun] = {}
@@ -92,10 +93,29 @@ class HeldTools:
         """Note that the reply to a request will reach the agent through a later attempt."""
         self._latest_caller[first.caller] = retry.caller
 
-    def begin(self, function: str, args: Object, context: Sequence[Sequence[str | int]], caller: str | None) -> Object:
+    def run_behind(self, caller: str | None, thread_of: int | None, started: Callable[[int, int], bool]) -> int | None:
+        """The tool run in progress that makes a request, where the hook does not know of one.
+
+        A request is put down to a run if it cannot be the agent's own: it comes from a thread or a program that the run
+        started, or through a client that the hook does not mark. `started` says whether a process has started another.
+        """
+        if thread_of in self._begun:
+            return thread_of
+        process = process_of(caller)
+        for number, run in reversed(self._begun.items()):
+            if process is None:
+                if run.call and self._attribution.knows_caller(run.call.turn):
+                    return number
+            elif not self._attribution.has_asked(process, outside_tools=True) and started(run.process, process):
+                return number
+        return None
+
+    def begin(
+        self, function: str, args: Object, context: Sequence[Sequence[str | int]], caller: str | None, process: int
+    ) -> Object:
         """Decide on one run of a hooked function: "live", "recorded" or "dry-run"."""
         call = self._attribution.call_behind(function, args, caller, self._conversations.open_calls())
-        return self._begin(function, args, context, call, self._playback.fork_turn)
+        return self._begin(function, args, context, call, self._playback.fork_turn, process)
 
     def dispatch(self, given: Dispatch) -> Object | None:
         """Decide on a framework's call. None leaves it alone, as a part of the tool run in progress."""
@@ -112,7 +132,7 @@ class HeldTools:
         self._dispatched.add(given.tool)
         if given.steers:
             return {"mode": "unheld"}
-        order = self._begin(given.function, given.args, given.context, call, self._first_new_turn)
+        order = self._begin(given.function, given.args, given.context, call, self._first_new_turn, given.process)
         self._processes[order["number"]] = given.process
         if given.state and (order["mode"] != "live" or first_seen_turn(self._plan) > 1):
             self._lost_state[given.state] = None
@@ -138,11 +158,12 @@ class HeldTools:
         context: Sequence[Sequence[str | int]],
         call: ToolCall | None,
         fork_turn: int | None,
+        process: int,
     ) -> Object:
         paths = set(map(tuple, context))
         recorded = self._substitutes.find(function, args, paths, call)
         self._count += 1
-        self._begun[self._count] = Begun(function, args, paths, call, recorded)
+        self._begun[self._count] = Begun(function, args, paths, call, recorded, process)
         if recorded is None or self._plan.tools == "live" or self._forks_inside(recorded, fork_turn):
             return {"number": self._count, "mode": "live"}
         if "unrecordable" in recorded.outcome:
@@ -160,7 +181,7 @@ class HeldTools:
 
         With no `outcome` it gave the recorded one. `changed` has the paths to what it changed in place.
         """
-        function, args, context, call, recorded = self._begun.pop(number)
+        function, args, context, call, recorded, _ = self._begun.pop(number)
         context |= set(map(tuple, changed))
         skipped = []
         if outcome is None:

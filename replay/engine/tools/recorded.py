@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from replay.analysis.differences.masks import Difference, Masks
-from replay.analysis.differences.tool_runs import Path, argument_difference, context_in
+from replay.analysis.differences.tool_runs import ORIGIN, Path, argument_difference, context_in
 from replay.entries import Hook, ToolRun
 from replay.run import Run, ToolCall
 from replay.values import Object, canonical, group_by
@@ -12,7 +12,7 @@ from replay.values import Object, canonical, group_by
 class RecordedTools:
     """The recorded runs that the agent has not made again yet. Turns are numbered as on the tape."""
 
-    def __init__(self, tape: Run, masks: Masks, scrub: Callable[[str], str]) -> None:
+    def __init__(self, tape: Run, masks: Masks, scrub: Callable[[str], str], dry_run: bool) -> None:
         runs = tape.all(ToolRun)
         self.hooked = {hook.function for hook in tape.all(Hook)}
         # Format 1 has no line for a run that was cancelled, so there a call with no run proves nothing.
@@ -23,7 +23,8 @@ class RecordedTools:
         self._scrub = scrub
         self._left = group_by(runs, lambda run: run.turn)
         self.by_turn = group_by(runs, lambda run: run.turn)
-        self._context = context_in(runs)
+        # A dry run is for trying a changed function, such as one whose rule a captured flag switches on.
+        self._context = context_in(runs) | ({(ORIGIN,)} if dry_run else set())
 
     def take(
         self, function: str, args: Object, context: set[Path], call: ToolCall | None, turns: Iterable[int | None]
@@ -57,7 +58,10 @@ class RecordedTools:
         nearest, given = self.nearest(function, call), self._scrub(canonical(args))
         if nearest and (difference := self._difference(nearest, args, context)):
             before, after = difference.excerpts(scrub=self._scrub)
-            what = f"the agent called {function} with other arguments: {self._scrub(difference.field)} changed"
+            field = self._scrub(difference.field)
+            what = f"the agent called {function} with other arguments: {field} changed"
+            if field.startswith(ORIGIN):
+                what = f"the agent called another function named {function}: {field.removeprefix(ORIGIN + '.')} changed"
             lines = [what, f"  recorded: {before}", f"  now:      {after}", self._masks.suggestion(difference)]
             lines.append("If a held tool would have set it, mask it with --ignore, or give --tools live.")
             return "\n".join(filter(None, lines))

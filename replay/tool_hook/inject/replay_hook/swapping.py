@@ -9,7 +9,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-TARGET = "<replay: wrapper>"
+from .tracebacks import STAND_IN, hide_ours
+
+TARGET, HIDE = "<replay: wrapper>", "<replay: hide>"
 _copies: weakref.WeakKeyDictionary[FunctionType, FunctionType] = weakref.WeakKeyDictionary()
 
 
@@ -29,12 +31,15 @@ def swap(function: FunctionType, wrap: Callable[[FunctionType], Callable[..., An
         f"def outer({cells}):\n"
         f"  {define} hooked(*args__, **kwargs__):\n"
         f"    if False: ({cells})\n"
-        f"    return {wait} {TARGET!r}.__call__(*args__, **kwargs__)\n"
+        f"    try: return {wait} {TARGET!r}.__call__(*args__, **kwargs__)\n"
+        f"    except: {HIDE!r}.__call__(); raise\n"
         f"  return hooked",
         scope,
     )
     stand_in = scope["outer"](*code.co_freevars).__code__
-    function.__code__ = stand_in.replace(co_consts=tuple(wrapper if c == TARGET else c for c in stand_in.co_consts))
+    swaps: dict[object, object] = {TARGET: wrapper, HIDE: hide_ours}
+    constants = tuple(swaps.get(each, each) for each in stand_in.co_consts)
+    function.__code__ = stand_in.replace(co_consts=constants, co_filename=STAND_IN)
     attributes["__wrapped__"] = _copies[function] = original
 
     def undo() -> None:

@@ -9,16 +9,20 @@ import linecache
 import os
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
 from . import link
+from .tracebacks import hide_ours
 from .values import outcomes
+from .values.arguments import Arguments, changes_in
 
 # The wrappers that `@replay.tool` has made, for a run that begins later in this process.
 decorated: weakref.WeakSet[Any] = weakref.WeakSet()
+_modules: defaultdict[str, set[str]] = defaultdict(set)  # those that have a hooked function of each name
 
 
 def hooked(function: Any, name: str | None = None) -> Any:
@@ -29,22 +33,31 @@ def hooked(function: Any, name: str | None = None) -> Any:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if idle():
-            return function(*args, **kwargs)
-        run = _FunctionRun(function, args, kwargs)
-        with run.running() as runnable:
-            run.value = runnable and runnable(*args, **kwargs)
-        return run.result()
+        try:
+            if idle():
+                return function(*args, **kwargs)
+            run = _FunctionRun(function, args, kwargs)
+            with run.running() as runnable:
+                run.value = runnable and runnable(*args, **kwargs)
+            return run.result()
+        except Exception:
+            hide_ours()
+            raise
 
     @functools.wraps(function)
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        if idle():
-            return await function(*args, **kwargs)
-        run = _FunctionRun(function, args, kwargs)
-        with run.running() as runnable:
-            run.value = runnable and await runnable(*args, **kwargs)
-        return run.result()
+        try:
+            if idle():
+                return await function(*args, **kwargs)
+            run = _FunctionRun(function, args, kwargs)
+            with run.running() as runnable:
+                run.value = runnable and await runnable(*args, **kwargs)
+            return run.result()
+        except Exception:
+            hide_ours()
+            raise
 
+    _modules[_name_of(function)].add(function.__module__)
     announce(function, name)
     return async_wrapper if inspect.iscoroutinefunction(function) else wrapper
 
@@ -114,10 +127,8 @@ class ReportedRun:
         return outcomes.replayed(self.order["outcome"]) if self.replaying else self.value
 
 
-def arguments_for_proxy(given: dict[str, Any]) -> dict[str, Any]:
-    described = {name: outcomes.describe(value) for name, value in given.items()}
-    context = [path for name, value in given.items() for path in outcomes.objects_in(value, described[name], (name,))]
-    return {"args": described, "context": context, "caller": link.caller.get()}
+def for_proxy(arguments: Arguments) -> dict[str, Any]:
+    return {"args": arguments.described, "context": arguments.context, "caller": link.caller.get()}
 
 
 class _FunctionRun(ReportedRun):
@@ -128,9 +139,15 @@ class _FunctionRun(ReportedRun):
         with suppress(TypeError):
             given = inspect.signature(function).bind(*args, **kwargs).arguments
         self._given = {name: value for name, value in given.items() if name not in ("self", "cls")}
-        arguments = arguments_for_proxy(self._given)
-        self._described = arguments["args"]
-        super().__init__(link.current.ask("begin", function=_name_of(function), **arguments))
+        self._owner = given.get("self", given.get("cls"))
+        self._arguments = self._read_arguments()
+        asked = for_proxy(self._arguments)
+        super().__init__(link.current.ask("begin", function=_name_of(function), process=os.getpid(), **asked))
+
+    def _read_arguments(self) -> Arguments:
+        function = inspect.unwrap(self._function)
+        shares_name = len(_modules[_name_of(function)]) > 1
+        return Arguments(self._given, function, self._owner, function.__module__ if shares_name else None)
 
     @contextmanager
     def running(self) -> Iterator[Callable[..., Any] | None]:
@@ -146,9 +163,4 @@ class _FunctionRun(ReportedRun):
             yield None if mode == "recorded" else runnable
 
     def changed(self) -> list[tuple[str | int, ...]]:
-        return [
-            path
-            for name, value in self._given.items()
-            if isinstance(value, (dict, list, tuple))
-            for path in outcomes.changes_in(self._described[name], outcomes.describe(value), (name,))
-        ]
+        return list(changes_in(self._arguments.described, self._read_arguments().described))

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import link
+from ..tracebacks import hide_ours
 from .known import FRAMEWORKS, Framework, Point
 
 WATCHED = {name: each for each in FRAMEWORKS for name in (each.package, *(point.module for point in each.points))}
@@ -28,7 +29,11 @@ class Attachment:
         exec_module: Callable[..., None] = SourceFileLoader.exec_module
 
         def exec_and_attach(loader: SourceFileLoader, module: ModuleType) -> None:
-            exec_module(loader, module)
+            try:
+                exec_module(loader, module)
+            except Exception:
+                hide_ours()
+                raise
             if module.__name__ in WATCHED:
                 self._attach(module.__name__, module)
 

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 from .. import link
 from ..loading import is_installed
 from ..swapping import function_behind, swap, unswapped
+from ..tracebacks import hide_ours
 from ..values import outcomes
-from ..wrapping import ReportedRun, arguments_for_proxy, fingerprint
+from ..values.arguments import Arguments
+from ..wrapping import ReportedRun, fingerprint, for_proxy
 from .known import Call, Point
 
 PRINTED = "_print_outputs"
@@ -146,8 +148,12 @@ def _carrying(submit: FunctionType) -> Callable[..., Any]:
         inside, waiting = link.inside.get(), _waiting.get()
 
         def carried() -> Any:
-            with link.setting(link.inside, inside), link.setting(_waiting, waiting):
-                return function(*args, **kwargs)
+            try:
+                with link.setting(link.inside, inside), link.setting(_waiting, waiting):
+                    return function(*args, **kwargs)
+            except Exception:
+                hide_ours()
+                raise
 
         return submit(pool, function, *args, **kwargs) if inside is None else submit(pool, carried)
 
@@ -220,7 +226,7 @@ def _ask(framework: str, call: Call, functions: list[FunctionType]) -> dict[str,
         inside=link.inside.get(),
         files=[fingerprint(path) for path in sorted(paths) if _is_the_users(path)],
         can_run_dry=any(_is_the_users(_file_of(each)) for each in functions),
-        **arguments_for_proxy(call.args if isinstance(call.args, dict) else {"input": call.args}),
+        **for_proxy(Arguments(call.args if isinstance(call.args, dict) else {"input": call.args})),
     )
 
 

@@ -10,6 +10,7 @@ import math
 from types import SimpleNamespace
 from typing import Any
 
+from ..tracebacks import frames_of
 from .classes import attributes_of, name_of
 
 Shape = dict[str, Any]
@@ -132,6 +133,10 @@ def _opened_error(error: BaseException) -> tuple[dict[str, Any], Shape]:
     plain: dict[str, Any] = {"args": list(error.args), "fields": fields}
     if error.__cause__ is not None:
         plain["cause"] = error.__cause__
+    elif error.__context__ is not None and not error.__suppress_context__:
+        plain["context"] = error.__context__
+    if frames := frames_of(error):
+        plain["frames"] = frames
     if type(error).__module__.startswith("pydantic_core") and inspect.isroutine(getattr(error, "errors", None)):
         plain["invalid"] = [error.title, error.errors(include_url=False)]  # type: ignore[attr-defined]
     classes = [name_of(each) for each in type(error).__mro__]

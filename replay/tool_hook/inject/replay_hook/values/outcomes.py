@@ -1,49 +1,12 @@
-"""What a tool was given and what it gave, as JSON. Nothing is pickled, and nothing recorded is imported."""
+"""What a tool gave, as JSON. Nothing is pickled, and nothing recorded is imported."""
 
 from __future__ import annotations
 
 import inspect
-import json
-from collections.abc import Iterator
 from typing import Any
 
 from .. import link
 from .flattening import Flattened
-
-
-def describe(value: object) -> Any:
-    """An argument as JSON, well enough to tell which of the model's calls it belongs to."""
-
-    def fallback(item: Any) -> Any:
-        if callable(getattr(item, "model_dump", None)) and not isinstance(item, type):
-            return item.model_dump(mode="json")
-        return f"<{type(item).__name__}>"
-
-    try:
-        return json.loads(json.dumps(value, default=fallback))
-    except (TypeError, ValueError, RecursionError):
-        return f"<{type(value).__name__}>"
-
-
-def objects_in(value: object, described: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str | int, ...]]:
-    """The path to each part of an argument that is no JSON, given what `describe` made of it."""
-    if isinstance(value, dict) and isinstance(described, dict) and value.keys() == described.keys():
-        for name, item in value.items():
-            yield from objects_in(item, described[name], (*path, name))
-    elif isinstance(value, (list, tuple)) and isinstance(described, list):
-        for index, (item, description) in enumerate(zip(value, described)):  # noqa: B905  # the agent's Python may be older
-            yield from objects_in(item, description, (*path, index))
-    elif not (value is None or isinstance(value, (str, int, float))):
-        yield path
-
-
-def changes_in(before: Any, after: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str | int, ...]]:
-    """The path to each part of a described argument that a function changed."""
-    if isinstance(before, dict) and isinstance(after, dict):
-        for name in {**before, **after}:
-            yield from changes_in(before.get(name, ...), after.get(name, ...), (*path, name))
-    elif before != after:
-        yield path
 
 
 def returned(value: object, for_model: bool = False) -> dict[str, Any]:
@@ -91,5 +54,10 @@ def replayed(outcome: dict[str, Any]) -> Any:
     if rebuilt.missing and link.dry_run.get() is None:
         link.current.ask("unloaded", classes=rebuilt.missing)
     if error is not None:
-        raise error
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            # Raising it here would put what the agent is handling in the place of what the tool was.
+            object.__setattr__(error, "__context__", context or error.__context__)
     return value

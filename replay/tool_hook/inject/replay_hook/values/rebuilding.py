@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ..tracebacks import traceback_of
 from .classes import loaded, set_attributes
 from .flattening import BASES, Shape, is_model, is_record
 
@@ -113,7 +114,15 @@ def _printing_as(name: str, base: type, text: object, shown: object) -> Any:
 
 
 def rebuilt_error(record: Shape, state: dict[str, Any]) -> BaseException:
-    """An exception that reads as the recorded one, and that the same `except` catches."""
+    """An exception that reads as the recorded one, also in a traceback, and that the same `except` catches."""
+    error = _error(record, state)
+    for link in ("cause", "context"):
+        if isinstance(state.get(link), BaseException):
+            object.__setattr__(error, f"__{link}__", state[link])
+    return BaseException.with_traceback(error, traceback_of(state.get("frames", ())))
+
+
+def _error(record: Shape, state: dict[str, Any]) -> BaseException:
     found = (loaded(name, lambda each: issubclass(each, Exception)) for name in record.get("classes", ()))
     base = next(filter(None, found), Exception)
     texts = record["text"], record.get("repr", record["text"])
@@ -125,10 +134,17 @@ def rebuilt_error(record: Shape, state: dict[str, Any]) -> BaseException:
         if (base.__name__, str(error), repr(error)) == (record["type"], *texts):
             return error
     try:
-        return _filled(_printing_as(record["type"], base, *texts), state)
+        return _filled(_error_class(record, base, *texts), state)
     except TypeError:  # a class written in C may allow neither
         plainer = ValueError if issubclass(base, ValueError) else Exception
-        return _filled(_printing_as(record["type"], plainer, *texts), state)
+        return _filled(_error_class(record, plainer, *texts), state)
+
+
+def _error_class(record: Shape, base: type, text: object, shown: object) -> Any:
+    kind = _printing_as(record["type"], base, text, shown)
+    for name in record.get("classes", ())[:1]:
+        kind.__module__, _, kind.__qualname__ = str(name).partition(":")  # as a traceback names it
+    return kind
 
 
 def _filled(kind: Any, state: dict[str, Any]) -> BaseException:
@@ -137,8 +153,6 @@ def _filled(kind: Any, state: dict[str, Any]) -> BaseException:
     error: BaseException = _blank(kind, *(args if is_group else ()))
     object.__setattr__(error, "args", args)
     set_attributes(error, state.get("fields", {}))
-    if isinstance(state.get("cause"), BaseException):
-        object.__setattr__(error, "__cause__", state["cause"])
     return error
 
 
