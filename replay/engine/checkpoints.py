@@ -72,7 +72,11 @@ class Checkpoints:
         calls: Sequence[ToolCall] = () if moment == "before_turn" else self._conversations.calls_of(turn)
         text = request.turns[-1].text if moment == "before_call" else ""
         point = Checkpoint(moment, request.conversation, turn, calls, actions, live, text, self._pattern)
+        if moment == "before_call":
+            self._playback.paused.add(turn)
         given = await self._pause(point)
+        if moment == "before_call":
+            self._playback.paused.discard(turn)  # not if the pause was broken off
         for edit in given:
             if isinstance(edit, Edit):
                 check_at(point, edit)

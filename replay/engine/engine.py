@@ -72,7 +72,7 @@ class Engine:
             self.conversations, self.playback, self.model, self.journal, self._driver, self._retries, self._call_model
         )
         self._unseen_calls = unseen_calls_warning(plan)
-        self._may_refuse = bool(plan.guards or pause or (plan.tape and plan.tape.actions))
+        self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
 
     def fail(self, error: ReplayError) -> None:
         self.error = self.error or error

@@ -87,16 +87,25 @@ def rerun(engine: Engine) -> Iterator[tuple[Incoming, Response]]:
         yield incoming, serve_now(engine, incoming)
 
 
+def play_the_rest(engine: Engine) -> None:
+    """Once the agent has been told that an interrupted recording ends, play what it then did not ask for."""
+    if engine.playback.loose_ends:
+        for incoming in requests_in(engine, engine.playback.loose_ends.left_unasked()):
+            serve_now(engine, incoming)
+
+
 def requests_in(engine: Engine, recorded: Sequence[RecordedRequest]) -> Iterator[Incoming]:
     """The recorded requests in their order, until they run out or the run is over. Serve each before the next."""
     latest: dict[Request, list[Object]] = {}  # the messages of each conversation's newest request
     engine.hooks.unattended += 1
+    engine.playback.unattended += 1
     try:
         for _, _, request in sorted((turn, at, each) for at, each in enumerate(recorded) for turn, _ in each.left):
             if request.left and not engine.error and engine.playback.state is not State.PARTED:
                 yield incoming_for(request.first, _spell_out(request.request, latest))
     finally:
         engine.hooks.unattended -= 1
+        engine.playback.unattended -= 1
 
 
 def _spell_out(request: Request, latest: dict[Request, list[Object]]) -> list[Object]:

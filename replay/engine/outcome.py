@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from replay.engine import states
 from replay.engine.engine import Engine
+from replay.engine.front.joining import first_seen_turn
 from replay.engine.states import State
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
 from replay.guards.comparison import BUDGET
@@ -29,7 +30,7 @@ class Outcome(NamedTuple):
     fork_turn: int | None = None
     workspace: str | None = None
     notes: tuple[str, ...] = ()
-    ended_by_guard: bool = False  # in play, so the command's own status says nothing
+    ended_by_guard: bool = False  # in play, or by the end of its recording, so the command's own status says nothing
     live: tuple[Turn, ...] = ()  # the turns that were paid for
     ended_early: bool = False  # the problem is only that the agent did not get as far as it should
     lacks_result: bool = False  # the built-in agent met a call that the recording cannot answer
@@ -68,20 +69,23 @@ def problem_of(engine: Engine, interrupted: bool = False, command_status: int | 
             "the guards decide nothing new on this recording" if by_guards else f"there was no turn {plan.fork_turn()}"
         )
         return NotReachedError(f"the fork point was never reached, and nothing was spent: {why}")
-    return engine.tools.first_unmade(engine.hooks.functions)
+    dropped = None if plan.forks else playback.tape.first_dropped(first_seen_turn(plan))
+    return dropped or engine.tools.first_unmade(engine.hooks.functions)
 
 
 def ending_of(engine: Engine, problem: ReplayError | None, failed: bool, interrupted: bool) -> str:
     """The word for the cassette's last line."""
     if isinstance(problem, Diverged):
         return "diverged"
+    if engine.playback.loose_ends and not engine.plan.forks and engine.playback.state in states.FOLLOWING:
+        return "interrupted"  # a play of an interrupted run is no more whole than that
     if engine.journal.stop:
         return "stopped"
     return "interrupted" if interrupted else "failed" if problem or failed else "finished"
 
 
-def is_worth_keeping(engine: Engine, problem: ReplayError | None, replaces_a_file: bool) -> bool:
-    """Whether to keep the cassette. Failed attempts alone are kept, but never in place of an older file."""
+def is_worth_keeping(engine: Engine, problem: ReplayError | None) -> bool:
+    """Whether to keep the cassette. Failed attempts alone are kept too."""
     turns, live_calls = engine.conversations.turns, engine.model.calls
     if not engine.plan.calls_model:
         return turns > 0
@@ -89,12 +93,13 @@ def is_worth_keeping(engine: Engine, problem: ReplayError | None, replaces_a_fil
         return True
     if engine.plan.forks and (isinstance(problem, Stopped) or (turns and not (problem or live_calls))):
         return True
-    return live_calls > 0 and not replaces_a_file and not isinstance(problem, UpstreamError)
+    return live_calls > 0 and not isinstance(problem, UpstreamError)
 
 
 def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome:
     """What the engine knows of a run's outcome. `run` is what it wrote."""
     playback = engine.playback
+    loose_ends = None if engine.plan.forks or problem or playback.state not in states.FOLLOWING else playback.loose_ends
     return Outcome(
         engine.plan.mode,
         run,
@@ -102,12 +107,15 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
         problem,
         fork_turn=engine.journal.fork_point,
         notes=(
+            *([f"The play ends here, because {loose_ends.reason}."] if loose_ends else ()),
             *engine.journal.warnings,
             *engine.tools.warnings(),
             *engine.edits.warnings(),
             *(engine.hooks.frameworks.warnings() if run.calls and not engine.error else ()),
         ),
-        ended_by_guard=playback.state is State.PARTED or engine.stopped_by_error,
+        ended_by_guard=playback.state is State.PARTED
+        or engine.stopped_by_error
+        or bool(loose_ends and loose_ends.reached),
         live=tuple(turn for turn in run.turns if turn.number not in playback.recorded_turn),
         ended_early=isinstance(problem, Diverged | NotReachedError) and not (engine.error or playback.diverged),
     )

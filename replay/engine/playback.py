@@ -5,18 +5,21 @@ from dataclasses import replace
 
 from replay.analysis.guard_trials import decisions
 from replay.engine import states
+from replay.engine.interruption import LooseEnds, was_interrupted
+from replay.engine.own_replies import rejection
 from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint, Incoming
 from replay.engine.requests import AgentRequest
 from replay.engine.states import State, Trigger
 from replay.engine.tape import RecordedRequest, Tape
 from replay.entries import OTHER_API, Exchange, Fault, Request
-from replay.errors import Diverged
-from replay.guards.comparison import BUDGET, Disagreement, by_user, disagreement
+from replay.errors import Diverged, NotReachedError
+from replay.guards.comparison import COMMAND_LIMITS, Disagreement, by_user, disagreement
 from replay.guards.driver import stop_in
 from replay.run import Action, Run, Turn
 
 NO_TAPE = Run(())
+ENDS_HERE = "The recording ends here."
 
 
 class Playback:
@@ -30,6 +33,9 @@ class Playback:
         self.reported: list[Action] = []  # what the guards did, by the tape's numbers
         # Threads may arrive in another order than they did, so a turn has a number in the run and one on the tape.
         self.recorded_turn: dict[int, int] = {}
+        self.paused: set[int] = set()  # the turns that a pause keeps from the agent
+        self.unattended = 0  # above 0 while no agent gets the replies
+        self.loose_ends = LooseEnds(self.tape) if was_interrupted(self.tape.run) else None
         self._own_turn: dict[int, int] = {}
         self._plan = plan
         self._warn = warn
@@ -60,6 +66,17 @@ class Playback:
     def _state_after(self, trigger: Trigger, turn: int) -> State:
         return states.after(self.state, Trigger.FORK_TURN_COMES if self._past_fork(turn) else trigger)
 
+    def _ends_at(self, last: RecordedRequest | None) -> bool:
+        """Note that the agent has come to where the recording was interrupted. False if a fork goes on from there."""
+        if last is None or self.loose_ends is None:
+            return False
+        if not self._plan.forks:
+            self.loose_ends.reached.append(last)
+            return True
+        if self._state_after(Trigger.TAPE_ENDS, self.tape.end) is State.DIVERGED:
+            raise NotReachedError(f"the fork point was never reached, and nothing was spent: {self.loose_ends.reason}")
+        return False
+
     def _past_fork(self, turn: int) -> bool:
         return self.fork_turn is not None and turn >= self.fork_turn
 
@@ -76,7 +93,9 @@ class Playback:
         elif found := self.tape.find(request.record, request.incoming.betas, before):
             self._places[request] = self.tape.claim(found)
             self._warn(self.tape.beta_warning(found, request.incoming.betas))
-        elif not run_stopped:
+        elif self.loose_ends and self._ends_at(self.loose_ends.end_before(before)):
+            return
+        elif not run_stopped or (before and self.loose_ends and self.loose_ends.reached):
             nearest = (before and self.tape.after(before)) or self.tape.nearest(request.record)
             trigger, turn = (Trigger.AGENT_DIFFERS, nearest.turn) if nearest else (Trigger.TAPE_ENDS, self.tape.end)
             self._happen(trigger, turn, lambda: self.tape.divergence(request.record, request.incoming.betas, nearest))
@@ -96,6 +115,11 @@ class Playback:
             if not place.left and (following := self.tape.after(place)):
                 place = self._places[request] = self.tape.claim(following)
             return place.upcoming
+        # In a fork, a guard may yet act before the call that was under way.
+        may_end = not (self.unattended or (self._plan.forks and place.left))
+        if may_end and self.loose_ends and self.loose_ends.broke_off(place) and self._ends_at(place):
+            place.left.clear()
+            return None
         if place.upcoming is None:
             trigger, turn = Trigger.TAPE_ENDS, len(self.recorded_turn) + 1
         elif self._past_fork(place.turn) or self._was_unaffordable(place.upcoming):
@@ -118,7 +142,7 @@ class Playback:
         """A budget belongs to the command that had it, so a fork carries on where it ran out."""
         if not self._plan.forks or exchange.response.fault != "stopped":
             return False
-        return self.tape.run.stop is not None and self.tape.run.stop.guard == BUDGET
+        return self.tape.run.stop is not None and self.tape.run.stop.guard in COMMAND_LIMITS
 
     def advance(self, request: AgentRequest, turn: Turn | None) -> None:
         """Take the upcoming exchange off the tape, as this turn of the run."""
@@ -152,7 +176,14 @@ class Playback:
         if self._state_after(Trigger.TAPE_ENDS, len(self.recorded_turn) + 1) is State.FORKED:
             return record, None
         nearest = self.tape.nearest(record)
-        raise self.tape.divergence(record, None, nearest if nearest and nearest.request.api == record.api else None)
+        alike = nearest if nearest and nearest.request.api == record.api else None
+        if alike is None and self.is_at_a_loose_end():
+            return record, Exchange(record, rejection(incoming.provider, ENDS_HERE, "stopped"))
+        raise self.tape.divergence(record, None, alike)
+
+    def is_at_a_loose_end(self) -> bool:
+        """Whether something that belongs to no conversation may have come after the recording was interrupted."""
+        return self.loose_ends is not None and self._ends_at(self.loose_ends.end_before(None))
 
     def tool_differs(self, divergence: Diverged, turn: int) -> None:
         """Note that the agent called a hooked function otherwise than it did before the tape's `turn`."""
@@ -173,6 +204,19 @@ class Playback:
 
     def reconcile(self, request: AgentRequest, point: Checkpoint, edits: Sequence[Action]) -> list[Action]:
         """The actions to carry out at a checkpoint. With no guards given, the recorded ones stand in for them."""
+        actions = self._reconciled(request, point, edits)
+        if point.moment == "before_call" and not stop_in(actions) and self._keeps_back(request, point):
+            return [*actions, Action(point.turn, "replay", "stop", ENDS_HERE, request.conversation, "before_call")]
+        return actions
+
+    def _keeps_back(self, request: AgentRequest, point: Checkpoint) -> bool:
+        """A play hands over no turn that a pause may still have held when the recording was interrupted."""
+        if self.loose_ends is None or self._plan.forks or self.unattended or point.turn not in self.recorded_turn:
+            return False
+        turn = self.tape.run.turns[self.recorded_turn[point.turn] - 1]
+        return self.loose_ends.was_cut_short(turn, bool(point.calls)) and self._ends_at(self._places[request])
+
+    def _reconciled(self, request: AgentRequest, point: Checkpoint, edits: Sequence[Action]) -> list[Action]:
         turn, recorded = self._recorded_at(request, point)
         shown = [*(point.actions if self._plan.guards else recorded), *edits]
         self.reported += [replace(action, turn=turn or action.turn, exact=self._exact) for action in shown]

@@ -12,6 +12,9 @@ from replay.errors import Diverged
 from replay.run import Action, Moment, Run, header_of
 from replay.values import group_by, plural
 
+# An agent's thread may or may not get as far as a request that it gave up, or that a stop turned away.
+MATTERS_OF_TIMING = ("hangup", "stopped", "after-stop")
+
 
 @dataclass(eq=False)
 class RecordedRequest:
@@ -21,6 +24,8 @@ class RecordedRequest:
     left: deque[tuple[int, Exchange]] = field(default_factory=deque)  # each with the turn that it is or stands before
     children: list["RecordedRequest"] = field(default_factory=list)
     claimed: bool = False
+    first_turn: int = 0  # the turn that it begins with or stands before
+    last_turn: int = 0  # the last turn that answered it, if any did
 
     @property
     def request(self) -> Request:
@@ -166,6 +171,17 @@ class Tape:
             (turn for candidate in self.requests for turn, exchange in candidate.left if exchange.reply), default=None
         )
 
+    def first_dropped(self, first_turn: int) -> Diverged | None:
+        """At the end of a play: the first request that was no turn, and that the agent did not make."""
+        for candidate in self.requests:
+            for turn, exchange in candidate.left:
+                if turn >= first_turn and exchange.response.fault not in MATTERS_OF_TIMING:
+                    target = self._scrub(candidate.request.target)
+                    where = "after its last turn" if turn == self.end else f"before turn {turn}"
+                    reason = f"the agent did not make a request that the recording has {where} ({target})"
+                    return Diverged(min(turn, max(self.end - 1, 1)), reason)
+        return None
+
 
 def _moment(action: Action) -> tuple[str, int, int | None]:
     if action.moment == "before_turn" and action.action == "stop":
@@ -179,13 +195,14 @@ def _recorded_requests(run: Run) -> list[RecordedRequest]:
     for exchange in run.all(Exchange):
         request = exchange.request
         if id(request) not in found:
-            found[id(request)] = RecordedRequest(exchange)
+            found[id(request)] = RecordedRequest(exchange, first_turn=answered + 1)
             if id(request.base) in found:
                 found[id(request.base)].children.append(found[id(request)])
         left = found[id(request)].left
         left.append((answered + 1, exchange))
         if exchange.reply is not None:
             answered += 1
+            found[id(request)].last_turn = answered
             # Failed attempts stand before the turn that ended them, whatever other threads did meanwhile.
             for index in reversed(range(len(left) - 1)):
                 if left[index][1].reply is not None:

@@ -19,6 +19,7 @@ from replay.engine.front import AnswerHook, Serve
 from replay.engine.front.joining import first_seen_turn
 from replay.engine.front.relocation import Relocation
 from replay.engine.front.skipping import Skipping
+from replay.engine.offline import play_the_rest
 from replay.engine.outcome import Outcome, actions_of, ending_of, is_worth_keeping, outcome_of, problem_of
 from replay.engine.plan import Plan
 from replay.engine.ports import Interrupted, Pause
@@ -187,16 +188,19 @@ class LiveRun:
         if self._owns_server:
             self._server.close()
         engine, recording = self.engine, self.recording
+        if not interrupted:
+            play_the_rest(engine)
         problem = engine.error or self._served.unreachable or problem_of(engine, interrupted, command_status)
         if isinstance(problem, Interrupted):
             problem, interrupted = None, True
         try:
             self._write_last_files()
             word = ending_of(engine, problem, failed or bool(command_status), interrupted)
-            recording.write(Ending(word, command_status, round(time.monotonic() - self._started, 2)))
+            seconds = round(time.monotonic() - self._started, 2)
+            recording.write(Ending(word, command_status, seconds, tuple(sorted(engine.playback.paused))))
         except OutputError as error:
             problem = problem or error
-        keep = is_worth_keeping(engine, problem, False)
+        keep = is_worth_keeping(engine, problem)
         try:
             recording.close(keep)
         except OutputError as error:

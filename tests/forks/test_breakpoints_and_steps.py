@@ -24,7 +24,7 @@ from replay.launch.stepping import Breakpoints, Decision, Stepper
 from replay.proxy import rejoining
 from replay.proxy.upstream import upstreams_for
 
-from harness import report
+from harness import edit, lines_of, report
 from talk import APIS, agent, both_ways, client_for, failing, request_for, retrying, script
 
 READS = script("a", "b bad", "c")
@@ -255,6 +255,24 @@ def test_a_released_run_makes_no_further_call(model, stream):
         assert "interrupted" in str(running.exception())
     assert (stepper.held, ran, len(model.seen)) == (None, [], 1)
     assert '"interrupted"' in Path("run.jsonl").read_text().splitlines()[-1]
+    with pytest.warns(UserWarning, match="interrupted after 1 turn"):
+        played(run_tool=lambda name, args: ran.append(args), stream=stream)
+    assert ran == []
+
+
+def test_a_call_that_was_still_paused_is_not_played_however_the_run_ended(model):
+    model.brain, stepper, ran = script("a"), at_turn(1), []
+    with recorded(stepper) as start:
+        start()
+        held(stepper)
+        stepper.release()
+    ending = lines_of("run.jsonl")[-1]
+    assert ending["paused"] == [1]
+    # With another ending, only the mark says that the agent never got the call.
+    edit("run.jsonl", '"interrupted"', '"failed"')
+    with pytest.warns(UserWarning, match="interrupted after 1 turn"):
+        played(run_tool=lambda name, args: ran.append(args))
+    assert ran == []
 
 
 def test_going_back_keeps_earlier_decisions_whatever_the_guards(model):

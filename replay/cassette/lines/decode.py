@@ -75,7 +75,8 @@ class Decoder:
                 return _header(record)
             case "ending":
                 status, seconds = get(record, "command_status", int, None), get(record, "seconds", NUMBER, None)
-                return Ending(get(record, "outcome", str), status, seconds)
+                paused = tuple(checked(turn, int, "a turn") for turn in get(record, "paused", list, ()))
+                return Ending(get(record, "outcome", str), status, seconds, paused)
             case kind:
                 raise ValueError(f"{kind!r:.40} is no kind of line")
 

@@ -57,6 +57,8 @@ class Substitutes:
     ) -> ToolRun | None:
         """A divergence, or a fork point. Under --keep-going, the nearest recorded run stands in."""
         playback, recorded = self._playback, self._recorded
+        if was is None and recorded.nearest(function, None) is None and playback.is_at_a_loose_end():
+            return self._from_result(function, args, None)
         turn = was.turn if was else len(playback.recorded_turn)
         divergence = Diverged(turn if was else turn + 1, recorded.how_it_differs(function, args, context, was))
         playback.tool_differs(divergence, turn + 1)

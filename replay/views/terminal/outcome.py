@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from replay.analysis.totals import totals
+from replay.engine.interruption import was_interrupted
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.entries import Ending, Hook, ToolRun
@@ -94,7 +95,8 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     whole = len(outcome.run.turns) == len(tape.turns)
     guards = [spec.label for spec in plan.guards if whole or spec.label in acted]
     show_play(out, tape, guards, outcome.actions, price)
-    status_differs = (outcome.command_status or 0) != ((tape.first(Ending) or Ending("")).command_status or 0)
+    recorded_status = 0 if was_interrupted(tape) else (tape.first(Ending) or Ending("")).command_status or 0
+    status_differs = (outcome.command_status or 0) != recorded_status
     # An agent that ends in failure may have crashed for a new reason, even if it failed in the recording too.
     failed = bool(outcome.command_status) and not tape.stop
     played = f"Played {len(outcome.run.turns)} of {plural(len(tape.turns), 'turn')}"
