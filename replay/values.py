@@ -1,6 +1,7 @@
 """JSON values: parsing within limits, comparing, grouping, and putting into the words of a message."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -14,6 +15,9 @@ OUTCOMES = {"": None, "true": True, "yes": True, "y": True, "false": False, "no"
 CONTAINERS = (dict, list)
 MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+MAX_VALUES = 20_000_000  # each takes up to 100 bytes once it is parsed, however short its text is
+TOO_MANY_VALUES = f"it is over the limit of {MAX_VALUES:,} values"
+CHUNK = re.compile(rb".{1,1048576}\\*.?", re.DOTALL)  # it never ends inside an escape
 REDACTED = "[REDACTED]"
 
 # What code that walks JSON raises when a value has the wrong shape.
@@ -34,10 +38,26 @@ def utf8(text: str) -> bytes:
 
 def loads(text: str | bytes) -> Json:
     """Parse JSON. Every failure is a ValueError."""
+    if len(text) > MAX_VALUES and has_too_many_values(utf8(text) if isinstance(text, str) else text):
+        raise ValueError(TOO_MANY_VALUES)
     try:
         return json.loads(text)
     except RecursionError:
         raise TooDeepError(TOO_DEEP) from None
+
+
+def has_too_many_values(data: bytes, marks: bytes = b",[{") -> bool:
+    """Tells without parsing, by the marks outside quotes that a value comes after."""
+    if len(data) <= MAX_VALUES or sum(map(data.count, marks)) <= MAX_VALUES:
+        return False
+    count = in_quotes = 0
+    for chunk in CHUNK.finditer(data):
+        pieces = chunk[0].replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+        count += sum(map(b"".join(pieces[in_quotes::2]).count, marks))
+        in_quotes = (in_quotes + len(pieces) - 1) % 2
+        if count > MAX_VALUES:
+            return True
+    return False
 
 
 def loads_or_text(text: str) -> Json:

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from replay.errors import InputError, UsageError
 from replay.formats import split_index
-from replay.formats.content import opened, read_within_limit
+from replay.formats.content import check_cells, check_count, opened, read_within_limit
 from replay.values import as_outcome
 
 COLUMNS = ("file", "solved", "task")
 SEPARATORS = ",;\t|"
+MAX_BYTES = 128 * 2**20
 LINES_BEFORE_HEAD = 20  # a sheet may have a title
 
 
@@ -93,6 +94,8 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     separator = next((each for each in SEPARATORS if _has_head(text, each)), None)
     if separator is None:
         raise InputError(f"{path}: no row at its top names the columns 'file' and 'solved'. Add one")
+    check_cells(text, separator, str(path))
+    check_count(max(map(text.count, "\r\n")), "lines", str(path))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         head = next(filter(_is_head, map(_names, reader)), None)
@@ -114,6 +117,8 @@ def _text_of(path: Path) -> str:
     try:
         with opened(str(path)) as file:
             data = read_within_limit(file, str(path))
+        if len(data) > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MB for labels; split it")
         return data.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path") from None

@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 from replay.corpus.files import FoundFile, files_in, size_of
 from replay.corpus.labels import FileLabels, Globs, Labels
 from replay.errors import InputError, UnknownFormatError, UsageError
-from replay.formats import read_runs, split_index
+from replay.formats import damage_in_words, read_runs, split_index
 from replay.formats.known import READ
 from replay.run import Run
 from replay.text.error_pattern import ERROR_TEXT
@@ -37,7 +37,7 @@ class ReadingRules(NamedTuple):
 
 @dataclass
 class FileResult(Generic[T]):
-    """What the work gave for each run of a file. A file that is skipped or damaged gives nothing."""
+    """What the work gave for each run of a file. A run that is damaged gives nothing."""
 
     path: str
     results: list[T] = field(default_factory=list)
@@ -104,7 +104,7 @@ class Corpus:
         self.skipped += bool(file.skipped)
         if file.skipped and self.skipped <= SKIPS_NAMED:
             self._warn(f"skipped {file.path}: {file.skipped}")
-        if file.damage and self.file_count == 1:
+        if file.damage and self.file_count == 1 and not file.results:
             raise InputError(file.damage)
         if file.damage:
             self.damaged[file.path] = file.damage
@@ -151,8 +151,9 @@ def _do_all(jobs: Iterable[Callable[[], T]]) -> list[T]:
 
 def _read_file(found: FoundFile, labels: FileLabels, rules: ReadingRules, work: Callable[[Run], T]) -> FileResult[T]:
     file = FileResult[T](found.path)
+    damage: list[InputError] = []
     try:
-        for run in read_runs(found.path, rules.text_calls):
+        for run in read_runs(found.path, rules.text_calls, damage.append):
             if label := labels.get(run.index, labels.get(None)):
                 solved = run.solved if label.solved is None else label.solved
                 run = replace(run, solved=solved, task=label.task or run.task)
@@ -165,8 +166,10 @@ def _read_file(found: FoundFile, labels: FileLabels, rules: ReadingRules, work: 
     except InputError as error:
         if isinstance(error, UnknownFormatError) and not found.named:
             return FileResult(found.path, skipped=error.reason)
-        return FileResult(found.path, damage=str(error))
-    if split_index(found.path)[1] is None:
+        damage.append(error)
+    if damage:
+        file.damage = damage_in_words(damage)
+    elif split_index(found.path)[1] is None:
         beyond = ((index, label) for index, label in labels.items() if index is not None and index >= len(file.results))
         file.warnings += [f"the labels, line {label.line}: {found.path} has no run #{index}" for index, label in beyond]
     return file

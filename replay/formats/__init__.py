@@ -1,6 +1,6 @@
 """Opens any file that holds runs: our cassettes, and other tools' files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,10 +8,15 @@ from replay.dialects.text_calls.finding import with_text_calls
 from replay.entries import Header
 from replay.errors import InputError
 from replay.formats.known import runs_in
+from replay.formats.places import DamagedRun
 from replay.run import Run, header_of
 from replay.text.error_pattern import error_text_in
 from replay.text.patterns import SlowPatternError
 from replay.values import SHAPE_ERRORS, plural, shape_problem
+
+MAX_DAMAGED_RUNS = 1000
+
+OnDamage = Callable[[InputError], None]  # hears of each run that cannot be read, in its turn
 
 
 def split_index(path: str) -> tuple[str, int | None]:
@@ -40,9 +45,16 @@ def load_tape(path: str, text_calls: str | None = None) -> Run:
     return replace(run, warnings=(*run.warnings, warning))
 
 
-def read_runs(path: str, text_calls: str | None = None) -> Iterator[Run]:
-    """The runs in a file, or the one that `FILE#N` picks."""
-    return (with_all_recognised(run, text_calls) for run in _as_written(path))
+def read_runs(path: str, text_calls: str | None = None, on_damage: OnDamage | None = None) -> Iterator[Run]:
+    """The runs in a file, or the one that `FILE#N` picks. With `on_damage`, a damaged run does not end the reading."""
+    return (with_all_recognised(run, text_calls) for run in _as_written(path, on_damage))
+
+
+def damage_in_words(errors: Sequence[InputError]) -> str:
+    """One line for all that is wrong in a file. The last error may be the one that ended the reading."""
+    if len(errors) == 1:
+        return str(errors[0])
+    return f"{errors[0]}. The last of {len(errors):,} faults in this file: {errors[-1]}"
 
 
 def with_all_recognised(run: Run, text_calls: str | None) -> Run:
@@ -69,21 +81,35 @@ def _only_run(path: str) -> Run:
     return first
 
 
-def _as_written(path: str) -> Iterator[Run]:
+def _as_written(path: str, on_damage: OnDamage | None = None) -> Iterator[Run]:
     file, wanted = split_index(path)
-    count = 0
+    count = damaged = 0
     try:
         for count, run in enumerate(runs_in(file), 1):
-            if wanted in (None, count - 1):
+            if wanted not in (None, count - 1):
+                continue
+            if not isinstance(run, DamagedRun):
                 yield run
-            if wanted == count - 1:
+            elif on_damage is None or wanted is not None:
+                raise run.error
+            elif (damaged := damaged + 1) > MAX_DAMAGED_RUNS:
+                raise InputError(f"{file} is over the limit of {MAX_DAMAGED_RUNS:,} damaged runs; the rest is not read")
+            else:
+                on_damage(_placed(run.error, file))
+            if wanted is not None:
                 return
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}. Check the path") from None
+    except MemoryError:
+        raise InputError(f"{file} needs more memory than there is; split it") from None
     except SlowPatternError as error:
         raise InputError(f"{file}, line 1: {error}") from None
     except SHAPE_ERRORS as error:
-        place = "".join(f", {note}" for note in reversed(getattr(error, "__notes__", ())))
-        raise InputError(f"{file}{place}: {shape_problem(error)}") from None
+        raise _placed(error, file) from None
     if wanted is not None:
         raise InputError(f"{file} holds {plural(count, 'run')}, counted from 0, so there is no #{wanted}")
+
+
+def _placed(error: Exception, file: str) -> InputError:
+    place = "".join(f", {note}" for note in reversed(getattr(error, "__notes__", ())))
+    return InputError(f"{file}{place}: {shape_problem(error)}")

@@ -2,12 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from replay.run import Run
 from replay.values import SHAPE_ERRORS
 
 T = TypeVar("T")
+
+
+class DamagedRun(NamedTuple):
+    """Stands in the place of one run of many, so that the later ones are still read and keep their numbers."""
+
+    error: Exception
 
 
 def read_each(what: str, numbered: Iterable[tuple[int, T]], read: Callable[[T], object]) -> None:
@@ -20,12 +26,15 @@ def read_each(what: str, numbered: Iterable[tuple[int, T]], read: Callable[[T], 
             raise
 
 
-def runs_of(what: str, numbered: Iterable[tuple[int, T]], read: Callable[[T], Run]) -> Iterator[Run]:
-    """A run for each item, as it is asked for. An error in one is noted with its place."""
-    for index, (number, item) in enumerate(numbered):
+def runs_of(what: str, placed: Iterable[tuple[object, T]], read: Callable[[T], Run]) -> Iterator[Run | DamagedRun]:
+    """A run for each item, as it is asked for. An item that could not be parsed comes as its error."""
+    for index, (place, item) in enumerate(placed):
         try:
+            if isinstance(item, ValueError):
+                raise item
             run = read(item)
         except SHAPE_ERRORS as error:
-            error.add_note(f"{what} {number}")
-            raise
-        yield replace(run, index=index)
+            error.add_note(f"{what} {place}".strip())
+            yield DamagedRun(error)
+        else:
+            yield replace(run, index=index)

@@ -12,6 +12,8 @@ from replay.text.labels import LABEL
 from replay.usage import Extras, Usage
 from replay.values import Json, check_depth
 
+MAX_TURNS = 200_000
+
 
 @dataclass(slots=True)
 class Draft:
@@ -61,6 +63,8 @@ class TurnBuilder:
         self._images.update(images_in(message))
 
     def turn(self, model: str = "", conversation: int = 1) -> Draft:
+        if len(self._drafts) >= MAX_TURNS:
+            raise ValueError(f"the run is over the limit of {MAX_TURNS:,} turns; split it")
         said = self._said.pop(conversation, None)
         self._drafts.append(Draft(conversation, None if said is None else "\n\n".join(said), model))
         self._drafts[-1].asides = tuple(self._asides.pop(conversation, ()))

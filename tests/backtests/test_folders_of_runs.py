@@ -104,7 +104,7 @@ DAMAGE = {
     "wide.json": (lambda text: text.decode().encode("utf-16"), "is not UTF-8"),
     "half.json.gz": (lambda text: gzip.compress(text)[:-20], "gzip data is cut short"),
     "bad.json.gz": (lambda text: gzip.compress(text)[:-8] + bytes(8), "gzip data is damaged"),
-    "half.jsonl": (lambda text: Path("runs/many.jsonl").read_bytes()[:-9], "line 2: it is cut short"),
+    "half.jsonl": (lambda text: Path("runs/many.jsonl").read_bytes()[:30], "cut short"),
     "ours.jsonl": (lambda text: SPIRAL.read_bytes().replace(b'"line":3', b'"line":4'), "line 3"),
 }
 

@@ -46,3 +46,26 @@ def test_running_totals_become_each_turns_tokens(lines):
 def test_a_developers_message_is_not_the_users():
     (turn,) = replay.load(saved([*START, DONE], "rollout.jsonl")).turns
     assert (turn.prompt, [(aside.role, aside.text) for aside in turn.asides]) == ("Go.", [("system", "Be brief.")])
+
+
+PARENT = [*START, CALL, OUTPUT, totals(10, 1), DONE, totals(30, 3)]
+FORKED = {"type": "session_meta", "payload": {"id": "f", "forked_from_id": "s"}}
+OWN = [message("user", "Again."), DONE, totals(70, 7)]
+
+
+def at(second, lines):
+    return [line | {"timestamp": f"2026-01-01T00:00:{second:02}Z"} for line in lines]
+
+
+@pytest.mark.parametrize("parent", ["2026/01/02/old.jsonl", "2025/12/31/rollout-s.jsonl", None])
+def test_a_fork_has_only_its_own_turns_and_tokens(parent):
+    if parent:
+        saved([*PARENT, message("user", "Later."), DONE], parent)
+    lines = at(0, [FORKED, *PARENT, OWN[0]]) + at(0 if parent else 5, OWN[1:])
+    (turn,) = replay.load(saved(lines, "2026/01/02/fork.jsonl")).turns
+    assert (turn.prompt, turn.usage) == ("Again.", Usage(40, 4))
+
+
+def test_a_fork_that_cannot_be_told_from_its_parent_is_refused():
+    with pytest.raises(replay.ReplayError, match="Put that session's log in the same folder"):
+        replay.load(saved(at(0, [FORKED, *PARENT, *OWN]), "fork.jsonl"))

@@ -71,7 +71,7 @@ def mixed():
 
 def test_each_run_is_counted_once_and_the_newest_comes_first_with_its_figures(mixed):
     listing = settled(mixed, limit=2)
-    assert (len(listing.rows), *listing[1:]) == (2, 5, 5, 1, 0)
+    assert (len(listing.rows), *listing[1:5]) == (2, 5, 5, 1, 0)
     task, cost = "Which invoice is overdue, and by how much?", pytest.approx(0.004008)
     assert listing.rows[0].run == ListedRun(
         "runs/spiral.jsonl", "spiral.jsonl", "finished", 6, cost, 2956, "turns 2-4", 2, task, 2**31
@@ -116,11 +116,11 @@ def test_a_file_is_followed_as_it_is_made_changed_and_removed():
         settled(catalog, lambda listing: not listing.total)
 
 
-def test_the_runs_before_a_damaged_one_are_listed():
+def test_the_runs_around_a_damaged_one_are_listed():
     put("many.jsonl", f"{chat('One.')}\n{chat('Two.')}\n{chat('Three.')[:30]}\n{chat('Four.')}\n")
     with catalog_of("many.jsonl") as catalog, catalog_of("many.jsonl#1") as one:
         runs = [row.run for row in settled(catalog, **BY_NAME).rows]
-        assert [(run.address[-2:], run.task) for run in runs] == [("#0", "One."), ("#1", "Two."), ("#2", "")]
+        assert {run.address[-1]: run.task for run in runs} == {"0": "One.", "1": "Two.", "2": "", "3": "Four."}
         assert "line 3" in runs[2].damage
         assert [(row.run.address, row.run.task) for row in settled(one).rows] == [("many.jsonl#1", "Two.")]
 
@@ -162,13 +162,15 @@ def test_a_recording_grows_and_then_ends(model):
 
     def look(name, args):
         turns = len(seen) + 1
-        (row,) = settled(catalog, lambda listing: listing.rows[0].run.turns == turns).rows
+        (row,) = settled(catalog, lambda listing: [row.run.turns for row in listing.rows] == [turns]).rows
         seen.append((row.run.address, row.run.outcome, catalog.open("runs/live.jsonl").run))
         return talk.failing(name, args)
 
     with catalog_of("runs") as catalog:
         assert settled(catalog).rows[0].run.outcome == "finished"
-        with replay.record("runs/live.jsonl", force=True):
+        Path("runs/live.jsonl").unlink()
+        settled(catalog, lambda listing: not listing.rows)
+        with replay.record("runs/live.jsonl"):
             talk.agent(look)
         settled(catalog, lambda listing: listing.rows[0].run.outcome == "finished")
         assert catalog.open("runs/live.jsonl").run.turns == replay.load("runs/live.jsonl").turns

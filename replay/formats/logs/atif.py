@@ -6,7 +6,7 @@ from itertools import count
 from replay.dialects.content import text_of
 from replay.dialects.parts import Part
 from replay.formats.content import Content
-from replay.formats.places import read_each, runs_of
+from replay.formats.places import DamagedRun, read_each, runs_of
 from replay.formats.turn_builder import Draft, TurnBuilder, call_part, dollars, no_model_messages
 from replay.run import Run, Setup
 from replay.usage import Usage
@@ -20,14 +20,14 @@ def recognises(content: Content) -> bool:
     return content.first.keys() >= {"agent", "steps"}
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     def read_trajectory(trajectory: Object) -> Run:
         builder = TurnBuilder()
         _read_agent(trajectory, builder, count(1))
         return Run(builder.turns(), content.source)
 
     if not content.fields:
-        return runs_of(content.record_word, content.records(), read_trajectory)
+        return runs_of(content.record_word, content.records_or_errors(), read_trajectory)
     run = read_trajectory(content.fields)
     if not run.turns:
         raise no_model_messages(content.source)

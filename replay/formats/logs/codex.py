@@ -3,6 +3,7 @@
 from replay.dialects import DIALECTS
 from replay.dialects.content import text_of
 from replay.formats.content import Content
+from replay.formats.logs.codex_forks import copied_items
 from replay.formats.places import read_each
 from replay.formats.turn_builder import Draft, TurnBuilder
 from replay.run import SYSTEM_ROLES, Run
@@ -10,10 +11,14 @@ from replay.usage import Usage
 from replay.values import Object, as_count, as_text
 
 TOTALS = ("input_tokens", "output_tokens", "cached_input_tokens")
+LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg")
 
 
 class _Log:
-    def __init__(self) -> None:
+    def __init__(self, copied: int | None) -> None:
+        """`copied` counts the items that a fork has from its parent. It is None for a session that is no fork."""
+        self._is_fork, self._left_to_skip, self._in_copy = copied is not None, copied or 0, bool(copied)
+        self.shows_replies = False
         self.builder = TurnBuilder()
         self._model = ""
         self._totals = [0, 0, 0]
@@ -30,11 +35,22 @@ class _Log:
             self.builder.aside("system", as_text(base.get("text") if isinstance(base, dict) else base))
             self.builder.aside("system", as_text(payload.get("instructions")))
         elif line["type"] == "response_item":
-            self._read_item(payload)
+            self._in_copy = self._left_to_skip > 0
+            self._left_to_skip -= 1
+            if not self._in_copy:
+                self._read_item(payload)
+        elif payload.get("type") == "agent_message" and not self._in_copy:
+            self.shows_replies = True
         elif payload.get("type") == "token_count" and payload.get("info"):
-            self._read_totals([as_count(payload["info"]["total_token_usage"].get(name)) for name in TOTALS])
+            self._read_tokens(payload["info"])
 
-    def _read_totals(self, totals: list[int]) -> None:
+    def _read_tokens(self, info: Object) -> None:
+        totals = [as_count(info["total_token_usage"].get(name)) for name in TOTALS]
+        if self._in_copy:
+            self._totals = totals
+        elif self._is_fork and not any(self._totals) and (last := info.get("last_token_usage")):
+            # A fork's totals go on from its parent's, even where it has no copy of those.
+            self._totals = [total - as_count(last.get(name)) for total, name in zip(totals, TOTALS, strict=True)]
         if totals == self._totals:
             return
         restarted = any(now < before for now, before in zip(totals, self._totals, strict=True))
@@ -68,10 +84,16 @@ class _Log:
 
 
 def recognises(content: Content) -> bool:
-    return any(isinstance(line, dict) and line.keys() >= {"type", "payload"} for _, line in content.lines())
+    lines = (line for _, line in content.lines() if isinstance(line, dict))
+    return any(line.get("type") in LINE_TYPES and "payload" in line for line in lines)
 
 
 def read(content: Content) -> list[Run]:
-    log = _Log()
+    session = content.first.get("payload")
+    parent_id = as_text(session.get("forked_from_id")) if isinstance(session, dict) else ""
+    log = _Log(copied_items(content, parent_id) if parent_id else None)
     read_each("line", content.lines(), log.read_line)
-    return [Run(log.builder.turns(), content.source, warnings=content.warnings)]
+    turns = log.builder.turns()
+    if log.shows_replies and not turns:
+        raise ValueError("it has only the events of Codex's screen, and no 'response_item' lines with the replies")
+    return [Run(turns, content.source, warnings=content.warnings)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from replay.entries import Result
 from replay.formats.content import Content
 from replay.formats.logs.messages import run_of_messages
-from replay.formats.places import read_each, runs_of
+from replay.formats.places import DamagedRun, read_each, runs_of
 from replay.formats.traces.messages.langchain_objects import fields_of, is_langchain_message, model_of, usage_of
 from replay.formats.traces.messages.payloads import messages_in
 from replay.run import Run, Turn
@@ -35,13 +35,13 @@ def recognises(content: Content) -> bool:
     return isinstance(messages, list) and any(map(_is_surely_langchain, messages))
 
 
-def read(content: Content) -> Iterable[Run]:
-    records = content.records()
+def read(content: Content) -> Iterable[Run | DamagedRun]:
     if content.fields and not _is_message(content.fields):
         return [_run(content.fields, content.source)]
-    if _is_message(next(content.records())[1]):
-        return [_run([message for _, message in records], content.source)]
-    return runs_of(content.record_word, records, lambda record: _run(record, content.source))
+    _, first = next(content.records_or_errors())
+    if _is_message(content.first if isinstance(first, ValueError) else first):
+        return [_run([message for _, message in content.records()], content.source)]
+    return runs_of(content.record_word, content.records_or_errors(), lambda record: _run(record, content.source))
 
 
 def _is_message(value: Json) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from replay.formats.content import Content
 from replay.formats.logs.messages import is_request, run_of_messages
-from replay.formats.places import runs_of
+from replay.formats.places import DamagedRun, runs_of
 from replay.run import Run
 
 
@@ -12,5 +12,7 @@ def recognises(content: Content) -> bool:
     return is_request(content.first) and "role" not in content.first and not content.fields
 
 
-def read(content: Content) -> Iterator[Run]:
-    return runs_of(content.record_word, content.records(), lambda record: run_of_messages(record, content.source))
+def read(content: Content) -> Iterator[Run | DamagedRun]:
+    return runs_of(
+        content.record_word, content.records_or_errors(), lambda record: run_of_messages(record, content.source)
+    )

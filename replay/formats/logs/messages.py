@@ -6,7 +6,8 @@ from replay.dialects import DIALECTS
 from replay.dialects.base import Dialect
 from replay.dialects.content import text_of
 from replay.entries import Request, Transcript
-from replay.formats.content import Content
+from replay.formats.content import Content, check_count
+from replay.formats.logs.unread import check_all_read, check_no_reply_beside, check_results_found
 from replay.formats.places import read_each
 from replay.formats.turn_builder import Draft, TurnBuilder
 from replay.run import SYSTEM_ROLES, Run
@@ -16,6 +17,7 @@ ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model"
 HISTORY_FIELDS = ("messages", "input", "contents")
 LABELS = ("id", "solved", "task")  # they tell of the run, and are no part of a request
 ONLY_IN_RESPONSES = ("instructions", "previous_response_id", "conversation", "max_output_tokens")
+ONLY_IN_CHAT = ("refusal", "reasoning_content", "reasoning")
 WORDS = {
     *("role", "content", "type", "text", "name", "input", "id", "tool_use", "tool_result", "tool_use_id", "is_error"),
     *("tool_calls", "tool_call_id", "function", "arguments", "function_call", "function_call_output", "call_id"),
@@ -50,13 +52,18 @@ def read(content: Content) -> list[Run]:
 
 
 def run_of_messages(document: Json, source: str) -> Run:
-    check_depth(document)
     body = document if isinstance(document, dict) else {"messages": document}
     history = next((body[name] for name in HISTORY_FIELDS if name in body), None)
     if not isinstance(history, list):
         raise ValueError("'messages' is not a list")
+    check_count(len(history), "messages", source)
+    check_depth(document)
     read_each("message", enumerate(history, 1), check_spelling)
     dialect = _dialect_of(history, body)
+    # Before the request is tidied, which drops what the API does not know.
+    read_each("message", enumerate(history, 1), lambda message: check_all_read(message, dialect))
+    if not (history and dialect.from_model(history[-1])):
+        check_no_reply_beside(body)
     solved, task = as_outcome(body.get("solved")), as_text(body.get("task")) or None
     rest = {name: value for name, value in body.items() if name not in (*HISTORY_FIELDS, *LABELS)}
     body = rest | {dialect.history_field: history}
@@ -64,6 +71,7 @@ def run_of_messages(document: Json, source: str) -> Run:
     request = Request(dialect.name, "POST /v1" + dialect.endpoint.removeprefix("/v1"), settings, None, messages)
     setup = dialect.setup(settings)
     turns = builder_for(dialect, history, setup.model, setup.system).turns(setup)
+    check_results_found(turns)
     return Run(turns, source, solved=solved, entries=(Transcript(request),), task=task)
 
 
@@ -107,7 +115,10 @@ def _dialect_of(history: list[Object], body: Object) -> Dialect:
     if body.get("input") is history and any(name in body for name in ONLY_IN_RESPONSES):
         return DIALECTS["responses"]
     has_system = bool(history) and history[0].get("role") in SYSTEM_ROLES
-    return DIALECTS["chat" if has_system else "anthropic"]
+    if has_system or any(each.get(name) for each in history for name in ONLY_IN_CHAT):
+        return DIALECTS["chat"]
+    is_output = any(isinstance(block, dict) and block.get("type") == "output_text" for block in blocks)
+    return DIALECTS["responses" if is_output else "anthropic"]
 
 
 def builder_for(dialect: Dialect, history: Sequence[Object], model: str = "", system: str = "") -> TurnBuilder:

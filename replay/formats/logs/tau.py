@@ -8,7 +8,7 @@ from replay.dialects import DIALECTS
 from replay.dialects.content import text_of
 from replay.formats.content import Content
 from replay.formats.logs.messages import ROLES, builder_for
-from replay.formats.places import read_each, runs_of
+from replay.formats.places import DamagedRun, read_each, runs_of
 from replay.run import Run, Setup
 from replay.values import Json, Object, as_text
 
@@ -19,7 +19,7 @@ def recognises(content: Content) -> bool:
     return "traj" in content.first
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     def read_result(result: Object) -> Run:
         history = result["traj"]
         read_each("message", enumerate(history, 1), role_of)
@@ -27,7 +27,7 @@ def read(content: Content) -> Iterator[Run]:
         turns = builder_for(DIALECTS["chat"], history, system=system).turns(Setup(system=system))
         return Run(turns, content.source, solved=is_solved(result.get("reward")), task=task_of(result))
 
-    return runs_of("run", enumerate(result for _, result in content.records()), read_result)
+    return runs_of("run", enumerate(result for _, result in content.records_or_errors()), read_result)
 
 
 def task_of(result: Object) -> str | None:

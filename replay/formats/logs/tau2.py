@@ -1,7 +1,6 @@
 """Results of tau2-bench: many runs, each with its reward. They are in one file, or in a folder with an index."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from replay.errors import InputError
 from replay.formats.content import Content, opened, read_within_limit
 from replay.formats.fence import is_inside
 from replay.formats.logs.tau import is_solved, role_of, task_of
-from replay.formats.places import read_each, runs_of
+from replay.formats.places import DamagedRun, read_each, runs_of
 from replay.formats.turn_builder import Draft, TurnBuilder, call_part, dollars
 from replay.run import Run, Setup
 from replay.usage import Usage
@@ -33,7 +32,7 @@ def _is_simulation(fields: Object) -> bool:
     return fields.keys() >= {"task_id", "termination_reason"} and not fields.keys().isdisjoint(("messages", "ticks"))
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     document, source = content.fields, content.source
     if _is_simulation(document):
         return iter([_run_of(source, _setup_beside(Path(source)), document)])
@@ -56,16 +55,13 @@ def _simulation_files(index: Path) -> list[Path]:
     return sorted(file for pattern in ("[!.]*.json", "[!.]*.json.gz") for file in (index.parent / FOLDER).glob(pattern))
 
 
-def _runs_in_folder(index: Path, setup: Setup) -> Iterator[Run]:
+def _runs_in_folder(index: Path, setup: Setup) -> Iterator[Run | DamagedRun]:
     files = _simulation_files(index)
     if not files:
         raise InputError(f"{index} is only an index, and there are no runs in {index.parent / FOLDER}")
-    for number, file in enumerate(files):
-        try:
-            yield replace(_run_of(str(index), setup, _load(file)), index=number)
-        except SHAPE_ERRORS as error:
-            error.add_note(f"{FOLDER}/{file.name}")
-            raise
+    yield from runs_of(
+        "", ((f"{FOLDER}/{file.name}", file) for file in files), lambda file: _run_of(str(index), setup, _load(file))
+    )
 
 
 def _load(path: Path) -> Object:

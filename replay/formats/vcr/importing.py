@@ -1,6 +1,7 @@
 """vcrpy's cassettes. Their exchanges go through the engine, so an import plays like a recording of our own."""
 
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -19,10 +20,11 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.entries import Ending, Exchange, Header, Response
 from replay.errors import UnknownFormatError
+from replay.formats.content import MAX_FILE_BYTES, MAX_RECORDS
 from replay.formats.places import read_each
 from replay.providers import PROVIDERS
 from replay.run import Run
-from replay.values import MAX_DEPTH, TOO_DEEP, Json, Object, check_depth, dumps, loads_or_text, utf8
+from replay.values import MAX_DEPTH, MAX_VALUES, TOO_DEEP, Json, Object, check_depth, dumps, loads_or_text, utf8
 
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_NODES_PER_CHARACTER = 10  # aliases can make a small file stand for a huge one
@@ -56,6 +58,26 @@ def _check_size(text: str) -> None:
             raise ValueError(TOO_DEEP)
         if nodes > MAX_NODES_PER_CHARACTER * len(text):
             raise ValueError("its aliases expand to far more than the file holds")
+        if nodes > MAX_RECORDS:
+            raise ValueError(f"it is over the limit of {MAX_RECORDS:,} values in YAML; split it")
+
+
+def _check_packed_bodies(interactions: list[Object]) -> None:
+    """Each gzip body has a limit, and all of them together have those of a file."""
+    size = values = 0
+
+    def count(interaction: Object) -> None:
+        nonlocal size, values
+        for message in (interaction.get("request") or {}, interaction.get("response") or {}):
+            body = message.get("body", message.get("content"))
+            body = body.get("string") if isinstance(body, dict) else body
+            with suppress(ValueError):  # a damaged body matters only if it is a model's
+                content = _content(body) if isinstance(body, bytes) else b""
+                size, values = size + len(content), values + sum(map(content.count, b",[{"))
+        if size > MAX_FILE_BYTES or values > MAX_VALUES:
+            raise ValueError(f"the bodies are over the limit of {MAX_FILE_BYTES >> 20} MB or {MAX_VALUES:,} values")
+
+    read_each("interaction", enumerate(interactions, 1), count)
 
 
 def read(document: Object, source: str) -> Run:
@@ -104,6 +126,7 @@ def read(document: Object, source: str) -> Run:
     read_each("interaction", enumerate(interactions, 1), locate)
     if not upstreams:
         raise UnknownFormatError(f"{source} is a vcrpy cassette with no Anthropic, OpenAI or Gemini model call in it")
+    _check_packed_bodies(interactions)
     read_each("interaction", enumerate(interactions, 1), replay)
     # The file has no times, and those that the engine took are only of this import.
     untimed = (each._replace(seconds=None) if isinstance(each, Exchange) else each for each in entries)

@@ -7,7 +7,7 @@ from replay.analysis.search import Hit, first_hit
 from replay.cassette.locks import is_being_recorded
 from replay.cassette.secrets.shown import shown_run
 from replay.errors import ReplayError, UnknownFormatError
-from replay.formats import read_runs, split_index
+from replay.formats import OnDamage, read_runs, split_index
 from replay.formats.fence import is_inside
 from replay.formats.known import DATA_SUFFIXES
 from replay.formats.logs.tau2 import files_behind
@@ -36,13 +36,18 @@ class FileReader:
         self._recordings = OpenRuns(options)
 
     def read(self, file: File, text: str, summarise: bool) -> FileFacts:
-        """The runs before a damaged one are kept."""
+        """A damaged run has a row of its own, among the others."""
         if not (file.named or file.path.endswith(DATA_SUFFIXES) or is_inside(file.path)):
             return FileFacts(is_foreign=True)
         summaries: list[Summary] = []
         hits: list[Hit | None] = []
+
+        def add_damage(cause: object) -> None:
+            summaries.append(summary_of_damage(file, str(cause)))
+            hits.append(None)
+
         try:
-            for run in self._runs(file.path):
+            for run in self._runs(file.path, add_damage):
                 hit = first_hit(shown_run(run), text) if text and first_hit(run, text) else None
                 if summarise:
                     summaries.append(summary_of(run, file, self._options.price))
@@ -50,15 +55,13 @@ class FileReader:
         except (ReplayError, OSError) as error:
             if isinstance(error, UnknownFormatError) and not file.named and not hits:
                 return FileFacts(is_foreign=True)
-            cause = f"{file.path} cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
-            summaries.append(summary_of_damage(file, cause))
-            hits.append(None)
+            add_damage(f"{file.path} cannot be read: {error.strerror}" if isinstance(error, OSError) else error)
         if len(hits) == 1:
             return FileFacts(summaries, {file.path: hits[0]} if hits[0] else {})
         numbered = [_numbered(summary, index) for index, summary in enumerate(summaries)]
         return FileFacts(numbered, {f"{file.path}#{index}": hit for index, hit in enumerate(hits) if hit})
 
-    def _runs(self, address: str) -> Iterable[Run]:
+    def _runs(self, address: str, on_damage: OnDamage) -> Iterable[Run]:
         path = split_index(address)[0]
         check_readable(path)
         if is_being_recorded(path):
@@ -66,7 +69,8 @@ class FileReader:
         behind = files_behind(address)
         if behind and all(map(is_inside, behind)):
             return []  # they have rows of their own
-        return (run.with_error_text(self._options.error_text) for run in read_runs(address, self._options.text_calls))
+        runs = read_runs(address, self._options.text_calls, on_damage)
+        return (run.with_error_text(self._options.error_text) for run in runs)
 
 
 def _numbered(summary: Summary, index: int) -> Summary:

@@ -1,7 +1,7 @@
 """Filters and sorts runs, and puts forks under their parents."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -57,6 +57,7 @@ class Listing(NamedTuple):
     total: int
     skipped: int  # files in no format that is read
     unread: int  # files still to read or search
+    skipped_names: Sequence[str] = ()
 
 
 def rows_for(query: Query, runs: Iterable[ListedRun], hits: Mapping[str, Hit]) -> tuple[list[Row], int]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from replay.formats.content import Content, NotJsonError
-from replay.formats.places import read_each
+from replay.formats.places import DamagedRun, read_each
 from replay.run import Run
 from replay.values import Json
 
@@ -19,7 +19,7 @@ def recognises(content: Content) -> bool:
     return bool(PRINTED.match(content.text, 0, HEAD))
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     from replay.formats.traces.otel.exports import runs_of_export
     from replay.formats.traces.otel.otlp import Export
 

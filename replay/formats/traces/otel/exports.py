@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from replay.formats.content import Content
-from replay.formats.places import read_each
+from replay.formats.places import DamagedRun, read_each
 from replay.formats.traces.otel.conventions import span_of
 from replay.formats.traces.otel.otlp import Export, holds_spans
 from replay.formats.traces.runs.assembly import runs_of_spans
@@ -15,7 +15,7 @@ def recognises(content: Content) -> bool:
     return holds_spans(content.first)
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     export = Export()
     if content.fields:
         export.add(content.fields)
@@ -24,7 +24,7 @@ def read(content: Content) -> Iterator[Run]:
     return runs_of_export(export, content.source)
 
 
-def runs_of_export(export: Export, source: str) -> Iterator[Run]:
+def runs_of_export(export: Export, source: str) -> Iterator[Run | DamagedRun]:
     spans: list[Span] = []
     read_each("span", enumerate(export.spans(), 1), lambda logged: spans.append(span_of(logged)))
     return runs_of_spans(spans, source)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+from replay.formats.places import DamagedRun
 from replay.formats.traces.fields import object_in
 from replay.formats.traces.messages.payloads import messages_in
 from replay.formats.traces.platforms.steps import LoggedStep, as_tool_run, is_cut_short, tool_name_of
@@ -13,14 +14,14 @@ from replay.run import Run
 from replay.values import clip, group_by, plural
 
 
-def runs_despite_gaps(steps: Iterable[LoggedStep], source: str) -> Iterator[Run]:
+def runs_despite_gaps(steps: Iterable[LoggedStep], source: str) -> Iterator[Run | DamagedRun]:
     traces = group_by(steps, lambda step: step.span.trace_id).values()
     calls = (step for trace in traces for step in trace if step.span.kind == "model")
     cut = [step.span.id for step in calls if is_cut_short(step.input) or is_cut_short(step.output)]
     for run in runs_of_spans([span for trace in traces for span in _filled(trace)], source):
-        if cut and not run.index:
+        if cut and isinstance(run, Run):
             warning = f"{source}: messages are cut short in {plural(len(cut), 'model call')}, such as {clip(cut[0])}"
-            run = replace(run, warnings=(*run.warnings, warning))
+            run, cut = replace(run, warnings=(*run.warnings, warning)), []
         yield run
 
 

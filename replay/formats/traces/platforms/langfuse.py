@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from replay.formats.content import Content
-from replay.formats.places import read_each
+from replay.formats.places import DamagedRun, read_each
 from replay.formats.traces.fields import count_in, object_in, parsed, pick, usage_with_cache
 from replay.formats.traces.otel.attributes import Attributes
 from replay.formats.traces.otel.conventions import span_of
@@ -39,7 +39,7 @@ def recognises(content: Content) -> bool:
     return _is_from_langfuse(content.first)
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     steps: list[LoggedStep] = []
     if tables.is_table(content.text):
         word, records = "line", tables.rows_in(content, _is_header)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from replay.formats.content import Content
-from replay.formats.places import read_each
+from replay.formats.places import DamagedRun, read_each
 from replay.formats.traces.fields import object_in, parsed, pick
 from replay.formats.traces.messages.langchain_objects import fields_of, model_of, usage_of
 from replay.formats.traces.platforms.gaps import runs_despite_gaps
@@ -25,7 +25,7 @@ def recognises(content: Content) -> bool:
     return isinstance(first, dict) and "run_type" in first and bool(first.keys() & {"inputs", "outputs", "trace_id"})
 
 
-def read(content: Content) -> Iterator[Run]:
+def read(content: Content) -> Iterator[Run | DamagedRun]:
     steps: list[LoggedStep] = []
     read_each(content.record_word, content.records(), lambda record: _collect(record, None, steps))
     return runs_despite_gaps(_in_traces(steps), content.source)

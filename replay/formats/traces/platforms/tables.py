@@ -8,11 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from replay.errors import InputError
-from replay.formats.content import MAX_FILE_BYTES, Content
+from replay.formats.content import MAX_FILE_BYTES, Content, check_cells, check_count
 from replay.values import Json, Object, loads_or_text
 
 JSON_START = re.compile(r"\s*[{\[]")
 DELIMITERS = ",;\t|"
+LINE = re.compile(r"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
 HEAD = 2**14
 TITLE_LINES = 10
 
@@ -42,7 +43,9 @@ def rows_in(content: Content, is_header: Callable[[list[str]], bool]) -> Iterato
     if header is None:
         return
     csv.field_size_limit(MAX_FILE_BYTES)  # one cell holds a whole conversation
-    lines = islice(StringIO(content.text, newline=""), header.line, None)
+    check_cells(content.text, header.delimiter, content.source)
+    check_count(max(map(content.text.count, "\r\n")), "lines", content.source)
+    lines = islice((line[0] for line in LINE.finditer(content.text)), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
     line = header.line + 1
     try:

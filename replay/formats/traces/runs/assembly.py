@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from replay.dialects.parts import Part
 from replay.errors import UnknownFormatError
+from replay.formats.places import DamagedRun, runs_of
 from replay.formats.traces.runs.conversations import ConversationFinder
 from replay.formats.traces.runs.nesting import Within, enclosures, model_calls, tool_runs
 from replay.formats.traces.runs.results import AskedCall, UnpairedCalls, asked_in, take_results
@@ -19,7 +20,7 @@ NO_MESSAGES = "holds no model messages"
 RAISE_LIMIT = "Raise the exporter's limit on the length of an attribute"
 
 
-def runs_of_spans(spans: Iterable[Span], source: str) -> Iterator[Run]:
+def runs_of_spans(spans: Iterable[Span], source: str) -> Iterator[Run | DamagedRun]:
     """A run for each trace that holds a model's reply, in the order in which the file first names them."""
     traces = group_by(spans, lambda span: span.trace_id)
     silent = [trace_id for trace_id, trace in traces.items() if not any(map(_has_reply, trace))]
@@ -35,13 +36,11 @@ def runs_of_spans(spans: Iterable[Span], source: str) -> Iterator[Run]:
         warnings = (f"{source}: {left_out}",)
     for trace_id in silent:
         del traces[trace_id]
-    for index, (trace_id, trace) in enumerate(traces.items()):
-        try:
-            run = _run_of(trace, source)
-        except SHAPE_ERRORS as error:
-            error.add_note(f"trace {clip(trace_id, 40) or index + 1}")
-            raise
-        yield replace(run, index=index, warnings=run.warnings + (() if index else warnings))
+    named = ((clip(trace_id, 40) or number, trace) for number, (trace_id, trace) in enumerate(traces.items(), 1))
+    for run in runs_of("trace", named, lambda trace: _run_of(trace, source)):
+        if isinstance(run, Run):
+            run, warnings = replace(run, warnings=run.warnings + warnings), ()
+        yield run
 
 
 def _has_reply(span: Span) -> bool:
