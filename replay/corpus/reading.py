@@ -168,7 +168,7 @@ def _read_file(found: FoundFile, labels: FileLabels, rules: ReadingRules, work: 
             return FileResult(found.path, skipped=error.reason)
         damage.append(error)
     if damage:
-        file.damage = damage_in_words(damage)
+        file.damage = damage_in_words(damage, len(file.results))
     elif split_index(found.path)[1] is None:
         beyond = ((index, label) for index, label in labels.items() if index is not None and index >= len(file.results))
         file.warnings += [f"the labels, line {label.line}: {found.path} has no run #{index}" for index, label in beyond]

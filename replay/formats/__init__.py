@@ -50,11 +50,11 @@ def read_runs(path: str, text_calls: str | None = None, on_damage: OnDamage | No
     return (with_all_recognised(run, text_calls) for run in _as_written(path, on_damage))
 
 
-def damage_in_words(errors: Sequence[InputError]) -> str:
+def damage_in_words(errors: Sequence[InputError], whole_runs: int) -> str:
     """One line for all that is wrong in a file. The last error may be the one that ended the reading."""
-    if len(errors) == 1:
-        return str(errors[0])
-    return f"{errors[0]}. The last of {len(errors):,} faults in this file: {errors[-1]}"
+    more = f". The last of {len(errors):,} faults in this file: {errors[-1]}" if len(errors) > 1 else ""
+    kept = f". Kept {plural(whole_runs, 'other run')} of this file" if whole_runs else ""
+    return f"{errors[0]}{more}{kept}"
 
 
 def with_all_recognised(run: Run, text_calls: str | None) -> Run:

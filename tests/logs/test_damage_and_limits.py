@@ -38,6 +38,8 @@ def test_a_bad_line_hides_no_other_run(bad, place):
     done = report("backtest runs.jsonl", 2)
     assert f"runs.jsonl, line {place + 1}: " in done.stderr
     assert "2 runs" in done.stdout
+    assert f"runs.jsonl, line {place + 1}: " in report("import runs.jsonl -o out", 2).stderr
+    assert {path.name for path in Path("out").iterdir()} == {f"runs-00{n}.jsonl" for n in range(3) if n != place}
 
 
 @pytest.mark.parametrize("start", [b"", b"\0" * 100, b"\xff\x01\x02"])
@@ -83,6 +85,7 @@ def test_a_small_gzip_of_very_many_values_is_refused(start):
 )
 def test_too_many_records_are_refused(text, monkeypatch):
     monkeypatch.setattr("replay.formats.vcr.importing.MAX_RECORDS", 40)
+    monkeypatch.setattr("replay.formats.logs.messages.MAX_MESSAGES", 40)
     monkeypatch.setattr(content, "MAX_RECORDS", 40)
     Path("many").write_text(text)
     with pytest.raises(replay.ReplayError, match="over the limit of 40 "):

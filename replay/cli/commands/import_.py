@@ -9,7 +9,7 @@ from replay.cassette.writer import write_run
 from replay.cli import complain, completion, options
 from replay.corpus.files import files_in
 from replay.errors import InputError, UnknownFormatError
-from replay.formats import read_runs
+from replay.formats import damage_in_words, read_runs
 from replay.formats.known import READ
 from replay.run import Run
 from replay.values import plural
@@ -25,17 +25,20 @@ def command(paths: tuple[str, ...], output: Path, text_calls: str | None, force:
     written: list[Path] = []
     names, skipped, damaged = Names(output), 0, []
     for path, named in list(files_in(paths)):
+        runs: list[Run] = []
+        faults: list[InputError] = []
         try:
-            runs = list(read_runs(path, text_calls))
+            runs.extend(read_runs(path, text_calls, faults.append))
         except InputError as error:
             if isinstance(error, UnknownFormatError) and not named:
                 skipped += 1
                 complain(f"skipped {path}: {error.reason}")
-            else:
-                damaged.append({"file": path, "error": str(error)})
-                complain(error)
-            continue
-        targets = [names.take(run, is_one_of_many=len(runs) > 1 or run.index > 0) for run in runs]
+                continue
+            faults.append(error)
+        if faults:
+            damaged.append({"file": path, "error": damage_in_words(faults, len(runs))})
+            complain(damaged[-1]["error"])
+        targets = [names.take(run, is_one_of_many=len(runs) + len(faults) > 1 or run.index > 0) for run in runs]
         for run, target in zip(runs, targets, strict=True):
             refuse_to_overwrite(target, force, [run.source])
         for run, target in zip(runs, targets, strict=True):

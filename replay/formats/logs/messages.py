@@ -1,18 +1,20 @@
 """A plain list of Anthropic, OpenAI or Gemini messages, alone or inside a request body."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from replay.dialects import DIALECTS
 from replay.dialects.base import Dialect
 from replay.dialects.content import text_of
 from replay.entries import Request, Transcript
-from replay.formats.content import Content, check_count
+from replay.formats.content import Content
 from replay.formats.logs.unread import check_all_read, check_no_reply_beside, check_results_found
 from replay.formats.places import read_each
-from replay.formats.turn_builder import Draft, TurnBuilder
+from replay.formats.turn_builder import MAX_TURNS, Draft, TurnBuilder
 from replay.run import SYSTEM_ROLES, Run
 from replay.values import Json, Object, as_outcome, as_text, check_depth
 
+MAX_MESSAGES = 2 * MAX_TURNS
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model")
 HISTORY_FIELDS = ("messages", "input", "contents")
 LABELS = ("id", "solved", "task")  # they tell of the run, and are no part of a request
@@ -47,7 +49,8 @@ def is_request(fields: Object) -> bool:
 
 
 def read(content: Content) -> list[Run]:
-    messages = content.fields if is_request(content.fields) else [message for _, message in content.records()]
+    records = islice(content.records(), MAX_MESSAGES + 1)
+    messages = content.fields if is_request(content.fields) else [message for _, message in records]
     return [run_of_messages(messages, content.source)]
 
 
@@ -56,7 +59,8 @@ def run_of_messages(document: Json, source: str) -> Run:
     history = next((body[name] for name in HISTORY_FIELDS if name in body), None)
     if not isinstance(history, list):
         raise ValueError("'messages' is not a list")
-    check_count(len(history), "messages", source)
+    if len(history) > MAX_MESSAGES:
+        raise ValueError(f"the run is over the limit of {MAX_MESSAGES:,} messages; split it")
     check_depth(document)
     read_each("message", enumerate(history, 1), check_spelling)
     dialect = _dialect_of(history, body)
