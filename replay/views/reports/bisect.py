@@ -1,6 +1,5 @@
 """What a bisection found, by forks or with `--files`."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -42,13 +41,13 @@ class BisectReport(NamedTuple):
     unjudged: int  # forks that could not be judged
     paid: Totals  # by this command
     folder: str
-    cuts: Counter[Cut | None]  # the forks, by why they were ended early
-    fork_turns: int | None
-    changed_files: Sequence[str]  # the user's own
-    copies: Mapping[str, str]  # the folders that were kept, by their fork's cassette
     instead: Sequence[Alternative] = ()
     blind_turns: Sequence[int] = ()  # where forks kept failing to be judged
     fix: str | None = None
+    cuts: Sequence[Cut | None] = ()  # for each fork, why it was ended early
+    fork_turns: int | None = None
+    changed_files: Sequence[str] = ()  # the user's own
+    copies: Mapping[str, str] = {}  # the folders that were kept, by their fork's cassette
 
     @property
     def judged(self) -> int:
@@ -104,9 +103,9 @@ class BisectReport(NamedTuple):
     def remarks(self) -> list[str]:
         """What else the reader of the answer must know."""
         lines, forks = [], self.judged + self.unjudged
-        if self.cuts["turns"]:
-            lines.append(cut_line(self.cuts["turns"], forks, self.fork_turns))
-        if count := self.cuts["spiral"]:
+        if self.cuts.count("turns"):
+            lines.append(cut_line(self.cuts.count("turns"), forks, self.fork_turns))
+        if count := self.cuts.count("spiral"):
             verb = "was" if count == 1 else "were"
             lines.append(f"{count} of {plural(forks, 'fork')} spiralled, and {verb} cut there.")
         if self.changed_files:
@@ -145,19 +144,12 @@ def report_of(bisection: Bisection, price: Price | None, warn: Callable[[str], o
     unjudged, paid = len(folder.probes) - len(bisection.judged), totals(bisection.paid_turns, price)
     instead = alternatives(bisection.tape, answer.turn, good_forks(answer.turn)) if answer.turn else []
     blind = sorted({probe.turn for probe in bisection.blind_spots})
-    return BisectReport(
-        bisection.tape,
-        answer,
-        search.by_turn(),
-        unjudged,
-        paid,
-        str(folder.path),
-        Counter(probe.cut for probe in folder.probes),
-        bisection.fork_turns,
-        bisection.changed_files,
-        dict(bisection.copies),
-        instead,
-        blind,
+    report = BisectReport(bisection.tape, answer, search.by_turn(), unjudged, paid, str(folder.path), instead, blind)
+    return report._replace(
+        cuts=[probe.cut for probe in folder.probes],
+        fork_turns=bisection.fork_turns,
+        changed_files=bisection.changed_files,
+        copies=dict(bisection.copies),
     )
 
 
