@@ -30,13 +30,15 @@ def _bare(trace: TracebackType | None) -> list[TracebackType]:
 
 
 def hide_ours() -> None:
-    """For an `except` block that ends in a bare `raise`, which adds no frame. Before Python 3.11 it has no effect."""
+    """For an `except` block that ends in a bare `raise`, which adds no frame."""
     error = sys.exc_info()[1]
     assert error is not None
     inner = None
     for step in reversed(_bare(error.__traceback__)):
         step.tb_next, inner = inner, step
     BaseException.with_traceback(error, inner)
+    if sys.version_info < (3, 11):  # noqa: UP036  # the agent's Python may be older
+        raise error  # there a bare `raise` brings all our frames back. This leaves two, which a play has too
 
 
 def frames_of(error: BaseException) -> list[dict[str, Any]]:
