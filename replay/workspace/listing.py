@@ -10,20 +10,10 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from replay.cassette.secrets.surroundings import CREDENTIAL_FILES
 from replay.errors import InputError
 from replay.workspace.git_rules import exclude_files, tracked_though_ignored
 
-CREDENTIAL_FILES = """
-    .env .env.* .env-* .env_* *.env .envrc .flaskenv .dev.vars .secrets .secrets.* .vault-token .vault_pass*
-    .npmrc .yarnrc.yml .pypirc .netrc _netrc .pgpass .my.cnf .htpasswd .git-credentials .dockercfg .s3cfg .boto
-    .ssh .gnupg .aws .azure .kube kubeconfig *.kubeconfig **/.docker/config.json **/.config/gcloud **/.config/gh
-    secrets.toml secrets.json secrets.yaml secrets.yml secrets.ini secrets.properties secrets.*.toml *.secrets.toml
-    credentials.json .credentials.json credentials.toml credentials.yaml credentials.yml credentials.ini
-    client_secret*.json service[-_]account*.json serviceaccount*.json *-firebase-adminsdk-*.json
-    application_default_credentials.json token.pickle master.key
-    *.tfvars *.tfvars.json *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json
-    id_rsa id_dsa id_ecdsa id_ed25519 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx
-"""
 NEVER = GitIgnoreSpec.from_lines([".git", "__pycache__", ".replay-*.part", *CREDENTIAL_FILES.split()])
 IGNORE_FILE = ".gitignore"
 

@@ -12,8 +12,9 @@ import pytest
 
 import replay as library
 from replay.entries import Snapshot
+from replay.ui.text_boxes import as_edited, to_edit
 
-from harness import message_list, replay, report
+from harness import edit, message_list, replay, report
 from scripted_model import call, say
 from talk import agent, script
 from ui import serving_ui
@@ -193,3 +194,49 @@ def test_a_value_that_is_gone_stops_forks_and_names_its_file(broken_at_turn_2, n
         Path("fixture.txt").write_text(f"{now}\n")
     assert "a value in fixture.txt" in report(broken_at_turn_2, 2).stderr
     assert "a value in fixture.txt" in replay("fork ../run.jsonl --at 2 --tools live -- true", 2).stderr
+
+
+def test_another_users_cassette_gets_nothing_from_a_credential_file(broken_at_turn_2):
+    Path(os.environ["XDG_STATE_HOME"], "replay", "redaction-key").unlink()
+    Path("fixture.txt").rename(".netrc")
+    edit("../run.jsonl", "fixture.txt", ".netrc")
+    assert "a value in .netrc" in report(broken_at_turn_2, 2).stderr
+
+
+def test_a_secret_outlives_an_edit_in_the_page():
+    text = PLANTED["config.yaml"].format(**SECRETS)
+    assert leaks_in(to_edit(text).encode()) == []
+    assert as_edited(to_edit(text).replace("db:", "cache:")) == text.replace("db:", "cache:")
+
+
+def test_a_hooked_guard_still_knows_a_call_that_holds_a_secret(tmp_path):
+    Path("mine.py").write_text(
+        "from replay import Guard, Refuse\n"
+        "class Once(Guard):\n"
+        "    last = None\n"
+        "    def before_call(self, call):\n"
+        "        last, self.last = self.last, call.args\n"
+        "        return Refuse('Not again.') if last == call.args else None\n"
+    )
+    event = {"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+    event["tool_input"] = {"command": f"API_KEY={SECRETS['setting']} ./deploy"}
+    answers = [
+        replay("guard-hook --guard mine.py:Once", input=json.dumps(event | {"tool_use_id": id_})).stdout for id_ in "ab"
+    ]
+    assert ["Not again." in answer for answer in answers] == [False, True]
+    state = b"".join(path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file())
+    assert (b"./deploy" in state, leaks_in(state)) == (True, [])
+
+
+def test_an_agent_that_loads_its_env_file_plays_with_no_secret_stored(model):
+    Path(".env").write_text(PLANTED[".env"].format(**SECRETS))
+    Path("agent.py").write_text(
+        "import subprocess, bare_agent, dotenv\n"
+        "dotenv.load_dotenv()\n"
+        "bare_agent.loop(lambda name, args: subprocess.getoutput('env | grep DB_'))\n"
+    )
+    model.brain = script("a")
+    replay("record -o run.jsonl -- python agent.py")
+    assert "DB_PASSWORD=[REDACTED:DB_PASSWORD" in Path("run.jsonl").read_text()
+    assert leaks_in(Path("run.jsonl").read_bytes()) == []
+    assert "exactly as recorded" in replay("play run.jsonl --tools live -- python agent.py").stderr

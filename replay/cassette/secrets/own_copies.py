@@ -12,7 +12,7 @@ from replay.cassette.secrets.assignments import assignments_in
 from replay.cassette.secrets.digests import Digests
 from replay.cassette.secrets.placeholders import FORMAT_1, FORMS, OF_THE_RUN, OPENING, SHOWN, Secret, StandIn
 from replay.cassette.secrets.shapes import shapes_in
-from replay.cassette.secrets.surroundings import text_of
+from replay.cassette.secrets.surroundings import CREDENTIAL_FILES, text_of
 from replay.entries import File, Snapshot
 from replay.errors import InputError
 from replay.run import Run, header_of
@@ -99,7 +99,7 @@ class OwnCopies:
                     for value in (*values, *on_its_line):
                         self._offer(value)
                     fitting = [value for value in values if len(value.split()) == placeholder.words]
-                    if len(fitting) == 1 and not self._digests.is_ours(placeholder.digest):
+                    if len(fitting) == 1 and not self._digests.is_ours(placeholder.digest) and _is_project_file(path):
                         self._by_place.setdefault(name, {}).setdefault(stand_in, fitting[0])
 
     def _look_in_named_files(self) -> None:
@@ -129,6 +129,15 @@ def require_whole_files(run: Run, before_turn: int | None = None) -> None:
                 f"({_folders_of(run)[0] / name}) does not hold it. Put the file back as it was recorded, "
                 "or put the value in an environment variable"
             )
+
+
+def _is_project_file(path: Path) -> bool:
+    """A stranger's cassette must not draw on the user's credentials, or on files outside the project."""
+    from pathspec import GitIgnoreSpec
+
+    real, here = path.resolve(), Path.cwd()
+    credentials = GitIgnoreSpec.from_lines(CREDENTIAL_FILES.split())
+    return real.is_relative_to(here) and not credentials.match_file(str(real.relative_to(here)).lower())
 
 
 def _folders_of(run: Run) -> list[Path]:

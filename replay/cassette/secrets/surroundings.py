@@ -13,6 +13,18 @@ from pathlib import Path
 
 Variable = tuple[str, str]
 
+# Patterns as in a .gitignore, for names in lower case.
+CREDENTIAL_FILES = """
+    .env .env.* .env-* .env_* *.env .envrc .flaskenv .dev.vars .secrets .secrets.* .vault-token .vault_pass*
+    .npmrc .yarnrc.yml .pypirc .netrc _netrc .pgpass .my.cnf .htpasswd .git-credentials .dockercfg .s3cfg .boto
+    .ssh .gnupg .aws .azure .kube kubeconfig *.kubeconfig **/.docker/config.json **/.config/gcloud **/.config/gh
+    secrets.toml secrets.json secrets.yaml secrets.yml secrets.ini secrets.properties secrets.*.toml *.secrets.toml
+    credentials.json .credentials.json credentials.toml credentials.yaml credentials.yml credentials.ini
+    client_secret*.json service[-_]account*.json serviceaccount*.json *-firebase-adminsdk-*.json
+    application_default_credentials.json token.pickle master.key
+    *.tfvars *.tfvars.json *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json
+    id_rsa id_dsa id_ecdsa id_ed25519 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx
+"""
 ENV_FILE = re.compile(r"\.env(?:rc|[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars", re.IGNORECASE)
 SAMPLE_FILE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|schema)s?(?:$|[._-])", re.IGNORECASE)
 NOT_THE_PROJECT = re.compile(r"\.(?!devcontainer|config$|docker).*|node_modules|venv|site-packages|__pycache__")
@@ -104,7 +116,7 @@ def env_file_variables(words: Sequence[str]) -> Iterator[Variable]:
 def text_of(path: Path, most_bytes: int) -> str:
     """Empty for what is no plain file, is too large or cannot be read."""
     with suppress(OSError, ValueError):
-        if path.is_file() and path.stat().st_size <= most_bytes:
+        if path.is_file() and 0 < path.stat().st_size <= most_bytes:
             return path.read_bytes().decode("utf-8", "surrogateescape")
     return ""
 

@@ -58,7 +58,7 @@ def command(
     that unsolved runs went on to spend after the guard would have acted. It also lists the most common spirals.
 
     With no --guard, it compares spiral, no-retry, repeat and max-turns. --guard 'repeat=2..6' tries each value from 2
-    to 6. A damaged file is named and left out, and the exit status is then 2.
+    to 6. A damaged file or run is named and left out, and the exit status is then 2.
     """
     names = tuple(dict.fromkeys(each for guard in guards or DEFAULT_GUARDS for each in sweep(guard)))
     specs_for(names)

@@ -71,7 +71,7 @@ def command(
 
     It needs runs that are labelled as solved or not. A false alarm is a solved run that the guards would interrupt, and
     the settings are chosen so that their share should hold on new runs too. The report compares the guards with a plain
-    limit on turns, by cross-validation. A damaged file is named and left out, and the exit status is then 2.
+    limit on turns, by cross-validation. A damaged file or run is named and left out, and the exit status is then 2.
     """
     if html:
         refuse_to_overwrite(html, force, [*paths, str(labels)] if labels else paths)

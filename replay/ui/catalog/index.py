@@ -88,9 +88,9 @@ class Index:
         search = self._search_for(query.text) if query.text else _Search({})
         hits = {address: hit for found in search.hits.values() for address, hit in found.items()}
         rows, matching = rows_for(query, self.runs.values(), hits)
-        skipped = sum(facts.is_foreign for facts in self._facts.values())
+        skipped = [self._files[path].name for path, facts in self._facts.items() if facts.is_foreign]
         unsearched = (path for path in search.left if not (path in self._grown and path in search.hits))
-        return Listing(rows, matching, len(self.runs), skipped, len({*self._unread, *unsearched}))
+        return Listing(rows, matching, len(self.runs), len(skipped), len({*self._unread, *unsearched}), skipped)
 
     def _search_for(self, text: str) -> "_Search":
         if text not in self._searches:
