@@ -52,7 +52,7 @@ class Content:
                 return loads(first), False
             if later := self._after_a_damaged_start():
                 return later, False
-            ends_early = error.pos >= len(self.text.rstrip()) or error.msg.startswith("Unterminated string")
+            ends_early = _ends_early(self.text, error)
             place = f"line {error.lineno}, column {error.colno}"
             if ends_early:
                 raise NotJsonError(f"it is cut short, in the value at {place}", ends_early) from None
@@ -116,7 +116,8 @@ class Content:
         try:
             return loads(line)
         except json.JSONDecodeError as error:
-            if is_last and error.msg != "Extra data":
+            is_closed = line.rstrip().endswith("}") and not _ends_early(line, error)
+            if is_last and error.msg != "Extra data" and not is_closed:
                 return NotJsonError("it is cut short", ends_early=True)
             return NotJsonError(f"it is not JSON ({error.msg})")
         except ValueError as error:
@@ -139,6 +140,10 @@ class Content:
     def warnings(self) -> tuple[str, ...]:
         torn = f"{self.source}, line {self.torn_line}: the last line is torn, and was left out"
         return (torn,) if self.torn_line else ()
+
+
+def _ends_early(text: str, error: json.JSONDecodeError) -> bool:
+    return error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string")
 
 
 def _object_on(line: str) -> Object | None:

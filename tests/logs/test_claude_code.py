@@ -43,6 +43,10 @@ def test_a_subagent_in_progress_lines_is_a_conversation():
     run = replay.load(saved([line("assistant", call("a")), *progress, line("user", result("a"))], "log.jsonl"))
     assert calls_of(run) == [[("read", "got a")], [("read", "got b")]]
     assert (run.turns[1].conversation, run.turns[1].usage.input_tokens) == (2, 7)
+    own_file = saved(inner, "log/subagents/agent-s.jsonl")
+    with pytest.warns(UserWarning, match=own_file):
+        run = replay.load("log.jsonl")
+    assert calls_of(run) == [[("read", "got a")]]
 
 
 def test_a_call_that_later_lines_repeat_counts_once():

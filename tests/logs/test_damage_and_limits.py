@@ -61,6 +61,11 @@ def test_an_archive_is_called_one(kind, what):
     assert f"{what}, which replay does not read. Unpack it" in message
 
 
+def test_a_last_line_with_a_stray_comma_is_not_called_cut_short():
+    Path("runs.jsonl").write_text(f"{run_line('a')}\n{run_line('b')[:-1]},}}\n")
+    assert "line 2: it is not JSON" in refusal("show runs.jsonl#1")
+
+
 def test_a_binary_file_gets_no_advice_on_its_encoding():
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
     assert "it holds binary data" in refusal("show a.png")

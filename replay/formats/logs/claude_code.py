@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 
 from replay.dialects import DIALECTS
 from replay.dialects.gemini.results import wire_result
 from replay.formats.content import Content
+from replay.formats.fence import is_inside
 from replay.formats.logs.unread import check_all_read, check_no_tool_use, check_results_found
 from replay.formats.places import read_each
 from replay.formats.turn_builder import Draft, TurnBuilder
@@ -32,7 +34,8 @@ def read(content: Content) -> list[Run]:
     read_each(content.record_word, _lines(content), log.read_line)
     turns = log.builder.turns()
     check_results_found(turns)
-    return [Run(turns, content.source, warnings=content.warnings)]
+    elsewhere = (f"{content.source}: a subagent's turns are a run of their own, in {file}" for file in log.own_files)
+    return [Run(turns, content.source, warnings=(*content.warnings, *elsewhere))]
 
 
 def _unwrapped(line: Object) -> Object:
@@ -68,11 +71,15 @@ class _Log:
         self._asked: dict[str, tuple[Draft, Json]] = {}  # by id: the latest call's turn, and its name and arguments
         self._answered: Counter[str] = Counter()
         self._waiting: set[str] = set()
+        self.own_files: list[Path] = []  # of subagents whose `progress` lines are left out, or they would count twice
 
     def read_line(self, line: Object) -> None:
         thread = self._thread_of(line)
         if (inner := _unwrapped(line)) is not line:
             line, thread = inner, self._thread_of(inner)
+            if file := self._subagent_files.get(f"agent-{thread}"):
+                self.own_files += [] if file in self.own_files else [file]
+                return
         kind, own = line.get("type"), as_text(line.get("uuid"))
         role = line["message"].get("role") if isinstance(line.get("message"), dict) else None
         if role in SPEAKERS and kind not in SPEAKERS:
@@ -141,6 +148,13 @@ class _Log:
         if call_id not in self._asked or self._asked[call_id][1] != call:
             return False
         return call_id in self._waiting or self._answered[call_id] >= self._results_in_all[call_id]
+
+    @cached_property
+    def _subagent_files(self) -> dict[str, Path]:
+        log = Path(self._content.source)
+        folders = (log.parent, log.parent / log.name.partition(".")[0] / "subagents")
+        files = (file for folder in folders for file in folder.glob("agent-*.jsonl*") if is_inside(file))
+        return {file.name.partition(".")[0]: file for file in files}
 
     @cached_property
     def _results_in_all(self) -> Counter[str]:
