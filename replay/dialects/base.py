@@ -133,7 +133,7 @@ class Dialect(ABC):
 
     def output_limit(self, settings: Object) -> int | None:
         # To llama.cpp and others, -1 means no limit, and some take 0 so.
-        limits = [as_count(settings[name]) for name in self.output_limits if name in settings and settings[name] > 0]
+        limits = [as_count(settings[name]) for name in self.output_limits if (settings.get(name) or 0) > 0]
         return max(limits) * self.choices(settings) if limits else None
 
     def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:

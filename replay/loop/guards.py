@@ -5,12 +5,14 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, overload
+from weakref import WeakKeyDictionary
 
 from replay.dialects.base import Dialect
 from replay.dialects.text_calls.finding import NO_TEXT_CALLS
 from replay.engine.conversations.model_history import ModelHistory, with_summary
 from replay.engine.conversations.tracking import Conversations
-from replay.engine.live.meter import SpendMeter
+from replay.engine.live.demands import ANY_MODELS_OUTPUT, Demand, largest_output
+from replay.engine.live.meter import SpendMeter, limit_in_own_loop
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.requests import AgentRequest, OtherRequest
@@ -26,6 +28,7 @@ from replay.run import Action, ToolCall, Turn
 from replay.text.error_pattern import error_text_for
 from replay.values import Object, as_text
 
+CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on
 # This thread's or task's latest request.
 _asked: ContextVar[AgentRequest | None] = ContextVar("asked", default=None)
 
@@ -43,24 +46,28 @@ class Guards:
         summarise: Callable[[str], str] | None = None,
     ) -> None:
         self.actions: list[Action] = []
-        self._driver = Driver(specs_for(guards))
+        specs = specs_for(guards)
+        self._driver, self._cap = Driver(specs), next((spec.label for spec in specs if spec.is_cap), None)
         self._summarise = summarise
         # `run_tools` answers in the API's own form, which a call in text does not have.
         self._conversations = Conversations(
             Plan("record", error_text=error_text_for(error_pattern), text_calls=NO_TEXT_CALLS)
         )
-        self._history, self._meter = ModelHistory(), SpendMeter()
+        self._history, self._meter = ModelHistory(), SpendMeter(Plan("record", guards=specs).limits_listed_cost)
+        self._limits: WeakKeyDictionary[AgentRequest, int] = WeakKeyDictionary()  # the output limits that we added
         self._waiting: dict[AgentRequest, SpendEstimate] = {}  # prepared, and with no reply yet
         self._dialect: Dialect | None = None
         self._stop: Action | None = None
         self._lock = threading.RLock()
 
     def prepare(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments to send for the next model call, curated if a guard says so. Raises `Stopped`."""
+        """The arguments to send for the next model call, curated and limited as the guards say. Raises `Stopped`."""
         request = {name: list(value) if isinstance(value, Iterator) else value for name, value in request.items()}
         with self._lock:
             asked = self._read(plain(request))
             self._before_turn(asked)
+            if limit := self._limits.get(asked):
+                request = asked.dialect.with_output_limit(request, limit)
             if asked.conversation not in self._history.rewritten:
                 return dict(request)
             dialect = asked.dialect
@@ -99,6 +106,8 @@ class Guards:
             self._dialect = dialect
             turn = self._answered(dialect, message, _asked.get())
             judged = self._note(self._driver.judge(turn))
+            if self._stop and self._stop.turn == turn.number and not stop_in(judged):  # the reply was cut
+                judged = [*judged, self._stop]
         batch = ToolBatch(turn, judged, self._after_call, lambda answers: results_for(dialect, message, answers))
         return batch.run_async(run_tool) if inspect.iscoroutinefunction(run_tool) else batch.run(run_tool)
 
@@ -113,7 +122,7 @@ class Guards:
         return asked
 
     def _before_turn(self, asked: AgentRequest) -> None:
-        estimate = self._meter.estimate(self._meter.bound(asked.dialect, asked.record, asked.previous_turn))
+        estimate = self._estimate(asked, self._meter.demand(asked.dialect, asked.record, asked.previous_turn))
         turn = NextTurn(self._conversations.turns + 1, asked.conversation, asked.from_user, estimate)
         if self._stop is None:
             verdicts = self._driver.before_turn(turn)
@@ -126,6 +135,22 @@ class Guards:
         self._meter.begin(estimate.bound)
         self._waiting[asked] = estimate
         _asked.set(asked)
+
+    def _estimate(self, asked: AgentRequest, demand: Demand) -> SpendEstimate:
+        """Under a cap, a request with no output limit gets one, unless the model's largest output can be paid for."""
+        if self._cap and demand.unbounded:
+            raise GuardError(f"{self._cap} cannot bound the cost of a model call with {demand.unbounded}")
+        self._limits.pop(asked, None)
+        if self._cap is None or demand.limit is not None:
+            return self._meter.estimate(demand.bound())
+
+        def can_pay(limit: int) -> bool:
+            estimate = self._meter.estimate(demand.bound(limit))
+            return not self._driver.afford(NextTurn(self._conversations.turns + 1, asked.conversation, False, estimate))
+
+        if limit := limit_in_own_loop(demand.model, can_pay, CAP_SHARE):
+            self._limits[asked] = limit
+        return self._meter.estimate(demand.bound(limit or largest_output(demand.model) or ANY_MODELS_OUTPUT))
 
     def _after_call(self, turn: Turn, call: ToolCall, result: Result) -> list[Action]:
         with self._lock:
@@ -143,6 +168,9 @@ class Guards:
         turn = self._conversations.answered(asked, exchange)
         self._conversations.close(asked, reply, ())
         self._meter.count(turn)
+        if self._cap and asked in self._limits and dialect.is_cut(reply):
+            message = f"The reply was cut at {self._limits[asked]:,} tokens, since the request has no limit of its own."
+            self._note([Action(turn.number, self._cap, "stop", message, turn.conversation)])
         return turn
 
     def _settle_unanswered(self, dialect: Dialect, body: Object) -> None:

@@ -4,9 +4,10 @@ import copy
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from replay.engine.live.meter import ASSUMED_OUTPUT_TOKENS
+from replay.engine.live.meter import ASSUMED_OUTPUT_TOKENS, limit_in_own_loop
 from replay.entries import Bound, Exchange, Request, Response, Result, SpendEstimate
 from replay.errors import GuardError, Stopped, UsageError
 from replay.guards.base import NextTurn
@@ -71,11 +72,12 @@ class Referee:
 
     def before_turn(
         self, prompt: str | None = None, *, model: str = "", request: object = None, max_tokens: int | None = None
-    ) -> None:
+    ) -> int | None:
         """Ask whether the next model call may be made. `prompt` is what the user has said since the last one.
 
         The rest is for spending caps. `request` is all that the call will send, in any form: only its size counts.
-        It may be a function that gives this, which is called only if there is a cap.
+        It may be a function that gives this, which is called only if there is a cap. With no `max_tokens`, the
+        result is the output limit that the call must be given to stay within the caps, if it needs one.
         """
         with self._lock:
             self.raise_if_stopped()
@@ -90,6 +92,13 @@ class Referee:
             self._note(verdicts or self._driver.afford(upcoming))
             self.raise_if_stopped()
             self._cleared = upcoming
+            if outlook is None or max_tokens:
+                return None
+            return limit_in_own_loop(model, partial(self._can_pay, upcoming, outlook))
+
+    def _can_pay(self, turn: NextTurn, outlook: SpendEstimate, limit: int) -> bool:
+        outlook = outlook._replace(bound=outlook.bound._replace(output=limit))
+        return not self._driver.afford(NextTurn(turn.number, turn.conversation, False, outlook))
 
     def judge(
         self,

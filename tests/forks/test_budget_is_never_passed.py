@@ -20,7 +20,7 @@ from replay.errors import BudgetSpent
 from harness import as_json
 from harness import replay as run_replay
 from scripted_model import say
-from talk import APIS, agent, ask, both_ways, client_for, parts_of, script
+from talk import APIS, agent, ask, both_ways, client_for, endless, parts_of, script
 
 BUDGET = {"budget": 0.05, "price": PRICE}
 CAP = {"guards": f"max-cost=0.05,price={PRICE}"}
@@ -266,3 +266,43 @@ def test_what_a_request_only_names_is_set_aside_too(model, api, settings, too_li
     with replay.record("b.jsonl", budget=enough):
         post(api, question(api) | settings)
     assert len(model.seen) == 1
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_in_ones_own_loop_a_request_gets_a_limit_and_a_cut_reply_stops_the_run(model, api):
+    model.brain = till = Till(lambda seen: 20_000, says=endless)
+    guards, ran = replay.Guards(CAP["guards"]), []
+    with client_for(api) as client:
+        guards.run_tools(ask(client, api, guards.prepare(question(api))), lambda *given: ran.append(given))
+    with pytest.raises(replay.Stopped, match="was cut"):
+        guards.prepare(question(api, "Again."))
+    assert (0 < till.dollars <= 0.05, ran) == (True, [])
+
+
+def test_in_ones_own_loop_a_request_gets_no_limit_if_the_largest_output_can_be_paid_for():
+    request = question("chat", model="gpt-4o")
+    assert replay.Guards("max-cost=5").prepare(request) == request
+    assert replay.Referee("max-cost=5").before_turn(model="gpt-4o") is None
+    assert replay.Referee("max-total-tokens=6000").before_turn(model="gpt-4o", request="x" * 1000) == 5000
+
+
+@pytest.mark.parametrize("method", ["generateContent?", "streamGenerateContent?alt=sse&"])
+def test_a_gemini_request_gets_a_limit_too(model, method):
+    body = {"contents": [{"role": "user", "parts": [{"text": "Go."}]}], "generation_config": {"temperature": 0}}
+    path = f"/v1beta/models/gemini-2.5-pro:{method}key=none"
+    model.brain = till = Till(lambda seen: 20_000)
+    with pytest.raises(BudgetSpent, match="was cut"), replay.record("run.jsonl", **BUDGET):
+        urllib.request.urlopen(os.environ["GOOGLE_GEMINI_BASE_URL"] + path, json.dumps(body).encode()).close()
+    assert 0.045 < till.dollars <= 0.05
+    assert model.seen[0].body["generationConfig"]["temperature"] == 0
+
+
+def test_threads_share_a_forks_live_turns_and_a_failed_call_is_none(model, tmp_path):
+    (tmp_path / "agent.py").write_text(OPEN_ENDED_AGENT)
+    model.brain, command = script(), f"python {tmp_path / 'agent.py'}"
+    run_replay(f"record -o run.jsonl -- {command}")
+    faults = iter([500])
+    model.brain = Till(lambda seen: 50, lambda seen: next(faults, None))
+    model.seen.clear()
+    run_replay(f"fork run.jsonl --at 1 --samples 2 -o forks --fork-turns 2 -- {command}")
+    assert len(model.seen) == 2 + 2 + 1

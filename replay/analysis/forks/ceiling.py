@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from replay.dialects import DIALECTS
 from replay.entries import Bound
 from replay.guards.counting import MaxTurns
 from replay.guards.spec import Spec
@@ -40,8 +41,11 @@ def ceiling(
     growth = output + max(results, default=0)
     calls = [Bound(model, start + growth * turn, output) for turn in range(turns)]
     costs = [worst_cost(call, price) for call in calls]
+    requests = (turn.exchange.request for turn in tape.turns if turn.exchange)
+    has_limits = all(DIALECTS[each.api].output_limit(each.settings) for each in requests)
+    open_ended = "results" if has_limits else "reply and results"
     return Ceiling(
         None if None in costs else sum(cost or 0 for cost in costs),
         sum(call.input + call.output for call in calls),
-        f"for {turns} turns each, if no turn's results are longer than the recording's",
+        f"for {turns} turns each, if no turn's {open_ended} are longer than the recording's",
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from replay.dialects.base import Dialect
 from replay.engine.live import demands
-from replay.engine.live.demands import LEAST_OUTPUT_TOKENS, Demand
+from replay.engine.live.demands import ANY_MODELS_OUTPUT, LEAST_OUTPUT_TOKENS, Demand, largest_output
 from replay.entries import Bound, Request, SpendEstimate
 from replay.prices import context_window, markup
 from replay.run import Turn
@@ -14,6 +14,7 @@ from replay.values import as_text, dumps, utf8
 # Providers put a preamble of their own before tool definitions.
 TOOL_PREAMBLE_TOKENS = 600
 ASSUMED_OUTPUT_TOKENS = 4096  # where nothing is known of a model's replies, and nothing can limit them
+COMMON_OUTPUT_TOKENS = 8192  # a limit that the server of an unknown model is likely to take
 
 
 class SpendMeter:
@@ -39,9 +40,6 @@ class SpendMeter:
             return demand._replace(markup=dearer)
         asked = " and ".join(f"{name}={value}" for name, value in terms.items())
         return demand._replace(unbounded=f"{asked}, which has no listed price")
-
-    def bound(self, dialect: Dialect, request: Request, previous: Turn | None) -> Bound:
-        return self.demand(dialect, request, previous).bound(ASSUMED_OUTPUT_TOKENS)
 
     def estimate(self, bound: Bound, idle: bool = False) -> SpendEstimate:
         """What the caps need to judge a call with this bound now. With `idle`, calls under way are left out."""
@@ -96,3 +94,15 @@ def longest_reply(can_pay: Callable[[int], bool], most: int) -> int:
         return most
     limits = range(LEAST_OUTPUT_TOKENS + 1, most)
     return LEAST_OUTPUT_TOKENS + bisect_left(limits, True, key=lambda limit: not can_pay(limit))
+
+
+def limit_in_own_loop(model: str, can_pay: Callable[[int], bool], share: int = 1) -> int | None:
+    """The output limit for a request that has none, within a `share`th of what is left. None if it needs none.
+
+    Outside the proxy a request cannot be sent again, so the limit must be one that the model takes.
+    """
+    largest = largest_output(model)
+    most = largest or ANY_MODELS_OUTPUT
+    payable = longest_reply(can_pay, most * share)
+    limit = min(payable, max(payable // share, ASSUMED_OUTPUT_TOKENS))
+    return None if limit >= most else min(limit, largest or COMMON_OUTPUT_TOKENS)

@@ -50,12 +50,10 @@ class GuardMiddleware(AgentMiddleware):
         return {"messages": [_with_note(results[key], note) for key, note in notes.items()]} if notes else None
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        _before_turn(request)
-        return handler(request)
+        return handler(_cleared(request))
 
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        _before_turn(request)
-        return await handler(request)
+        return await handler(_cleared(request))
 
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         reply = next((each for each in reversed(state["messages"]) if isinstance(each, AIMessage)), None)
@@ -92,23 +90,26 @@ def _since_reply(state: Any) -> list[Any]:
     return list(takewhile(lambda each: not isinstance(each, AIMessage), reversed(state["messages"])))[::-1]
 
 
-def _before_turn(request: Any) -> None:
+def _cleared(request: Any) -> Any:
+    """The request, with the output limit that the caps need. Raises `Stopped`."""
     if "replay_run" not in request.state:  # resumed at the model, so `after_model` begins the run
-        return
+        return request
     referee, model = request.state["replay_run"].run.referee, request.model
     said = [each.text for each in _since_reply(request.state) if isinstance(each, HumanMessage)]
+    field = next((name for name in ("max_tokens", "max_output_tokens") if hasattr(model, name)), "")
 
     def sent() -> object:
         history = [(each.content, getattr(each, "tool_calls", None)) for each in request.messages]
         tools = [each if isinstance(each, dict) else convert_to_openai_tool(each) for each in request.tools]
         return request.system_message, tools, history
 
-    referee.before_turn(
+    limit = referee.before_turn(
         "\n".join(said) if said else None,
         model=str(getattr(model, "model_name", None) or getattr(model, "model", "")),
         request=sent,
-        max_tokens=request.model_settings.get("max_tokens") or getattr(model, "max_tokens", None),
+        max_tokens=request.model_settings.get(field or "max_tokens") or getattr(model, field, None),
     )
+    return request.override(model_settings={**request.model_settings, field: limit}) if field and limit else request
 
 
 def _usage(reply: Any) -> Usage | None:

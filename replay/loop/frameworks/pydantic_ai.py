@@ -14,6 +14,8 @@ from replay.loop.referee import Referee
 from replay.run import ToolCall
 from replay.usage import Usage
 
+UNSTREAMED_TOKENS = 16_384  # Anthropic's SDK refuses a much higher limit unless the reply is streamed
+
 
 class GuardCapability(AbstractCapability):
     _run: FrameworkRun  # only the copy that serves a run has one
@@ -52,12 +54,16 @@ class GuardCapability(AbstractCapability):
             pieces = [*(setup.instruction_parts or ()), *(part for message in messages for part in message.parts)]
             return tools, [getattr(part, "content", None) or getattr(part, "args", None) for part in pieces]
 
-        self._run.referee.before_turn(
+        limit = self._run.referee.before_turn(
             "\n".join(said) if said else None,
             model=request_context.model.model_name,
             request=sent,
             max_tokens=(request_context.model_settings or {}).get("max_tokens"),
         )
+        if limit:
+            is_claude = "claude" in request_context.model.model_name
+            limited = {"max_tokens": min(limit, UNSTREAMED_TOKENS) if is_claude else limit}
+            request_context.model_settings = {**(request_context.model_settings or {}), **limited}
         return request_context
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
