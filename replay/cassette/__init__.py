@@ -1,6 +1,6 @@
 """Our own file: append-only JSON Lines. docs/cassette.md describes the format."""
 
-FORMAT = 2
+FORMAT = 3
 MAX_LINE_BYTES = 128 * 2**20
 # In base64, a file still fits on a line, and a workspace in a cassette that is read from gzip.
 MAX_WORKSPACE_FILE_BYTES = 64 * 2**20

@@ -1,7 +1,7 @@
 """Where output may go."""
 
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
@@ -15,11 +15,11 @@ DEFAULT_FOLDER = Path("cassettes")
 DRAFT_MARK = ".new"
 
 
-def fresh_name(stem: str, suffix: str = ".jsonl", folder: Path = DEFAULT_FOLDER, taken: Container[Path] = ()) -> Path:
+def fresh_name(stem: str, suffix: str = ".jsonl", folder: Path = DEFAULT_FOLDER) -> Path:
     """A name for a new file or folder. Its random end keeps apart the commands that start in the same second."""
     while True:
         path = folder / f"{stem}-{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}{suffix}"
-        if path not in taken and not path.exists():
+        if not path.exists():
             return path
 
 

@@ -50,7 +50,9 @@ COMMANDS = {name: summary for commands in QUESTIONS.values() for name, summary i
 
 
 def complain(message: object) -> None:
-    click.echo(f"replay: {visible(str(message))}", err=True)
+    from replay.cassette.secrets.shown import shown_text
+
+    click.echo(f"replay: {visible(shown_text(str(message)))}", err=True)
 
 
 @contextmanager

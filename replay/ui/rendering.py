@@ -21,7 +21,7 @@ from replay.views.reports.experiment import GRADES
 
 SHARED = files("replay.views.pages") / "templates"
 OWN = files("replay.ui")
-START_OPTION = re.compile(r"--(?:budget|check|hook|price|restore|shared-folder|text-calls|tools|upstream)\b")
+START_OPTION = re.compile(r"--(?:budget|check|fork-turns|hook|price|restore|shared-folder|text-calls|tools|upstream)\b")
 NAMES = {
     "address": address,
     "address_of": address_of,

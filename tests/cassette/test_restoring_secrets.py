@@ -223,7 +223,7 @@ def test_format_1_keeps_its_wildcards_even_in_a_copy(model):
     model.brain = script()
     with replay.record("old.jsonl"):
         agent(prompt="Use [REDACTED] now.")
-    edit("old.jsonl", '"format":2', '"format":1')
+    edit("old.jsonl", '"format":3', '"format":1')
     report("play old.jsonl -o copy.jsonl")
     with replay.fork("old.jsonl", at=2, output="fork.jsonl"):
         agent(prompt="Use [REDACTED] now.")

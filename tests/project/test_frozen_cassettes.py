@@ -10,7 +10,7 @@ from talk import APIS, retrying
 FORMATS = ROOT / "tests" / "frozen"
 
 
-every_sample = pytest.mark.parametrize(("version", "api"), [(version, api) for version in (1, 2) for api in APIS])
+every_sample = pytest.mark.parametrize(("version", "api"), [(version, api) for version in (1, 2, 3) for api in APIS])
 
 
 def sample(version, api):
