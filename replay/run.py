@@ -150,6 +150,18 @@ class Turn:
         return None if self.usage is None else self.usage.total + sum(used.total for _, used in self.extras.advisors)
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the reply has nothing that an agent can use."""
+        return not (self.text.strip() or self.calls or self.server_calls or self.attachments)
+
+    @property
+    def from_scratch(self) -> bool:
+        """Whether its request builds on no earlier one. Past a conversation's first turn, the agent has begun again."""
+        if self.exchange is None or self.exchange.continues:
+            return False
+        return self.exchange.request.base is None and self.exchange.request.length > 0
+
+    @property
     def outlook(self) -> SpendEstimate | None:
         return self.exchange.outlook if self.exchange else None
 

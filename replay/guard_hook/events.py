@@ -13,6 +13,8 @@ from replay.values import SHAPE_ERRORS, Json, Object, as_text, canonical, check_
 PROMPT, BATCH, END = "UserPromptSubmit", "PostToolBatch", "SessionEnd"
 BEFORE, AFTER, FAILURE = TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 EVENTS = (PROMPT, *TOOL_EVENTS, BATCH, END)
+# A prompt's `source`. Any other is something that Claude Code sent by itself, such as a task's notification.
+FROM_USER, FROM_TIMER = ("user", "sdk"), ("schedule_wakeup", "loop_wakeup")
 
 
 class ToolUse(NamedTuple):
@@ -23,6 +25,7 @@ class ToolUse(NamedTuple):
     args: Json
     result: str
     is_error: bool
+    interrupted: bool
 
 
 class Event(NamedTuple):
@@ -31,6 +34,7 @@ class Event(NamedTuple):
     agent: str  # empty for the main agent
     uses: Sequence[ToolUse]
     prompt: str
+    source: str  # of the prompt. Empty in other events
 
 
 def read_event(data: bytes) -> Event:
@@ -42,7 +46,8 @@ def read_event(data: bytes) -> Event:
         name = _text(fields, "hook_event_name")
         uses = [_use(name, each) for each in _calls_in(name, fields)]
         prompt = as_text(fields["prompt"]) if name == PROMPT else ""
-        return Event(name, _text(fields, "session_id"), as_text(fields.get("agent_id")), uses, prompt)
+        source = _source(fields, prompt) if name == PROMPT else ""
+        return Event(name, _text(fields, "session_id"), as_text(fields.get("agent_id")), uses, prompt, source)
     except SHAPE_ERRORS as error:
         raise InputError(f"standard input is no event of Claude Code's: {shape_problem(error)}") from None
 
@@ -52,6 +57,11 @@ def _text(fields: Object, name: str) -> str:
     if not isinstance(value, str) or not value:
         raise ValueError(f"the field {name!r} must be text, and not empty")
     return value
+
+
+def _source(fields: Object, prompt: str) -> str:
+    """Older versions give none."""
+    return as_text(fields.get("source")) or ("system" if prompt.lstrip().startswith("<task-notification>") else "user")
 
 
 def _calls_in(event: str, fields: Object) -> Json:
@@ -66,7 +76,7 @@ def _use(event: str, fields: Object) -> ToolUse:
     # A batch has no error flag, but its only results that no other event has told are of calls that never ran.
     is_error = event in (FAILURE, BATCH) or (isinstance(response, dict) and response.get("isError") is True)
     use_id = as_text(fields.get("tool_use_id")) or f"{name} {canonical(args)}"
-    return ToolUse(use_id, name, args, text_of(name, response), is_error)
+    return ToolUse(use_id, name, args, text_of(name, response), is_error, fields.get("is_interrupt") is True)
 
 
 def answer_to(event: str, actions: Sequence[Action]) -> Object:

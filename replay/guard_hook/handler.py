@@ -6,7 +6,7 @@ from pathlib import Path
 
 from replay.errors import GuardError
 from replay.guard_hook import store
-from replay.guard_hook.events import BATCH, END, EVENTS, PROMPT, Event, answer_to
+from replay.guard_hook.events import BATCH, END, EVENTS, FROM_USER, Event, answer_to
 from replay.guard_hook.hiding import Hiding
 from replay.guard_hook.turns import AgentTurns
 from replay.guards.base import Guard
@@ -58,11 +58,11 @@ def _advance(path: Path, event: Event, specs: Sequence[Spec]) -> list[Action]:
     if saved := store.read(path):
         pickled_agent, memory = map(hiding.revealed, pickle.loads(saved))
         earlier = pickle.loads(pickled_agent)
-        if not (earlier.stop and event.name == PROMPT):  # a user who goes on after a stop gets fresh guards
+        if not (earlier.stop and event.source in FROM_USER):  # a user who goes on after a stop gets fresh guards
             agent = earlier
             driver.restore(memory)
     actions = agent.take(event, driver)
-    if agent.stop and event.name == BATCH:
+    if agent.stop and event.agent and event.name == BATCH:
         path.unlink(missing_ok=True)  # and so does a subagent that is resumed, which comes with no prompt
     else:
         store.write(path, pickle.dumps([hiding.hidden(pickle.dumps(agent)), hiding.hidden(driver.save())]))

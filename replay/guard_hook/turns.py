@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from replay.entries import Result
-from replay.guard_hook.events import BATCH, BEFORE, PROMPT, Event, ToolUse
+from replay.guard_hook.events import BATCH, BEFORE, FROM_TIMER, FROM_USER, PROMPT, Event, ToolUse
 from replay.guards.base import NextTurn
 from replay.guards.driver import Driver, stop_in
 from replay.run import Action, Place, ToolCall, Turn
@@ -30,7 +30,10 @@ class AgentTurns:
 
     def take(self, event: Event, driver: Driver) -> list[Action]:
         if event.name == PROMPT:
-            return self._take_prompt(event.prompt, driver)
+            if event.source in (*FROM_USER, *FROM_TIMER) and not self.stop:
+                self._take_prompt(event.prompt, driver)
+            self._calls_in_turn = 0
+            return []
         if self.stop:
             return [self.stop]
         self._sees_batches |= event.name == BATCH
@@ -42,12 +45,11 @@ class AgentTurns:
         self.stop = stop_in(actions)
         return actions
 
-    def _take_prompt(self, prompt: str, driver: Driver) -> list[Action]:
+    def _take_prompt(self, prompt: str, driver: Driver) -> None:
         if self._turn or self._prompt is not None:
             # The user speaks after a reply with no calls. That is over, so there is nothing left to act on.
             self._begin_turn(driver, None)
-        self._prompt, self._calls_in_turn = prompt, 0
-        return []
+        self._prompt = prompt
 
     def _begin_turn(self, driver: Driver, call: ToolCall | None) -> list[Action]:
         self._turn += 1
@@ -70,6 +72,9 @@ class AgentTurns:
         return actions
 
     def _take_result(self, use: ToolUse, driver: Driver) -> list[Action]:
+        if use.interrupted:  # it says nothing of what the call gives
+            self._places[use.id] = None
+            return []
         # A call that fails its tool's own checks, such as an edit of text that is not there, is only told afterwards.
         actions = [] if use.id in self._places else self._take_call(use, driver)
         if (place := self._places[use.id]) is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from replay.guards.base import Advise, Guard, NextTurn, Refuse, Stop, at_least
 from replay.guards.progress import calls
 from replay.guards.progress.memory import Recent
-from replay.guards.progress.news import NEW_SHARE, Finding, News
+from replay.guards.progress.news import NEW_SHARE, Finding, News, is_summary
 from replay.guards.progress.results import changed_something, is_waiting
 from replay.guards.progress.setbacks import Setbacks
 from replay.run import ToolCall, Turn
@@ -14,6 +14,7 @@ from replay.run import ToolCall, Turn
 STRIKES = 3
 MOST_WAITS = 60
 REFUSED_TURNS_BEFORE_STOP = 3
+MOST_RESTARTS = 6  # turns in a row that begin the history again, and make no call
 MOST_TWINS = 20  # equal calls in one reply, where they may be meant: clicks, or throws of a die
 
 
@@ -62,6 +63,8 @@ class Spiral(Guard):
         self.idle_replies = 0  # replies in a row with no call and nothing new
         self._had_calls = True
         self._asked_again_in = 0  # the last turn that made calls because the user repeated a message
+        self._has_begun = False
+        self._restarts = 0
 
     @property
     def stale_results(self) -> int:
@@ -70,17 +73,23 @@ class Spiral(Guard):
     def before_turn(self, turn: NextTurn) -> Stop | None:
         if self.idle_replies >= self.patience:
             return Stop("The model keeps giving the same reply to the same message, and makes no call.")
+        if self._restarts >= MOST_RESTARTS:
+            return Stop("The agent keeps starting its history afresh, and the model makes no call.")
         return None
 
     def after_turn(self, turn: Turn) -> None:
         self._twins.clear()
-        has_news = turn.prompt is not None and self._news.in_message(turn.prompt)
+        # An agent that begins again, after an empty reply or an overflow, only retells what the model has had.
+        is_retold = turn.from_scratch and self._has_begun
+        self._has_begun = True
+        self._restarts = self._restarts + 1 if is_retold and not turn.calls else 0
+        has_news = turn.prompt is not None and self._news.in_message(turn.prompt) and not is_retold
         if has_news:
             self._setbacks = Setbacks(self.patience)
             self._move_on()
-        elif turn.calls and not self._had_calls:
+        elif turn.calls and not (self._had_calls or is_retold or is_summary(turn.prompt or "")):
             self._asked_again_in = turn.number
-        self._had_calls = bool(turn.calls)
+        self._had_calls = bool(turn.calls) or is_retold
         is_busy = turn.calls or turn.server_calls or turn.attachments or self._news.in_reply(turn.text)
         self.idle_replies = 0 if is_busy or has_news else self.idle_replies + 1
 

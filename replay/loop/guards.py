@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, overload
@@ -29,6 +30,7 @@ from replay.text.error_pattern import error_text_for
 from replay.values import Object, as_text
 
 CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on
+UNCOUNTED_RETRIES = 2  # as many as the SDKs make. Further ones may follow replies that the loop threw away
 # This thread's or task's latest request.
 _asked: ContextVar[AgentRequest | None] = ContextVar("asked", default=None)
 
@@ -56,6 +58,7 @@ class Guards:
         self._history, self._meter = ModelHistory(), SpendMeter(Plan("record", guards=specs).limits_listed_cost)
         self._limits: WeakKeyDictionary[AgentRequest, int] = WeakKeyDictionary()  # the output limits that we added
         self._waiting: dict[AgentRequest, SpendEstimate] = {}  # prepared, and with no reply yet
+        self._retries: Counter[int] = Counter()  # by conversation, since its last reply
         self._dialect: Dialect | None = None
         self._stop: Action | None = None
         self._lock = threading.RLock()
@@ -82,12 +85,13 @@ class Guards:
     def failed(self) -> None:
         """Say that the call which this thread or task prepared last has failed, and cost nothing.
 
-        A retry of the same conversation needs no such word. Any other call that never reaches `run_tools` goes on
-        counting against the caps, at the most that it could have cost.
+        Any other call that never reaches `run_tools` may have been paid for. It goes on counting against the caps, at
+        the most that it could have cost.
         """
         with self._lock:
             if (asked := _asked.get()) in self._waiting:
-                self._forget(asked)
+                self._meter.end(self._waiting.pop(asked).bound)
+                self._conversations.suspend(asked)
 
     @overload
     def run_tools(self, reply: Any, run_tool: Callable[[str, Any], Awaitable[Any]]) -> Awaitable[list[Any]]: ...
@@ -105,6 +109,7 @@ class Guards:
         with self._lock:
             self._dialect = dialect
             turn = self._answered(dialect, message, _asked.get())
+            del self._retries[turn.conversation]
             judged = self._note(self._driver.judge(turn))
             if self._stop and self._stop.turn == turn.number and not stop_in(judged):  # the reply was cut
                 judged = [*judged, self._stop]
@@ -185,15 +190,21 @@ class Guards:
             return
         earlier = dialect.history(asked.body)
         if reply := _reply_to(dialect, earlier, history):
-            parts = [part for message in reply for part in dialect.message_parts(message)]
-            blank = dialect.blank_reply(as_text(body.get("model"))) | {"usage": None}
-            self._driver.judge(self._answered(dialect, dialect.with_parts(blank, parts), asked))
-        elif _tries_again(dialect, asked, history):
-            self._forget(asked)
+            del self._retries[asked.conversation]
+            self._count_unseen(dialect, asked, [part for message in reply for part in dialect.message_parts(message)])
+        elif not _tries_again(dialect, asked, history):
+            self._conversations.note_unanswered(asked)
+        elif self._retries[asked.conversation] < UNCOUNTED_RETRIES:
+            self._retries[asked.conversation] += 1
+            del self._waiting[asked]  # the meter keeps it at its bound
+            self._conversations.suspend(asked)
+        else:
+            self._count_unseen(dialect, asked, [])
 
-    def _forget(self, asked: AgentRequest) -> None:
-        self._meter.end(self._waiting.pop(asked).bound)
-        self._conversations.suspend(asked)
+    def _count_unseen(self, dialect: Dialect, asked: AgentRequest, parts: list[Object]) -> None:
+        """Count a turn whose reply is known only by these parts."""
+        blank = dialect.blank_reply(as_text(asked.body.get("model"))) | {"usage": None}
+        self._driver.judge(self._answered(dialect, dialect.with_parts(blank, parts), asked))
 
     def _summarised(self, action: Action) -> Action:
         if action.summary is None:
@@ -226,7 +237,7 @@ def _reply_to(dialect: Dialect, earlier: list[Object], history: list[Object]) ->
 
 
 def _tries_again(dialect: Dialect, asked: AgentRequest, history: list[Object]) -> bool:
-    """Whether a history with no reply to a request is still that request's conversation, so that it failed."""
+    """Whether a history with no reply to a request is still that request's conversation."""
     earlier = dialect.history(asked.body)
     if history[: len(earlier)] == earlier:
         return True

@@ -193,6 +193,7 @@ def test_in_ones_own_loop_a_failed_call_is_no_turn_and_costs_nothing(model):
         history += [*parts_of("anthropic", reply)[2], *GO]
         for _ in range(10):
             guards.prepare(request_for("anthropic", history))
+            guards.failed()
             history.append({"role": "user", "content": "That failed. Again."})
         guards.run_tools(ask(client, "anthropic", guards.prepare(request_for("anthropic", history))), print)
     with pytest.raises(replay.Stopped, match="max-turns=2 stopped the run at turn 3"):

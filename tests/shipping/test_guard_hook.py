@@ -158,7 +158,7 @@ def test_batches_make_one_turn_of_a_replys_calls():
 def test_an_edit_that_only_a_batch_tells_of_is_advised_and_stopped():
     edit = {"tool_name": "Edit", "tool_input": {"old_string": "a"}, "tool_response": "String to replace not found."}
     answers = [send("PostToolBatch", tool_calls=[edit | {"tool_use_id": str(number)}]) for number in range(6)]
-    assert [answer and answer[0] for answer in answers] == [None, "advise", "advise", "advise", "stop", None]
+    assert [answer and answer[0] for answer in answers] == [None, "advise", "advise", "advise", "stop", "stop"]
 
 
 def test_each_session_and_agent_has_its_own_state():
@@ -347,3 +347,38 @@ def test_no_shape_of_call_or_response_fails_the_hook(tool, args, response):
     done = run_hook(event("PostToolUse", tool_name=tool, tool_input=args, tool_response=response))
     assert done.exit_code == 0, done.output
     send("SessionEnd")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"source": "system", "prompt": "The {} task has finished."},
+        {"source": "poll_event", "prompt": "The {} queue has an item."},
+        {"prompt": "<task-notification>The {} task has finished.</task-notification>"},
+    ],
+)
+def test_a_notification_is_no_news_and_lifts_no_stop(fields):
+    send("UserPromptSubmit", prompt="Go.", source="user")
+    answers = []
+    for word in ("red", "green", "blue", "black", "white", "grey"):
+        answers.append(fail_once())
+        send("PostToolBatch", tool_calls=[])
+        assert send("UserPromptSubmit", **fields | {"prompt": fields["prompt"].format(word)}) is None
+    assert answers == [None, "advise", "refuse", "refuse", "stop", "stop"]
+    send("UserPromptSubmit", prompt="Try once more.", source="sdk")
+    assert fail_once() is None
+
+
+def test_a_timer_may_have_one_thing_checked_again_and_again():
+    for _ in range(8):
+        send("UserPromptSubmit", prompt="See if the file is there.", source="schedule_wakeup")
+        assert fail_once() is None
+
+
+@pytest.mark.parametrize("guard", ["spiral", "no-retry"])
+def test_an_interrupted_call_has_not_failed(guard):
+    for number in range(5):
+        use = {"tool_use_id": f"t{number}", **CAT}
+        assert send("PreToolUse", guard, **use) is None
+        assert send("PostToolUseFailure", guard, error="Interrupted by user", is_interrupt=True, **use) is None
+        assert send("PostToolBatch", guard, tool_calls=[use | {"tool_response": "Interrupted by user"}]) is None

@@ -124,4 +124,6 @@ def _begins_another(piece: Object, call: list[Object]) -> bool:
     if piece.get("id") and call[0].get("id"):
         return bool(piece["id"] != call[0]["id"])
     so_far = "".join(as_text((each.get("function") or {}).get("arguments")) for each in call)
-    return as_text(function.get("arguments")).startswith("{") and isinstance(loads_or_text(so_far), dict)
+    is_other_tool = function["name"] != (call[0].get("function") or {}).get("name")
+    begins = is_other_tool or as_text(function.get("arguments")).startswith("{")
+    return begins and isinstance(loads_or_text(so_far), dict)

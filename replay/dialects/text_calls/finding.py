@@ -25,27 +25,38 @@ class TextCalls:
         self._notations: dict[int, list[Notation]] = {}
         self._with_tools: set[int] = set()  # conversations that have the API's own calls
 
-    def open(self, conversation: int, setup: Setup | None, task: str | None) -> None:
-        """Read the instructions that a conversation starts with."""
-        if conversation in self._notations:
-            return
+    def _asked_for(self, setup: Setup | None, task: str | None) -> list[Notation]:
         setup = setup or Setup()
-        if setup.tools or self._off:
-            self._with_tools.add(conversation)
-        has_tools = conversation in self._with_tools
-        self._notations[conversation] = [] if has_tools else notations_asked_for(setup.system, task or "")
+        return [] if setup.tools or self._off else notations_asked_for(setup.system, task or "")
 
     def expected_in(self, conversation: int) -> bool:
         return self._own is not None or bool(self._notations.get(conversation))
 
+    def expected_after(self, setup: Setup, task: str | None) -> bool:
+        """Whether the reply to a request that builds on no earlier one may hold a call."""
+        return self._own is not None or bool(self._asked_for(setup, task))
+
     def read(self, turn: Turn) -> Turn:
         """The turn with the call that its text holds, if it holds one."""
-        self.open(turn.conversation, turn.setup, turn.prompt)
+        if turn.conversation in self._notations and not turn.from_scratch:
+            notations = self._notations[turn.conversation]
+        else:  # only its own instructions count, since it may ask for a summary of the conversation
+            notations = self._open(turn)
+        return self._with_call(turn, notations)
+
+    def _open(self, turn: Turn) -> list[Notation]:
+        if self._off or (turn.setup and turn.setup.tools):
+            self._with_tools.add(turn.conversation)
+        asked, known = self._asked_for(turn.setup, turn.prompt), self._notations.setdefault(turn.conversation, [])
+        known += [each for each in asked if each not in known]
+        return asked
+
+    def _with_call(self, turn: Turn, notations: list[Notation]) -> Turn:
         if any(not call.in_text for call in turn.calls):
             self._with_tools.add(turn.conversation)
         if turn.calls or (turn.exchange and turn.exchange.asked_by):  # nobody runs a summary
             return turn
-        readers = [each.read for each in (self._own, *self._notations[turn.conversation]) if each]
+        readers = [each.read for each in (self._own, *notations) if each]
         found = next(filter(None, (read(turn.text) for read in readers)), None)
         return turn if found is None else replace(turn, calls=(ToolCall(*found, IN_TEXT, turn.number),))
 
@@ -55,7 +66,7 @@ class TextCalls:
             return turn
         known = self._notations[turn.conversation]
         known += [notation for notation in NOTATIONS if notation.read(turn.text)][:1]
-        return self.read(turn)
+        return self._with_call(turn, known)
 
 
 def pattern_in(header: Header) -> str | None:
@@ -71,7 +82,7 @@ def with_text_calls(run: Run, pattern: str | None = None) -> Run:
     latest: dict[int, int] = {}  # where each conversation's last turn stands
     for at, turn in enumerate(run.turns):
         before = latest.get(turn.conversation)
-        if before is not None and turn.prompt is not None:
+        if before is not None and turn.prompt is not None and not turn.from_scratch:
             turns[before] = _answered(finder, turns[before], turn.prompt)
             if _is_result(turn.prompt, turns[before]):
                 turn = replace(turn, prompt=task_after(turns[before], turn.prompt))

@@ -1,11 +1,13 @@
 """Finds the request that a new one continues, where the agent did not repeat the reply as it got it.
 
-An agent may rewrite the reply, leave it out, add to one long message, or replace its history by a summary.
+An agent may rewrite the reply, leave it out, add to one long message, or replace its history by a summary. It may
+also begin again, after an empty reply or a request that was too long.
 """
 
 import re
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -43,12 +45,22 @@ class ParentLink(NamedTuple):
         return self.sequel.message if self.sequel else 0
 
 
+@dataclass
+class _Failure:
+    """A request that got no whole reply. Servers tell of an overflow in many ways, so the agent's next steps decide."""
+
+    request: AgentRequest
+    is_latest: bool  # it got no reply at all, and no request has started from scratch since
+    summary: AgentRequest | None = None  # the request that asked for a summary of it
+
+
 class Lineage:
-    """Keeps the latest requests whose replies nothing has continued."""
+    """Keeps the latest requests whose replies nothing has continued, and the latest that failed."""
 
     def __init__(self, text_calls: TextCalls) -> None:
         self._text_calls = text_calls
         self._waiting: deque[AgentRequest] = deque(maxlen=RECENT_REQUESTS)
+        self._failures: dict[int, _Failure] = {}  # by conversation, oldest first
 
     def add(self, request: AgentRequest) -> None:
         self._waiting.append(request)
@@ -56,6 +68,70 @@ class Lineage:
     def remove(self, request: AgentRequest) -> None:
         if request in self._waiting:
             self._waiting.remove(request)
+
+    def add_failure(self, request: AgentRequest) -> None:
+        known = self._failures.get(request.conversation)
+        if known and known.summary is request:
+            if not request.turns or request.turns[-1].is_empty:
+                known.summary, known.is_latest = None, True  # the agent may ask for another
+            return
+        self._failures.pop(request.conversation, None)
+        self._failures[request.conversation] = _Failure(request, is_latest=not request.turns)
+        if len(self._failures) > RECENT_REQUESTS:
+            del self._failures[next(iter(self._failures))]
+
+    def drop_failure(self, answered: AgentRequest) -> None:
+        """A conversation has got past its failure with any reply but the summary."""
+        failure = self._failures.get(answered.conversation)
+        if failure and failure.summary is not answered:
+            del self._failures[answered.conversation]
+
+    def begun_again(self, request: AgentRequest) -> int | None:
+        """The conversation of a request that repeats no reply, because the last one was empty or never came."""
+        for earlier in self._with(request.dialect, request.record.settings):
+            if earlier.turns[-1].is_empty and _asks_again(earlier, request):
+                self.remove(earlier)
+                return earlier.conversation
+        if not self._failures:
+            return None
+        unanswered = (each.request for each in self._failures.values() if not each.request.turns)
+        nudged = (each.conversation for each in unanswered if _asks_again(each, request))
+        return self._after_overflow(request) or next(nudged, None)
+
+    def _after_overflow(self, request: AgentRequest) -> int | None:
+        """The conversation that a request summarises, or carries on from a summary."""
+        setup = request.dialect.setup(request.record.settings)
+        said = "\n".join([setup.system, *(_text_in(request.dialect, message) for message in request.normal)])
+        failures = list(reversed(self._failures.values()))
+        latest = next((each for each in failures if each.is_latest), None)
+        for failure in failures:
+            failure.is_latest = False
+        if resumed := self._resumed(failures, request, setup, said):
+            resumed.summary = None
+            return resumed.request.conversation
+        if not ASKS_FOR_SUMMARY.search(said):
+            return None
+        about = (each for each in failures if each.summary is None and _summarises(request, said, each.request))
+        if (summarised := next(about, latest)) is None or summarised.summary:
+            return None
+        summarised.summary = request
+        return summarised.request.conversation
+
+    def _resumed(self, failures: list[_Failure], request: AgentRequest, setup: Setup, said: str) -> _Failure | None:
+        """The failure whose agent makes this request with a summary: its own, or else one that was made in parts."""
+        summaries = [each for each in reversed(self._waiting) if _gave_summary(each, said)]
+        found = [
+            each
+            for each in failures
+            if each.summary
+            and each.summary.turns
+            and _same_agent(each.request.dialect.setup(each.request.record.settings), setup)
+        ]
+        if own := next((each for each in found if each.summary in summaries), None):
+            return own
+        calls_itself_one = summaries or IS_SUMMARY.search(said)
+        unanswered = (each for each in found if not each.request.turns)
+        return next((each for each in unanswered if calls_itself_one or _keeps_task(each.request, request)), None)
 
     def rewritten(self, dialect: Dialect, settings: Object, raw: list[Object]) -> ParentLink | None:
         """The link to a request whose history this one carries on, with that reply reworded or left out."""
@@ -112,6 +188,27 @@ def sequel_at(dialect: Dialect, messages: Sequence[Object], index: int) -> Seque
         return None
     text = dialect.prompt(following, opening=True)
     return None if text is None else Sequel(index, 0, text)
+
+
+def _asks_again(earlier: AgentRequest, request: AgentRequest) -> bool:
+    """Whether a request is an earlier one again, perhaps with a nudge after it."""
+    return bool(earlier.normal) and request.normal[: len(earlier.normal)] == earlier.normal
+
+
+def _summarises(request: AgentRequest, said: str, failed: AgentRequest) -> bool:
+    """Whether a request for a summary quotes one that failed, and is not just the next of a batch."""
+    return _quotes(said, failed) and not (failed.turns and _opening(request) == _opening(failed))
+
+
+def _opening(request: AgentRequest) -> tuple[str, str]:
+    """Its instructions, and its first word."""
+    first = "".join(_text_in(request.dialect, message) for message in request.normal[:1])
+    return request.dialect.setup(request.record.settings).system, "".join(first.split(maxsplit=1)[:1])
+
+
+def _keeps_task(earlier: AgentRequest, request: AgentRequest) -> bool:
+    """Whether a request has another history after the same first message."""
+    return len(request.normal) > 1 and request.normal[:1] == earlier.normal[:1]
 
 
 def _grown(earlier: AgentRequest, normal: list[Object]) -> ParentLink | None:
@@ -181,6 +278,10 @@ def _is_about(summary: AgentRequest, earlier: AgentRequest) -> bool:
     if summary is earlier or summary.parent:
         return summary.conversation == earlier.conversation
     question = "\n".join([_question_of(summary), *(_text_in(summary.dialect, each) for each in summary.normal)])
+    return _quotes(question, earlier)
+
+
+def _quotes(question: str, earlier: AgentRequest) -> bool:
     said = (_text_in(earlier.dialect, message) for message in earlier.normal)
     results = (result.text for message in earlier.normal for result in earlier.dialect.results(message))
     openings = (text.strip().partition("\n")[0][:80] for text in (*said, *results))

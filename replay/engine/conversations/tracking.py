@@ -80,13 +80,15 @@ class Conversations:
         record = Request(dialect.name, incoming.target, settings, parent.record if parent else None, pieces)
         _check_readable(dialect, record)
         self._settings = settings
-        conversation = parent.conversation if parent else self.start()
+        conversation = parent.conversation if parent else 0
         request = AgentRequest(incoming, dialect, body, record, conversation, parent, raw, normal)
         if link:
             self._continue(link, request)
+            request.acts_in_text = self._text_calls.expected_in(conversation)
         else:
-            self._text_calls.open(conversation, dialect.setup(settings), dialect.prompt(normal, opening=True))
-        request.acts_in_text = self._text_calls.expected_in(conversation)
+            request.conversation = self._lineage.begun_again(request) or self.start()
+            task = dialect.prompt(normal, opening=True)
+            request.acts_in_text = self._text_calls.expected_after(dialect.setup(settings), task)
         return request
 
     def place_other(self, dialect: Dialect, incoming: Incoming) -> AgentRequest | None:
@@ -189,8 +191,10 @@ class Conversations:
     def answered(self, request: AgentRequest, exchange: Exchange) -> Turn:
         """Count an exchange that has a reply as the next turn."""
         self.turns += 1
+        self._lineage.drop_failure(request)
         setup = request.dialect.setup((exchange.sent or exchange.request).settings)
-        turn = request.dialect.turn(exchange._replace(turn=self.turns), request.parent is None, setup)
+        is_first = request.conversation not in self._open_calls
+        turn = request.dialect.turn(exchange._replace(turn=self.turns), is_first, setup)
         if exchange.asked_by:
             return replace(turn, calls=())
         turn = self._text_calls.read(replace(turn, prompt=request.next_task) if request.brings_result else turn)
@@ -212,6 +216,12 @@ class Conversations:
     def suspend(self, request: AgentRequest) -> None:
         """Keep a request whose attempt failed, for the retry."""
         self._suspended.append(request)
+        self.note_unanswered(request)
+
+    def note_unanswered(self, request: AgentRequest) -> None:
+        """The agent may take a request with no reply to be too long, and summarise it."""
+        if not self._first_rules:
+            self._lineage.add_failure(request)
 
     def close(self, request: AgentRequest, shown: Object, calls: Sequence[ToolCall]) -> None:
         """Note the reply that the agent got, and the calls that it now has to run."""
@@ -224,6 +234,8 @@ class Conversations:
         self._latest[dialect.name, *request.key] = request
         if not self._first_rules:
             self._lineage.add(request)
+            if not calls and (request.turns[-1].is_empty or dialect.is_cut(shown)):
+                self._lineage.add_failure(request)
         if request.parent and request.normal and dialect.from_model(request.normal[-1]):
             request.resumed = request.normal[next(dialect.replies_in(request.normal)).start :]
             self._latest[dialect.name, *dialect.key([*request.resumed, *dialect.echo(shown)])] = request

@@ -46,6 +46,10 @@ def _error_mark(call: ToolCall) -> int:
     return fingerprint(call.name, noise.error_gist(call.result or "", arguments))
 
 
+def is_summary(message: str) -> bool:
+    return COMPACTION.search(message, 0, SHORT) is not None
+
+
 class News:
     """What one conversation has been told."""
 
@@ -57,7 +61,7 @@ class News:
     def in_message(self, text: str) -> bool:
         """A summary that replaces the history tells the model nothing that it did not have."""
         gist = noise.message_gist(text)
-        return bool(gist) and not self._told.seen(fingerprint("user", gist)) and not COMPACTION.search(text, 0, SHORT)
+        return bool(gist) and not self._told.seen(fingerprint("user", gist)) and not is_summary(text)
 
     def in_reply(self, text: str) -> bool:
         return not self._told.seen(fingerprint("model", noise.gist(text)))
