@@ -106,13 +106,14 @@ class PydanticAI:
 
 class OpenAIAgents:
     def __init__(self, names):
-        from agents import Agent, OpenAIResponsesModel, Runner, function_tool
+        from agents import Agent, ModelSettings, OpenAIResponsesModel, Runner, function_tool
         from openai import AsyncOpenAI
 
         self.runner, self.options = Runner, {"max_turns": 30, "hooks": guards(names) if names else None}
         model = OpenAIResponsesModel("gpt-4o", AsyncOpenAI())
         second = Agent("second", model=model, tools=[function_tool(read)])
         self.agent = Agent("first", model=model, tools=[function_tool(read)], handoffs=[second])
+        self.agent.model_settings = ModelSettings(max_tokens=4096)
         second.handoffs.append(self.agent)
 
     def sync(self, task):
@@ -129,7 +130,7 @@ class OpenAIAgents:
 
     @classmethod
     async def other_ways(cls):
-        from agents import RunHooks
+        from agents import ModelSettings, RunHooks
         from agents.mcp import MCPServerStdio
 
         class Own(RunHooks):
@@ -146,7 +147,13 @@ class OpenAIAgents:
         async with MCPServerStdio({"command": sys.executable, "args": ["-c", code]}, False, None, 60) as server:
             served.agent = served.agent.clone(tools=[], mcp_servers=[server])
             with_mcp = await outcome(served.awaited, "same failure")
-        return {"chained": await outcome(chained.awaited, "same failure/chained"), "mcp": with_mcp}
+        unlimited = cls(["max-cost=0.1"])
+        unlimited.agent.model_settings = ModelSettings()
+        return {
+            "chained": await outcome(chained.awaited, "same failure/chained"),
+            "mcp": with_mcp,
+            "unlimited": await outcome(unlimited.awaited, "endless/unlimited"),
+        }
 
 
 def new_report():

@@ -148,3 +148,8 @@ def test_mcp_tools_of_openai_agents_are_guarded_beside_the_users_own_hooks(resul
     outcomes, _ = results_in("openai_agents")
     # "good" and "bad" each fail once on this server, and the second "bad" is refused.
     assert outcomes["mcp"] == {"actions": [], "ran": ["own hook on read"] * 2, "stopped": [4, "max-turns=3"]}
+
+
+def test_a_cap_under_openai_agents_makes_no_call_whose_longest_reply_would_pass_it(results_in):
+    outcomes, _ = results_in("openai_agents")
+    assert outcomes["unlimited"]["stopped"] == [1, "max-cost=0.1"]  # 16,384 tokens of gpt-4o cost $0.16

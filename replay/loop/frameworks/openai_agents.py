@@ -9,6 +9,7 @@ from agents.models import get_default_model
 
 from replay.dialects.content import text_of
 from replay.dialects.parts import ResultEdit
+from replay.engine.live.demands import ANY_MODELS_OUTPUT, largest_output
 from replay.loop.frameworks.framework_run import FrameworkRun, ToolResult
 from replay.loop.referee import Referee
 from replay.run import ToolCall
@@ -60,11 +61,13 @@ class GuardHooks(RunHooks):
         said = [text_of(item["content"]) for item in new if item.get("role") == "user"]
         tools = [each for each in agent.tools if isinstance(each, FunctionTool)]
         definitions = [(each.name, each.description, each.params_json_schema) for each in tools]
+        model = str(getattr(agent.model, "model", agent.model) or get_default_model())
         run.referee.before_turn(
             "\n".join(said) if said else None,
-            model=str(getattr(agent.model, "model", agent.model) or get_default_model()),
+            model=model,
             request=(system_prompt, definitions, input_items),
-            max_tokens=agent.model_settings.max_tokens,
+            # A hook cannot add an output limit, so a cap must be able to pay for the longest reply.
+            max_tokens=agent.model_settings.max_tokens or largest_output(model) or ANY_MODELS_OUTPUT,
         )
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
 
