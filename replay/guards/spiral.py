@@ -65,6 +65,7 @@ class Spiral(Guard):
         self._asked_again_in = 0  # the last turn that made calls because the user repeated a message
         self._has_begun = False
         self._restarts = 0
+        self._summarised_in: int | None = None  # the last turn that made calls after a summary
 
     @property
     def stale_results(self) -> int:
@@ -87,11 +88,18 @@ class Spiral(Guard):
         if has_news:
             self._setbacks = Setbacks(self.patience)
             self._move_on()
-        elif turn.calls and not (self._had_calls or is_retold or is_summary(turn.prompt or "")):
+        elif turn.calls and not (self._had_calls or is_retold or self._is_summarised_at_once(turn)):
             self._asked_again_in = turn.number
         self._had_calls = bool(turn.calls) or is_retold
         is_busy = turn.calls or turn.server_calls or turn.attachments or self._news.in_reply(turn.text)
         self.idle_replies = 0 if is_busy or has_news else self.idle_replies + 1
+
+    def _is_summarised_at_once(self, turn: Turn) -> bool:
+        """A model may need to look again after a summary, but not if that one look led to the next summary."""
+        if not is_summary(turn.prompt or ""):
+            return False
+        before, self._summarised_in = self._summarised_in, turn.number
+        return before == turn.number - 2
 
     def before_call(self, call: ToolCall) -> Refuse | Stop | None:
         identity = calls.identity(call)

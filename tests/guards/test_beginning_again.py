@@ -139,6 +139,18 @@ def test_a_result_that_overflows_after_each_summary_is_one_conversation(model, a
     assert len(stopped_run(guard, work).turns) <= 10
 
 
+def test_spiral_stops_one_call_that_leads_to_a_summary_each_time():
+    referee = replay.Referee("spiral")
+    with pytest.raises(replay.Stopped):  # noqa: PT012
+        for _ in range(10):
+            referee.before_turn("Summary of the conversation so far: the book is vast.")
+            for asked, refusal in referee.judge([("read", {"path": "book"})]):
+                if not refusal:
+                    referee.result(asked, "a vast page")
+            referee.before_turn("Shorten this.")
+            referee.judge(text="The book is vast.")
+
+
 def cut(text):
     def answer(handler):
         whole = handler.forms([say(text)])[0]
