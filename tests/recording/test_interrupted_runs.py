@@ -83,7 +83,11 @@ def test_ctrl_c_during_a_tool(model, monkeypatch, stream, tools):
     assert (ran, len(model.seen)) == (["a"], 2)
 
 
-@pytest.mark.parametrize("change", [{"prompt": "Other."}, {"run_tool": lambda *_: "other"}, {"turns": 1}], ids=str)
+@pytest.mark.parametrize(
+    "change",
+    [{"prompt": "Other."}, {"run_tool": lambda *_: "other"}, {"turns": 1}],
+    ids=lambda change: next(iter(change)),
+)
 def test_a_changed_agent_still_diverges(model, monkeypatch, change):
     model.brain = READS
     with interrupted(monkeypatch, "c"):
