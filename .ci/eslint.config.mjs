@@ -26,5 +26,5 @@ export default [
       ],
     },
   },
-  { files: ["replay/views/pages/templates/scripts/*.js"], languageOptions: { sourceType: "script" } },
+  { files: ["replay/render/templates/scripts/*.js"], languageOptions: { sourceType: "script" } },
 ];

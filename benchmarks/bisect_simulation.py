@@ -13,7 +13,7 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from replay.analysis.forks.bisection import MAX_FORKS, Answer, Search
+from replay.commands.bisect.search import MAX_FORKS, Answer, Search
 
 TURNS = 32
 SCAN_FORKS = 8

@@ -17,9 +17,8 @@ from typing import NamedTuple
 
 from measuring import DATA, REPLAY, ROOT, Row, own_use, side_by_side
 
-from replay.analysis.tuning.profiles import profile_of
-from replay.analysis.tuning.validation import tune
-from replay.corpus.reading import Corpus, ReadingRules
+from replay.commands.tune.calibration import profile_of, tune
+from replay.importers.folders import Corpus, ReadingRules
 
 CODING = DATA / "coding"
 MILLION, CORES = 1_000_000, 16

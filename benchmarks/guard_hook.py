@@ -9,8 +9,8 @@ from pathlib import Path
 
 from measuring import Row, cpu_seconds
 
-from replay.guard_hook.events import read_event
-from replay.guard_hook.handler import handle, usable_specs
+from replay.integrations.claude_code import handle, usable_specs
+from replay.integrations.claude_code_events import read_event
 
 HOOK_ROUNDS = 31
 

@@ -11,10 +11,10 @@ from measuring import ROOT
 from replay.cassette.writer import CassetteWriter
 from replay.engine.engine import Engine
 from replay.engine.offline import serve_now
-from replay.engine.own_replies import JSON_HEADERS
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
-from replay.entries import Ending, Header, Response
+from replay.engine.relay import JSON_HEADERS
+from replay.model.entries import Ending, Header, Response
 
 sys.path.insert(0, str(ROOT / "examples"))
 import scripted_model

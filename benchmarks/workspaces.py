@@ -14,8 +14,8 @@ from recordings import big_result
 
 import replay
 from replay.cassette.writer import CassetteWriter
-from replay.entries import Header, Snapshot
-from replay.workspace import Workspace
+from replay.model.entries import Header, Snapshot
+from replay.runner.workspace import Workspace
 
 FILES, FILES_A_FOLDER, FILE_SIZE = 5000, 20, 2000
 LARGE, EDITS = 5_000_000, 20

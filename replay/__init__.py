@@ -11,15 +11,14 @@ if TYPE_CHECKING:
     from replay import langchain as langchain
     from replay import openai_agents as openai_agents
     from replay import pydantic_ai as pydantic_ai
-    from replay.api import actions, fork, load, play, record
-    from replay.api.session import Session
+    from replay.api import Session, actions, fork, load, play, record
     from replay.errors import Diverged, ReplayError, Stopped
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
-    from replay.loop.guards import Guards
-    from replay.loop.referee import Referee, Ruling
-    from replay.run import Action, Run, ToolCall, Turn
-    from replay.tool_hook.in_place import tool
-    from replay.usage import Usage
+    from replay.integrations.loop import Guards
+    from replay.integrations.referee import Referee, Ruling
+    from replay.model.run import Action, Run, ToolCall, Turn
+    from replay.model.usage import Usage
+    from replay.tools.in_place import tool
 
 __all__ = [
     "Action",
@@ -49,15 +48,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("actions", "fork", "load", "play", "record"),
-    "api.session": ("Session",),
+    "api": ("Session", "actions", "fork", "load", "play", "record"),
     "errors": ("Diverged", "ReplayError", "Stopped"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
-    "tool_hook.in_place": ("tool",),
-    "loop.guards": ("Guards",),
-    "loop.referee": ("Referee", "Ruling"),
-    "run": ("Action", "Run", "ToolCall", "Turn"),
-    "usage": ("Usage",),
+    "tools.in_place": ("tool",),
+    "integrations.loop": ("Guards",),
+    "integrations.referee": ("Referee", "Ruling"),
+    "model.run": ("Action", "Run", "ToolCall", "Turn"),
+    "model.usage": ("Usage",),
 }
 _ADAPTERS = ("langchain", "openai_agents", "pydantic_ai")
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from replay.guards.spec import GuardLike
-from replay.loop.frameworks import needing
-from replay.loop.referee import Referee
-from replay.run import Action
+from replay.integrations.frameworks import needing
+from replay.integrations.referee import Referee
+from replay.model.run import Action
 
 __all__ = ["guards"]
 
@@ -20,5 +20,5 @@ def guards(
     """
     referee = Referee(*guards, error_pattern=error_pattern, on_action=on_action)
     with needing("langchain"):
-        from replay.loop.frameworks.langchain import GuardMiddleware
+        from replay.integrations.langchain import GuardMiddleware
     return GuardMiddleware(referee)

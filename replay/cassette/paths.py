@@ -1,15 +1,65 @@
-"""Where output may go."""
+"""Where cassettes go: new names, replacing an old one, the lock of one being written, and a fork's parent."""
 
+import fcntl
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
-from replay.cassette.locks import is_being_recorded
 from replay.errors import OutputError
 from replay.files import private_file
+from replay.model.run import Run
+
+# Tells whether a cassette is still being written. Its writer holds a lock, which the system drops if it dies.
+
+POLL_SECONDS = 0.1
+
+
+def hold(file: BinaryIO) -> None:
+    """Mark a file as being written, until it is released. The mark stays with the file if another takes its name."""
+    with suppress(OSError):  # a file system without locks can still be recorded to
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def release(file: BinaryIO) -> None:
+    """Closing is not enough where an agent in this process has forked workers, which share the lock."""
+    with suppress(OSError, ValueError):  # it may be closed already
+        fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def is_held(file: BinaryIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_UN)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def is_being_recorded(path: str) -> bool:
+    try:
+        with Path(path).open("rb") as file:
+            return is_held(file)
+    except OSError:
+        return False
+
+
+def next_line(file: BinaryIO, limit: int) -> bytes:
+    """Like `readline`, but waits for the rest of a line for as long as the writer lives."""
+    line = bytearray()
+    while True:
+        more_may_come = is_held(file)  # asked first, so that a writer's last words are read
+        line += file.readline(limit - len(line))
+        if line.endswith(b"\n") or len(line) == limit or not more_may_come:
+            return bytes(line)
+        time.sleep(POLL_SECONDS)
+
+
+# Where output may go.
 
 DEFAULT_FOLDER = Path("cassettes")
 DRAFT_MARK = ".new"
@@ -83,3 +133,23 @@ def _take(neighbour: Path, stem: str, suffix: str) -> Path:
 def drafts_of(path: Path) -> list[Path]:
     """The new versions of a file that are being written, or that a killed command left."""
     return sorted(each for each in path.parent.iterdir() if each.name.startswith(path.name + DRAFT_MARK))
+
+
+# How a fork's header says where its parent is, without saying where either is on the machine.
+
+ELSEWHERE = "..."
+
+
+def path_to_parent(parent: Run, fork: Path) -> str:
+    file, folder = Path(os.path.realpath(parent.source)), Path(os.path.realpath(fork)).parent
+    if file.parts[:2] != folder.parts[:2]:  # the way through the root would spell out the whole path
+        return with_index(tail_of(str(file)), parent.index)
+    return with_index(os.path.relpath(file, folder), parent.index)
+
+
+def tail_of(file: str) -> str:
+    return "/".join([ELSEWHERE, *file.split("/")[-2:]])
+
+
+def with_index(path: str, index: int) -> str:
+    return f"{path}#{index}" if index else path

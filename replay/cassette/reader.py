@@ -10,18 +10,16 @@ from typing import BinaryIO
 
 import jsonlines
 
+from replay.apis.run_builder import RunBuilder
 from replay.cassette import FORMAT, MAX_LINE_BYTES
-from replay.cassette.lines.decode import Decoder
-from replay.cassette.lines.fields import get
-from replay.cassette.lines.shared_texts import LINE_DEPTH, Unpacker
-from replay.cassette.lines.snapshots import FileUnpacker
-from replay.cassette.locks import is_held, next_line
-from replay.cassette.secrets.placeholders import OPENING, StandIns, lookalikes_in, marked
-from replay.cassette.secrets.roles import Walk
-from replay.dialects.run_builder import RunBuilder
-from replay.entries import Ending, Header
+from replay.cassette.decode import Decoder, get
+from replay.cassette.packing import LINE_DEPTH, FileUnpacker, Unpacker
+from replay.cassette.paths import is_held, next_line
 from replay.errors import InputError
-from replay.run import Entry, Run, Setup, ToolCall, Turn
+from replay.model.entries import Ending, Header
+from replay.model.run import Entry, Run, Setup, ToolCall, Turn
+from replay.secrets.placeholders import OPENING, StandIns, lookalikes_in, marked
+from replay.secrets.roles import Walk
 from replay.values import SHAPE_ERRORS, Object, check_depth, loads, shape_problem
 
 FIX = "Restore the file from a copy, or record the run again"

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from replay.cassette.secrets.surroundings import note_command
 from replay.cli import completion
 from replay.errors import ReplayError
-from replay.views.safe import visible
+from replay.render.words import visible
+from replay.secrets.surroundings import note_command
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -50,7 +50,7 @@ COMMANDS = {name: summary for commands in QUESTIONS.values() for name, summary i
 
 
 def complain(message: object) -> None:
-    from replay.cassette.secrets.shown import shown_text
+    from replay.secrets.shown import shown_text
 
     click.echo(f"replay: {visible(shown_text(str(message)))}", err=True)
 

@@ -7,19 +7,19 @@ from typing import NoReturn
 
 import click
 
-from replay.analysis.intervals import share
+from replay.apis.providers import PROVIDERS
 from replay.cli import complain
 from replay.cli.options import print_json
+from replay.commands.experiment import share
+from replay.commands.judging import BROKEN_OFF, Grade
+from replay.commands.many_forks import Launch
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
-from replay.launch.forks.judging import BROKEN_OFF, Grade
-from replay.launch.forks.sampling import Launch
-from replay.launch.live_run import LiveRun, Setting
-from replay.launch.process.command import run_command, serve_until_interrupted
-from replay.prices import Price, cost
-from replay.providers import PROVIDERS
-from replay.usage import Usage
-from replay.views import documents
+from replay.model.prices import Price, cost
+from replay.model.usage import Usage
+from replay.render import documents
+from replay.runner.command import run_command, serve_until_interrupted
+from replay.runner.live_run import LiveRun, Setting
 
 port = click.option(
     "--port",
@@ -55,9 +55,9 @@ def watcher(port: int | None, progress: bool | None = False, price: Price | None
             if run.copy:
                 complain(f"the recorded files are in {run.copy}")
         if sys.stderr.isatty() if progress is None else progress:
-            from replay.views.terminal.progress import Progress
+            from replay.commands.outcome import TurnPrinter
 
-            run.recording.follow(Progress(run, price, complain))
+            run.recording.follow(TurnPrinter(run, price, complain))
 
     return watch
 
@@ -76,7 +76,7 @@ def _report_loader(as_json: bool) -> Callable[[], None]:
 
     def load() -> None:
         if not as_json:
-            import_module("replay.views.terminal.outcome")
+            import_module("replay.commands.outcome")
             cost("a model that makes the price list load", Usage())
 
     return load
@@ -96,8 +96,8 @@ def conclude(
         judged = {"good": good and good._asdict(), "why": grade.why, "changed_files": changed_files} if grade else {}
         print_json(documents.of_outcome(outcome) | judged)
     else:
-        from replay.views.terminal.console import Terminal
-        from replay.views.terminal.outcome import show_outcome
+        from replay.commands.outcome import show_outcome
+        from replay.render.console import Terminal
 
         show_outcome(Terminal(stderr=agent_owns_stdout), outcome, plan, price)
     if outcome.problem and not outcome.diverged:

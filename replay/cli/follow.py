@@ -5,21 +5,19 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from replay.apis.run_builder import RunBuilder
 from replay.cassette import MAX_LINE_BYTES
-from replay.cassette.locks import POLL_SECONDS, is_being_recorded, is_held
-from replay.cassette.paths import drafts_of
+from replay.cassette.paths import POLL_SECONDS, drafts_of, is_being_recorded, is_held
 from replay.cassette.reader import follow_cassette
 from replay.cli import complain
 from replay.cli.inputs import open_run
-from replay.dialects.run_builder import RunBuilder
-from replay.entries import Header
 from replay.errors import InputError
-from replay.formats import split_index
-from replay.prices import Price
-from replay.text.error_pattern import ERROR_TEXT
-from replay.views.terminal.console import Terminal
-from replay.views.terminal.following import Following
-from replay.views.terminal.run import show_run, show_summary
+from replay.importers import split_index
+from replay.model.entries import Header
+from replay.model.failures import ERROR_TEXT
+from replay.model.prices import Price
+from replay.render.console import Terminal
+from replay.render.terminal import Following, show_run, show_summary
 
 SECONDS_TO_BEGIN = 5.0  # for a recorder that was started a moment ago
 SECONDS_TO_REPLACE = 1.0  # for one that has just ended, to put its run in the place of the old cassette

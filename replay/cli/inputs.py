@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from replay.cli import complain
-from replay.formats import load_run, load_tape
-from replay.run import Run
-from replay.text.error_pattern import ERROR_TEXT
+from replay.importers import load_run, load_tape
+from replay.model.failures import ERROR_TEXT
+from replay.model.run import Run
 
 
 def open_run(path: str, error_text: re.Pattern[str] = ERROR_TEXT, text_calls: str | None = None) -> Run:
@@ -26,7 +26,7 @@ def _opened(run: Run, error_text: re.Pattern[str]) -> Run:
 
 def with_secrets(run: Run, names: Sequence[str]) -> Run:
     """A run with its redacted values back, for an agent or a live model."""
-    from replay.cassette.secrets.restore import restored
+    from replay.secrets.restore import restored
 
     run, warnings = restored(run, names)
     for warning in warnings:

@@ -7,8 +7,8 @@ from typing import TypeVar
 import click
 
 from replay.cli import completion, options
-from replay.corpus.reading import Corpus
-from replay.run import Run
+from replay.importers.folders import Corpus
+from replay.model.run import Run
 
 T = TypeVar("T")
 

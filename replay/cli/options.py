@@ -8,10 +8,10 @@ from typing import TextIO
 
 import click
 
+from replay.apis.text_calls import checked_pattern
 from replay.cli import completion
-from replay.dialects.text_calls.notations import checked_pattern
-from replay.prices import Price
-from replay.text.error_pattern import error_text_for
+from replay.model.failures import error_text_for
+from replay.model.prices import Price
 from replay.values import Json
 
 DOCUMENT_STREAM = "replay.document_stream"
@@ -140,6 +140,6 @@ def document_stream() -> TextIO:
 
 
 def print_json(document: Json) -> None:
-    from replay.cassette.secrets.shown import shown_document
+    from replay.secrets.shown import shown_document
 
     click.echo(json.dumps(shown_document(document)), document_stream())

@@ -5,17 +5,17 @@ Edits come before the guards, so that they judge what really happens. If they ac
 
 from collections.abc import Sequence
 
-from replay.dialects.changed_calls import with_other_args
-from replay.engine.conversations.tracking import Conversations
-from replay.engine.edits.checks import check_at
+from replay.apis.composers import with_other_args
+from replay.engine.conversations import Conversations
+from replay.engine.edits import check_at
 from replay.engine.journal import Journal
 from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.ports import Checkpoint, Pause, Sink
 from replay.engine.requests import AgentRequest
-from replay.entries import Edit, Result
-from replay.guards.comparison import USER
-from replay.run import Action, Moment, ToolCall
+from replay.guards.trials import USER
+from replay.model.entries import Edit, Result
+from replay.model.run import Action, Moment, ToolCall
 from replay.values import dumps
 
 

@@ -4,34 +4,31 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from replay.dialects import dialect_for
+from replay.apis import dialect_for
+from replay.engine import live
+from replay.engine.budget import SpendMeter
 from replay.engine.checkpoints import Checkpoints
-from replay.engine.conversations.model_history import ModelHistory, reply_of
-from replay.engine.conversations.references import References
-from replay.engine.conversations.tracking import Conversations
-from replay.engine.edits.making import Edits
+from replay.engine.conversations import Conversations
+from replay.engine.edits import Edits
+from replay.engine.held_tools import HeldTools
+from replay.engine.hooks import HookCheck, unseen_calls_warning
 from replay.engine.journal import Journal, attempt_at
-from replay.engine.live import admission
-from replay.engine.live.meter import SpendMeter
-from replay.engine.live.model import LiveCall, LiveModel
-from replay.engine.live.purse import Grant, Purse, may_be_charged
-from replay.engine.live.retries import NoReply, Retries
-from replay.engine.live.summaries import Summaries
+from replay.engine.live import LiveCall, LiveModel, NoReply, Retries
+from replay.engine.model_history import ModelHistory, References, reply_of
 from replay.engine.other_requests import OtherRequests
-from replay.engine.own_replies import rejection, stop_text, takes_text, without_waits
 from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.ports import Connection, Files, Incoming, Pause, Sink, Sleep
-from replay.engine.relay import Relay
+from replay.engine.purse import Grant, Purse, may_be_charged
+from replay.engine.relay import Relay, rejection, stop_text, takes_text, without_waits
 from replay.engine.requests import AgentRequest, OtherRequest
-from replay.engine.tools.held import HeldTools
-from replay.engine.tools.required_hooks import HookCheck, unseen_calls_warning
-from replay.entries import CUT_REPLY, Bound, Exchange, Fault, Response, SpendEstimate
+from replay.engine.summaries import Summaries
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
-from replay.guards.comparison import COMMAND_LIMITS, SPIRALLED
 from replay.guards.driver import Driver, refusals_in, stop_in
-from replay.run import Action, ToolCall, Turn
+from replay.guards.trials import COMMAND_LIMITS, SPIRALLED
+from replay.model.entries import CUT_REPLY, Bound, Exchange, Fault, Response, SpendEstimate
+from replay.model.run import Action, ToolCall, Turn
 from replay.values import group_by
 
 
@@ -230,17 +227,17 @@ class Engine:
         return turn
 
     async def _live_turn(self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay) -> Turn | None:
-        self.journal.warn(admission.admit_model_call(self.plan, request, call.demand))
+        self.journal.warn(live.admit_model_call(self.plan, request, call.demand))
         exchange, turn = await self._call_model(request, call, attempt, relay)
         while turn and exchange.asked_by == CUT_REPLY:
             relay.hide(turn)
             call = call.after_cut(exchange)
             exchange, turn = await self._call_model(request, call, attempt._replace(retry=True), relay)
         if turn is None:
-            admission.check_reply(self.plan, request.dialect, exchange.response)
+            live.check_reply(self.plan, request.dialect, exchange.response)
             await self._retries.wait(request, exchange.response, relay)
             return None
-        self.journal.warn(admission.overspending(self.plan))
+        self.journal.warn(live.overspending(self.plan))
         request.last_sent = call.sent
         return turn
 

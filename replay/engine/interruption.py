@@ -1,8 +1,8 @@
 """What a recording that was interrupted does not say, so that a play ends there and blames no one."""
 
 from replay.engine.tape import RecordedRequest, Tape
-from replay.entries import Ending, Exchange, Header, ToolRun
-from replay.run import Run, Turn
+from replay.model.entries import Ending, Exchange, Header, ToolRun
+from replay.model.run import Run, Turn
 from replay.values import plural
 
 KILLED = (129, 130, 137, 143)  # the statuses of a command that SIGHUP, SIGINT, SIGKILL or SIGTERM ended

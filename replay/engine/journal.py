@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from replay.dialects import DIALECTS
-from replay.engine.conversations.model_history import ModelHistory
-from replay.engine.conversations.tracking import Conversations
-from replay.engine.live.meter import SpendMeter
+from replay.apis import DIALECTS
+from replay.apis.providers import PROVIDERS
+from replay.engine.budget import SpendMeter
+from replay.engine.conversations import Conversations
+from replay.engine.model_history import ModelHistory
 from replay.engine.ports import Incoming, Sink
 from replay.engine.requests import AgentRequest
-from replay.entries import Edit, Exchange, ForkPoint, Request, Response, Result
 from replay.guards.base import refusal_text
 from replay.guards.driver import refusals_in, stop_in
-from replay.providers import PROVIDERS
-from replay.run import Action, Turn
+from replay.model.entries import Edit, Exchange, ForkPoint, Request, Response, Result
+from replay.model.run import Action, Turn
 
 
 class Journal:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from replay.dialects import DIALECTS
+from replay.apis import DIALECTS
 from replay.engine.engine import Engine
 from replay.engine.ports import Incoming, Watch
 from replay.engine.states import State
 from replay.engine.tape import RecordedRequest
-from replay.entries import Event, Exchange, Fault, Request, Response
 from replay.errors import HookError
-from replay.run import Entry
+from replay.model.entries import Event, Exchange, Fault, Request, Response
+from replay.model.run import Entry
 from replay.values import Object
 
 

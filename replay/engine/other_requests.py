@@ -4,21 +4,21 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from replay.dialects.credentials import credential_fields
-from replay.engine.conversations.tracking import refuse_deep
+from replay.apis.http import credential_fields
+from replay.engine import live
+from replay.engine.budget import SpendMeter
+from replay.engine.conversations import refuse_deep
+from replay.engine.demands import Demand, media_in
 from replay.engine.journal import Journal, attempt_at
-from replay.engine.live import admission
-from replay.engine.live.demands import Demand, media_in
-from replay.engine.live.meter import SpendMeter
-from replay.engine.live.model import LiveModel
-from replay.engine.live.purse import Purse, Wish, may_be_charged
-from replay.engine.own_replies import rejection, stop_text, without_waits
+from replay.engine.live import LiveModel
 from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.ports import Connection, Incoming, Sink
+from replay.engine.purse import Purse, Wish, may_be_charged
+from replay.engine.relay import rejection, stop_text, without_waits
 from replay.engine.requests import OtherRequest
-from replay.entries import Bound, Response
-from replay.prices import context_window
+from replay.model.entries import Bound, Response
+from replay.model.prices import context_window
 from replay.values import SHAPE_ERRORS, as_count, as_text, dumps, utf8
 
 MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:?]+)")
@@ -46,7 +46,7 @@ class OtherRequests(NamedTuple):
             if embedding and (used := _used(embedding.bound(), response)):
                 self.meter.charge(used)
         else:
-            warning = admission.admit_other(self.plan, incoming, request)
+            warning = live.admit_other(self.plan, incoming, request)
             if embedding:
                 response = await self._paid_for(incoming, embedding, connection)
             else:
@@ -76,7 +76,7 @@ class OtherRequests(NamedTuple):
 def _embedding(incoming: Incoming) -> Demand | None:
     """The most that a request can use, if it asks for embeddings."""
     endpoint = incoming.target.partition("?")[0].rstrip("/")
-    if not endpoint.endswith(admission.EMBEDDINGS) or not isinstance(incoming.body, dict):
+    if not endpoint.endswith(live.EMBEDDINGS) or not isinstance(incoming.body, dict):
         return None
     in_path = MODEL_IN_PATH.search(incoming.path or endpoint)
     model = as_text(incoming.body.get("model") or (in_path and in_path[1]) or "")

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
+from replay.apis.providers import PROVIDERS
 from replay.engine import states
 from replay.engine.engine import Engine
-from replay.engine.front.joining import first_seen_turn
+from replay.engine.plan import first_seen_turn
 from replay.engine.states import State
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
-from replay.guards.comparison import BUDGET
-from replay.providers import PROVIDERS
-from replay.run import Action, Run, Turn
+from replay.guards.trials import BUDGET
+from replay.model.run import Action, Run, Turn
 from replay.values import plural
 
 HOW_TO_CAPTURE = (

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from replay.analysis.guard_trials import decisions
 from replay.engine import states
 from replay.engine.interruption import LooseEnds, was_interrupted
-from replay.engine.own_replies import rejection
 from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint, Incoming
+from replay.engine.relay import rejection
 from replay.engine.requests import AgentRequest
 from replay.engine.states import State, Trigger
 from replay.engine.tape import RecordedRequest, Tape
-from replay.entries import OTHER_API, Exchange, Fault, Request
 from replay.errors import Diverged, NotReachedError
-from replay.guards.comparison import COMMAND_LIMITS, Disagreement, by_user, disagreement
 from replay.guards.driver import stop_in
-from replay.run import Action, Run, Turn
+from replay.guards.trials import COMMAND_LIMITS, Disagreement, by_user, decisions, disagreement
+from replay.model.entries import OTHER_API, Exchange, Fault, Request
+from replay.model.run import Action, Run, Turn
 
 NO_TAPE = Run(())
 ENDS_HERE = "The recording ends here."

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from replay.entries import Edit, EditKind, Event, Fault, Response
 from replay.errors import ReplayError
-from replay.run import Action, Entry, Moment, ToolCall
+from replay.model.entries import Edit, EditKind, Event, Fault, Response
+from replay.model.run import Action, Entry, Moment, ToolCall
 from replay.values import Json, Object
 
 Watch = Callable[[Response, Sequence[Event]], Awaitable[None]]  # gets a stream's head, and its events as they arrive
@@ -100,3 +100,32 @@ Sleep = Callable[[float], Awaitable[None]]
 # Holds the run at a checkpoint for as long as it likes. The actions that it gives count as a guard's would. The edits
 # that it gives must pass `check_at`. It may raise `Interrupted`.
 Pause = Callable[[Checkpoint], Awaitable[Sequence[Action | Edit]]]
+
+
+# What stands between the agent and the engine, and changes requests on their way in.
+
+Serve = Callable[[Incoming, Connection], Awaitable[None]]
+AnswerHook = Callable[[str, bytes], Awaitable[Object]]  # takes the name of the hook's question, and its JSON
+
+
+class ChangedRequest:
+    """The connection of a request whose body was changed, so that the model gets that body and not the agent's."""
+
+    def __init__(self, connection: Connection, body: Object | None) -> None:
+        self._connection = connection
+        self._body = body
+
+    async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
+        return await self._connection.forward(self._body if body is None else body, beta, watch)
+
+    async def respond(self, response: Response) -> None:
+        await self._connection.respond(response)
+
+    async def begin(self, head: Response) -> None:
+        await self._connection.begin(head)
+
+    async def send(self, events: Sequence[Event]) -> None:
+        await self._connection.send(events)
+
+    async def end(self, fault: Fault | None) -> None:
+        await self._connection.end(fault)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from replay.dialects.base import Dialect, Key
-from replay.dialects.text_calls.finding import task_after
+from replay.apis.base import Dialect, Key
+from replay.apis.text_calls import task_after
 from replay.engine.ports import Incoming
-from replay.entries import Request
-from replay.run import Action, Turn
+from replay.model.entries import Request
+from replay.model.run import Action, Turn
 from replay.values import Object
 
 

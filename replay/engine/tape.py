@@ -4,12 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from replay.analysis.differences.betas import beta_difference
-from replay.analysis.differences.masks import Difference, Masks
-from replay.dialects import DIALECTS
-from replay.entries import Exchange, Request
+from replay.apis import DIALECTS
+from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
-from replay.run import Action, Moment, Run, header_of
+from replay.model.entries import Exchange, Request
+from replay.model.run import Action, Moment, Run, header_of
 from replay.values import group_by, plural
 
 # An agent's thread may or may not get as far as a request that it gave up, or that a stop turned away.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple, TypeVar
 
-from replay.entries import SpendEstimate
-from replay.run import Place, ToolCall, Turn
+from replay.model.entries import SpendEstimate
+from replay.model.run import Place, ToolCall, Turn
 
 V = TypeVar("V", bound=tuple[object, ...])
 

@@ -1,10 +1,13 @@
-"""The `curate` guard: a lighter history for the model."""
+"""The `curate` guard, which gives the model a lighter history, and the tokens that it would have saved."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from replay.guards.base import Curate, Guard, NextTurn, at_least
-from replay.run import Place, ToolCall, Turn
-from replay.values import plural
+from replay.model.run import Action, Place, Run, ToolCall, Turn
+from replay.values import group_by, plural
+
+# The `curate` guard: a lighter history for the model.
 
 MASK = "[An old result was removed to save space. Call the tool again if you need it.]"
 SUMMARY_HEAD = "[Earlier calls were removed to save space. This is a summary of them, up to this one.]"
@@ -72,3 +75,24 @@ class Curator(Guard):
             return []
         last = max(self.turns.popleft() for _ in range(len(self.turns) - self.keep))
         return [self.sent.pop(place) for place in sorted(self.sent) if place[0] <= last]
+
+
+# An estimate of the tokens that curation would have kept from being sent.
+
+BYTES_PER_TOKEN = 4
+
+
+def tokens_spared(run: Run, actions: Sequence[Action]) -> int:
+    """A result is sent again on every later turn, so what an edit takes out counts once for each of them."""
+    edits_before = group_by((action for action in actions if action.edits), lambda action: action.turn)
+    size: dict[Place, int] = {call.place: len((call.result or "").encode(errors="replace")) for call in run.calls}
+    lighter_by: dict[int, int] = {}
+    spared = 0
+    for turn in run.turns:
+        for action in edits_before.get(turn.number, ()):
+            for place, text in action.edits.items():
+                now = len((text or "").encode(errors="replace"))
+                lighter_by[turn.conversation] = lighter_by.get(turn.conversation, 0) + size.get(place, now) - now
+                size[place] = now
+        spared += lighter_by.get(turn.conversation, 0)
+    return max(spared // BYTES_PER_TOKEN, 0)

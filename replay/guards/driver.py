@@ -8,7 +8,7 @@ from typing import cast
 from replay.errors import GuardError, ReplayError
 from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
 from replay.guards.spec import Spec, crash_report
-from replay.run import Action, Kind, Moment, ToolCall, Turn
+from replay.model.run import Action, Kind, Moment, ToolCall, Turn
 
 REFUSED_TURNS_BEFORE_STOP = 3
 KINDS: dict[type, Kind] = {Advise: "advise", Refuse: "refuse", Stop: "stop", Curate: "curate"}

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
-from replay.entries import Bound
 from replay.errors import GuardError, UnknownUsageError
 from replay.guards.base import Guard, NextTurn, Stop, at_least
-from replay.prices import Price, priced, worst_cost
-from replay.run import Turn
-from replay.usage import Usage
+from replay.model.entries import Bound
+from replay.model.prices import Price, priced, worst_cost
+from replay.model.run import Turn
+from replay.model.usage import Usage
 
 BYTES_PER_TOKEN = 4
 

@@ -8,18 +8,17 @@ from importlib.resources import files
 
 import jinja2
 
-from replay.analysis.forks.bisection import CONFIDENCE, MAX_FORKS
-from replay.launch.stepping import PAUSE_LIMIT
+from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
+from replay.commands.experiment import GRADES
+from replay.render.html import page_templates
+from replay.render.html_text import indented_json, without_colours
+from replay.runner.stepping import PAUSE_LIMIT
 from replay.ui.catalog.listing import FILTERS
 from replay.ui.screens.run import MOST_MATCHES
 from replay.ui.site import Screen, Site, address, address_of
 from replay.ui.text_boxes import to_edit
-from replay.views.pages.arguments import indented_json
-from replay.views.pages.colours import without_colours
-from replay.views.pages.jinja import page_templates
-from replay.views.reports.experiment import GRADES
 
-SHARED = files("replay.views.pages") / "templates"
+SHARED = files("replay.render") / "templates"
 OWN = files("replay.ui")
 START_OPTION = re.compile(r"--(?:budget|check|fork-turns|hook|price|restore|shared-folder|text-calls|tools|upstream)\b")
 NAMES = {

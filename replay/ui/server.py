@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from replay.errors import ReplayError, UsageError
-from replay.launch.process.signals import ENDING
+from replay.runner.child import ENDING
 from replay.ui.fields import Fields
 from replay.ui.rendering import assets, render
 from replay.ui.screens import ACTIONS, SCREENS

@@ -5,9 +5,9 @@ So has a secret, which the page never gets, and which must still be in the text 
 
 import re
 
-from replay.cassette.secrets.roles import Role
-from replay.cassette.secrets.shown import shown_secrets
-from replay.views.safe import UNSAFE
+from replay.render.words import UNSAFE
+from replay.secrets.roles import Role
+from replay.secrets.shown import shown_secrets
 
 OPENS, CLOSES = "\u27ea", "\u27eb"
 NEEDS_STAND_IN = re.compile(f"{UNSAFE.pattern}|{OPENS}")

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay.corpus.labels import Labels
-from replay.text.failures import error_line
+from replay.importers.labels import Labels
+from replay.model.failures import error_line
 
 from harness import DATA, SPIRAL, as_json, message_list, needs_data, refusal, report
 

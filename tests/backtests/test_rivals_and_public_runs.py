@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay.formats import read_runs
+from replay.importers import read_runs
 
 from harness import DATA, ROOT, message_list, needs_data
 from harness import replay as run_replay

@@ -12,21 +12,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.analysis.backtest.score import score
-from replay.analysis.guard_trials import decisions
-from replay.analysis.totals import turns_after
-from replay.analysis.tuning import calibration, validation
-from replay.analysis.tuning.calibration import Family, fit
-from replay.analysis.tuning.profiles import Line, Profile, profile_of
-from replay.analysis.tuning.validation import Figures, tune
-from replay.corpus.reading import Corpus, ReadingRules
-from replay.formats import load_run, read_runs
+from replay.commands.backtest.score import score
+from replay.commands.tune import calibration
+from replay.commands.tune import calibration as validation
+from replay.commands.tune.calibration import Family, Figures, Line, Profile, fit, profile_of, tune
+from replay.commands.tune.report import TuneReport, show_tune
 from replay.guards.spec import specs_for
 from replay.guards.stall import LOWEST_LIMIT
-from replay.run import Run, ToolCall, Turn
-from replay.views.reports.tune import TuneReport
-from replay.views.terminal.console import Terminal
-from replay.views.terminal.tune import show_tune
+from replay.guards.trials import decisions
+from replay.importers import load_run, read_runs
+from replay.importers.folders import Corpus, ReadingRules
+from replay.model.prices import turns_after
+from replay.model.run import Run, ToolCall, Turn
+from replay.render.console import Terminal
 
 from harness import DATA, ROOT, as_json, needs_data, refusal, report
 

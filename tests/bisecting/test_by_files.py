@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.launch.bisect.by_files import search
-from replay.launch.forks.judging import Grade
+from replay.commands.bisect.by_files import search
+from replay.commands.judging import Grade
 
 from harness import SPIRAL, as_json, refusal, report
 from scripted_model import call, say

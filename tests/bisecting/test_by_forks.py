@@ -13,18 +13,17 @@ from pathlib import Path
 import pytest
 
 import replay as library
+from replay.commands.bisect.by_forks import Bisection, ProbeFolder, reachable_turns
+from replay.commands.judging import Judge
+from replay.commands.many_forks import Forker
+from replay.commands.options import Options
+from replay.commands.real_files import RealFiles
 from replay.engine.plan import Plan
-from replay.formats import load_run
-from replay.launch.bisect.by_forks import Bisection, reachable_turns
-from replay.launch.bisect.probe_folder import ProbeFolder
-from replay.launch.builtin import run_builtin
-from replay.launch.forks.judging import Judge
-from replay.launch.forks.real_files import RealFiles
-from replay.launch.forks.sampling import Forker
-from replay.launch.live_run import Setting
-from replay.launch.process.signals import Interruption
-from replay.launch.run_options import RunOptions
-from replay.proxy.upstream import upstreams_for
+from replay.importers import load_run
+from replay.runner.builtin_agent import run_builtin
+from replay.runner.child import Interruption
+from replay.runner.live_run import Setting
+from replay.runner.upstream import upstreams_for
 
 from fake_model import failure
 from harness import BARE_AGENT, HOSTILE, ROOT, as_json, refusal, replay, report
@@ -194,7 +193,7 @@ def test_another_thread_can_watch_a_bisect_and_stop_it(model):
     hanging, freed = held_after(model, 12)
     told, ends = [], []
     setting = Setting(upstreams_for(None), interruption=Interruption())
-    forker = Forker(run_builtin, setting, Judge(whole_run=True), RunOptions(), RealFiles())
+    forker = Forker(run_builtin, setting, Judge(whole_run=True), Options(), RealFiles())
     search = threading.Thread(target=lambda: ends.append(bisection.run(forker, on_progress=told.append)))
     search.start()
     assert hanging.wait(60)

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.analysis.forks.bisection import MAX_FORKS, Search
-from replay.analysis.forks.posterior import Belief
+from replay.commands.bisect.search import MAX_FORKS, Belief, Search
 
 TURNS = range(1, 34)
 

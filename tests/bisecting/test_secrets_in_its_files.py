@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from replay.cassette.secrets.known import Secrets
-from replay.launch.forks.printed import PIECE_BYTES, Printed
+from replay.commands.judging import PIECE_BYTES, Printed
+from replay.secrets.redaction import Secrets
 
 from harness import KEY, replay
 from scripted_model import call, say

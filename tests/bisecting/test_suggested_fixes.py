@@ -3,7 +3,7 @@
 import pytest
 
 import replay
-from replay.analysis.forks.alternatives import alternatives, fix_for
+from replay.commands.bisect.alternatives import alternatives, fix_for
 
 from harness import message_list
 

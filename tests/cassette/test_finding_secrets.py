@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from replay.cassette.secrets.known import Secrets, known_secrets
+from replay.secrets.redaction import Secrets, known_secrets
 
 RANDOM = "q7Zr2LpX9vTb4KmW8sYd"
 PLAIN = "correct-horse"

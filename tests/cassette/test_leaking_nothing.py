@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 
 import replay as library
-from replay.entries import Snapshot
+from replay.model.entries import Snapshot
 from replay.ui.text_boxes import as_edited, to_edit
 
 from harness import edit, message_list, replay, report

@@ -14,8 +14,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.cassette.secrets.known import Secrets
-from replay.text.wildcards import ANY_WORD, fits
+from replay.model.marks import ANY_WORD, fits
+from replay.secrets.redaction import Secrets
 
 from harness import lines_of, message_list, report
 from scripted_model import call, say

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay.cassette.secrets.digests import Digests
-from replay.cassette.secrets.restore import restored
-from replay.tool_hook.tool_http import recorded_http
+from replay.secrets.placeholders import Digests
+from replay.secrets.restore import restored
+from replay.tools.tool_http import recorded_http
 
 from harness import as_json, edit, lines_of, report
 from scripted_model import call, say

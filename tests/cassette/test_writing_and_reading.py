@@ -106,7 +106,7 @@ RESAVED = {
 @pytest.fixture(params=["cassette", "messages", "vcr"])
 def saved(request, monkeypatch):
     # A vcrpy cassette is read by running it through the engine, which times each call anew.
-    monkeypatch.setattr("replay.engine.live.model.time", SimpleNamespace(monotonic=lambda: 0.0))
+    monkeypatch.setattr("replay.engine.live.time", SimpleNamespace(monotonic=lambda: 0.0))
     if request.param == "cassette":
         return SPIRAL
     report(["export", SPIRAL, "--to", request.param, "-o", "exported"])

@@ -16,13 +16,13 @@ import replay
 from replay.engine.plan import Plan
 from replay.errors import ReplayError, Stopped
 from replay.guards.spec import specs_for
-from replay.launch.builtin import run_builtin
-from replay.launch.live_run import LiveRun, Setting
-from replay.launch.process.command import run_command
-from replay.launch.process.signals import Interruption
-from replay.launch.stepping import Breakpoints, Decision, Stepper
-from replay.proxy import rejoining
-from replay.proxy.upstream import upstreams_for
+from replay.runner import rejoining
+from replay.runner.builtin_agent import run_builtin
+from replay.runner.child import Interruption
+from replay.runner.command import run_command
+from replay.runner.live_run import LiveRun, Setting
+from replay.runner.stepping import Breakpoints, Decision, Stepper
+from replay.runner.upstream import upstreams_for
 
 from harness import edit, lines_of, report
 from talk import APIS, agent, both_ways, client_for, failing, request_for, retrying, script

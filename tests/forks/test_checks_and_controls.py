@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 import replay as library
-from replay.analysis.forks.samples import Experiment, Sample
-from replay.views.reports.experiment import verdict
+from replay.commands.experiment import Experiment, Sample, verdict
 
 from fake_model import failure
 from harness import BARE_AGENT, as_json, refusal, replay, report

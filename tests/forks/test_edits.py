@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.dialects.changed_calls import text_with_args
-from replay.run import ToolCall
+from replay.apis.composers import text_with_args
+from replay.model.run import ToolCall
 
 import bare_agent
 from edits import ALL_THREE, READS, check_all_three, each_api, noting, paths, plays

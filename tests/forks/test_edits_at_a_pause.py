@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay.engine.edits.checks import check_at
+from replay.engine.edits import check_at
 from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint
-from replay.entries import Edit
 from replay.errors import UsageError
-from replay.launch.live_run import LiveRun, Setting
-from replay.proxy.upstream import upstreams_for
-from replay.run import ToolCall
+from replay.model.entries import Edit
+from replay.model.run import ToolCall
+from replay.runner.live_run import LiveRun, Setting
+from replay.runner.upstream import upstreams_for
 
 from edits import READS, check_all_three, noting, plays
 from scripted_model import say

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.dialects.parts import Part
-from replay.dialects.run_builder import run_of
+from replay.apis.parts import Part
+from replay.apis.run_builder import run_of
 from replay.engine.offline import incoming_for
-from replay.formats.turn_builder import TurnBuilder
-from replay.launch.builtin.log_tape import tape_of
-from replay.run import Run, Setup
-from replay.usage import Usage
+from replay.importers.turn_builder import TurnBuilder
+from replay.model.run import Run, Setup
+from replay.model.usage import Usage
+from replay.runner.log_tape import tape_of
 
 import fake_gemini
 from fake_model import Seen, read

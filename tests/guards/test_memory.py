@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay.guards.progress.memory import Recent
+from replay.guards.fingerprints import Recent
 
 MARKS = st.sets(st.integers(0, 30))
 

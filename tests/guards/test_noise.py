@@ -8,10 +8,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from replay.guards.progress import noise
-from replay.text.erasing import LOST_IN_OUTLINE
+from replay.guards import fingerprints
+from replay.guards.fingerprints import LOST_IN_OUTLINE
 
-ERASERS = {"results": noise.NOISE, "errors": noise.ERROR_NOISE}
+ERASERS = {"results": fingerprints.NOISE, "errors": fingerprints.ERROR_NOISE}
 GLUE = st.sampled_from(["", " ", "\n", "-", "_", ".", ": ", "7", "a", "é", "→", "٣", "\u212a", "\ud800", "😀"])
 
 

@@ -11,7 +11,7 @@ import pytest
 from replay.errors import GuardError
 from replay.guards.driver import Driver
 from replay.guards.spec import specs_for
-from replay.run import ToolCall, Turn
+from replay.model.run import ToolCall, Turn
 
 GUARD_FILE = """
 import replay

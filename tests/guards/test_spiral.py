@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.guards.progress import calls, noise
+from replay.guards import calls, fingerprints
 from replay.guards.spiral import Spiral
 
 from harness import ROOT, SHARED, as_json, message_list, needs_data
@@ -187,7 +187,11 @@ def test_order_and_reasons_do_not_make_another_call(words, random, reason):
 
 @given(st.datetimes(), st.integers(0, 10**6), st.integers(0, 999))
 def test_noise_goes_and_content_stays(time, pid, count):
-    assert noise.gist(f"{time.isoformat()} pid={pid} left {count} items").split() == ["left", str(count), "items"]
+    assert fingerprints.gist(f"{time.isoformat()} pid={pid} left {count} items").split() == [
+        "left",
+        str(count),
+        "items",
+    ]
 
 
 # Kinds that `spiral` was not built on. The manual gives the score, and these must never become more.

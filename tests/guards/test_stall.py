@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.analysis.guard_trials import decisions
 from replay.errors import GuardError
 from replay.guards.spec import specs_for
 from replay.guards.stall import LOWEST_LIMIT, Stall, stall_rises
-from replay.run import Run, ToolCall, Turn
+from replay.guards.trials import decisions
+from replay.model.run import Run, ToolCall, Turn
 
 
 def run_of(replies, conversations=1):

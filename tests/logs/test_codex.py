@@ -3,7 +3,7 @@
 import pytest
 
 import replay
-from replay.usage import Usage
+from replay.model.usage import Usage
 
 from made_up_logs import calls_of, saved
 

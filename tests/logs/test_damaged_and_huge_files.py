@@ -9,7 +9,7 @@ import pytest
 
 import replay
 from replay import values
-from replay.formats import content
+from replay.importers import content
 from replay.ui.catalog.file_reader import FileReader
 from replay.ui.catalog.open_runs import ReadingOptions
 from replay.ui.catalog.scanning import files_now
@@ -89,8 +89,8 @@ def test_a_small_gzip_of_very_many_values_is_refused(start):
     ids=["lines", "items", "messages", "YAML", "CSV"],
 )
 def test_too_many_records_are_refused(text, monkeypatch):
-    monkeypatch.setattr("replay.formats.vcr.importing.MAX_RECORDS", 40)
-    monkeypatch.setattr("replay.formats.logs.messages.MAX_MESSAGES", 40)
+    monkeypatch.setattr("replay.importers.vcr.importing.MAX_RECORDS", 40)
+    monkeypatch.setattr("replay.importers.logs.messages.MAX_MESSAGES", 40)
     monkeypatch.setattr(content, "MAX_RECORDS", 40)
     Path("many").write_text(text)
     with pytest.raises(replay.ReplayError, match="over the limit of 40 "):

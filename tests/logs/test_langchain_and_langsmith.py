@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from replay.formats import load_run, read_runs
+from replay.importers import load_run, read_runs
 
 from environments import FRAMEWORKS, python_with
 from harness import ROOT, lines_of, refusal, report

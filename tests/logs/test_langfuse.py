@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from replay.errors import UnknownFormatError
-from replay.formats import load_run, read_runs
+from replay.importers import load_run, read_runs
 
 from harness import ROOT, refusal, report
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay.formats import read_runs
+from replay.importers import read_runs
 
 from harness import DATA, as_json, edit, message_list, needs_data, refusal, report
 from made_up_logs import gemini_history, saved

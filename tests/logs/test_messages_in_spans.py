@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.formats.traces.messages.payloads import messages_in, tools_in
+from replay.importers.traces.messages.payloads import messages_in, tools_in
 from replay.values import SHAPE_ERRORS
 
 WORDS = st.text(min_size=1, max_size=8)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay.errors import UnknownFormatError
-from replay.formats import load_run, read_runs
+from replay.importers import load_run, read_runs
 
 from harness import refusal
 from traces import check_import, outline

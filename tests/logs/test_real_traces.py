@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from replay.formats import load_run
+from replay.importers import load_run
 
 from environments import python_with
 from harness import DATA, ROOT, needs_data

@@ -108,7 +108,7 @@ def test_tab_completes_in_a_real_shell(shell, tmp_path):
 @pytest.mark.parametrize(
     "code",
     [
-        "import replay.pytest_plugin",
+        "import replay.integrations.pytest_plugin",
         "from replay.cli import main; main(['--help'], standalone_mode=False)",
         f"import replay.cli, sys; sys.exit = id; replay.cli.main(['play', '{SPIRAL}', '--json'])",
     ],

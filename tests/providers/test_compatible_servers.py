@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.dialects.openai.chat_stream import merged
+from replay.apis.openai_chat import merged
 
 from fake_model import sse
 from provider_replies import GO, changing, paths

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import replay
-from replay import prices
-from replay.prices import turn_cost
-from replay.run import Setup
+from replay.model import prices
+from replay.model.prices import turn_cost
+from replay.model.run import Setup
 
 from harness import DATA, as_json, needs_data, report
 

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.dialects import DIALECTS
-from replay.entries import Event
+from replay.apis import DIALECTS
 from replay.errors import BudgetSpent, Diverged, GuardError, Stopped
-from replay.prices import turn_cost
+from replay.model.entries import Event
+from replay.model.prices import turn_cost
 
 import harness
 from harness import KEY, report

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 import replay
-from replay.dialects import DIALECTS
-from replay.dialects.sse import EventParser
+from replay.apis import DIALECTS
+from replay.apis.http import EventParser
 
 from harness import DATA, needs_data, report
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.dialects.text_calls.notations import NOTATIONS, OwnNotation
-from replay.formats.logs.message_export import export
+from replay.apis.text_calls import NOTATIONS, OwnNotation
+from replay.importers.logs.message_export import export
 
 from harness import DATA, ROOT, as_json, edit, needs_data, refusal, report
 from scripted_model import say
@@ -234,7 +234,7 @@ def test_a_pattern_that_is_no_regular_expression_is_refused():
     ("pattern", "cause"), [("(a|aa)+$", "takes too long"), ("(a{9999}){9999}", "over the limit"), ("(", "no regular")]
 )
 def test_a_remembered_pattern_cannot_hang_a_reader(model, monkeypatch, option, pattern, cause):
-    monkeypatch.setattr("replay.text.patterns.SPARE_SECONDS", 0.05)
+    monkeypatch.setattr("replay.model.patterns.SPARE_SECONDS", 0.05)
     model.brain = until_refused(lambda command: [say(block("a" * 80 + "!"))], tries=1)
     with replay.record("run.jsonl", **{option: "PATTERN"}):
         text_agent(answer=str)

@@ -11,9 +11,9 @@ import pytest
 
 import replay
 from replay.engine.plan import Plan
-from replay.launch.live_run import LiveRun, Setting
-from replay.proxy.server import ProxyServer
-from replay.proxy.upstream import upstreams_for
+from replay.runner.live_run import LiveRun, Setting
+from replay.runner.server import ProxyServer
+from replay.runner.upstream import upstreams_for
 
 from fake_model import Model
 from harness import report

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.dialects.content import text_of
-from replay.guards.progress.noise import gist
+from replay.apis.parts import text_of
+from replay.guards.fingerprints import gist
 
 from harness import ROOT, as_json, report
 from scripted_model import call, say

@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from replay.dialects.run_builder import run_of
+from replay.apis.run_builder import run_of
 from replay.engine import states
 from replay.engine.engine import Engine
 from replay.engine.offline import MemorySink, OfflineConnection, serve_now
 from replay.engine.outcome import problem_of
-from replay.engine.own_replies import JSON_HEADERS
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
+from replay.engine.relay import JSON_HEADERS
 from replay.engine.states import State, Trigger
-from replay.entries import Exchange, ForkPoint, Response, Result
 from replay.guards.spec import specs_for
-from replay.run import Action
+from replay.model.entries import Exchange, ForkPoint, Response, Result
+from replay.model.run import Action
 
 from scripted_model import message, say
 

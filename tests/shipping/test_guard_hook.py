@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from replay import actions, load
 from replay.cli import main
-from replay.guard_hook.tool_results import text_of
+from replay.integrations.claude_code_events import text_of
 
 from harness import SHARED, as_json, message_list, refusal, report
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from replay.formats import load_run
+from replay.importers import load_run
 
 from harness import report
 

@@ -224,7 +224,7 @@ def test_the_frameworks_are_held_under_the_python_api_and_the_plugin(monkeypatch
     ours = sysconfig.get_path("purelib")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(AGENTS), os.environ["PYTHONPATH"]]))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_PLUGINS", "pytester,replay.pytest_plugin")
+    monkeypatch.setenv("PYTEST_PLUGINS", "pytester,replay.integrations.pytest_plugin")
     shutil.copy(AGENTS / "in_process.py", ".")
     start = f"import site; site.addsitedir({ours!r}); import pytest; raise SystemExit(pytest.main())"
     command = [python_with(*FRAMEWORKS), "-c", start, "-q", "--tb=short", "in_process.py"]

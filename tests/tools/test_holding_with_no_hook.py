@@ -9,7 +9,7 @@ import pytest
 from anthropic.lib.tools import _beta_functions
 
 import replay as library
-from replay.tool_hook.inject.replay_hook import wrapping
+from replay.tools.inject.replay_hook import wrapping
 
 from harness import ROOT, edit, lines_of, replay
 from talk import agent, script

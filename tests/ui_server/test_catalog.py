@@ -15,11 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.analysis.search import Hit
-from replay.cassette.locks import hold, release
-from replay.cassette.parents import path_to_parent
+from replay.cassette.paths import hold, path_to_parent, release
+from replay.commands.show import Hit
 from replay.errors import ReplayError
-from replay.run import Run
+from replay.model.run import Run
 from replay.ui.catalog.catalog import Catalog
 from replay.ui.catalog.fork_parents import with_parents
 from replay.ui.catalog.listing import SORTS, Query, rows_for

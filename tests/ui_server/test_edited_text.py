@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay.formats import load_run
+from replay.importers import load_run
+from replay.render.words import shell_word, visible
 from replay.ui.text_boxes import as_edited, to_edit
-from replay.views.safe import shell_word, visible
 
 from harness import SPIRAL, copy_example, message_list
 from scripted_model import decide

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
-from replay.analysis.differences.times import TIME
+from replay.commands.diff.compare import TIME
 
 from harness import SPIRAL, as_json, message_list, refusal, report
 from talk import agent, ask, client_for, request_for, script

@@ -9,14 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.analysis.differences.diff import diff
-from replay.analysis.differences.masks import Masks
-from replay.analysis.forks.bisection import Search
-from replay.analysis.totals import totals
-from replay.views.pages.diff import DiffView
-from replay.views.pages.diff_passages import Gap, passages
-from replay.views.pages.jinja import page_templates
-from replay.views.reports.bisect import BisectReport
+from replay.commands.bisect.report import BisectReport
+from replay.commands.bisect.search import Search
+from replay.commands.diff.compare import diff
+from replay.commands.diff.page import DiffView, Gap, passages
+from replay.engine.matching import Masks
+from replay.model.prices import totals
+from replay.render.html import page_templates
 
 from harness import SPIRAL, message_list, report
 from talk import agent, ask, client_for, request_for, script
@@ -109,7 +108,7 @@ TEXTS = st.lists(st.sampled_from(["a", "b", " ", "\n", "é", "long line " * 60])
 @given(TEXTS, TEXTS, st.sampled_from([0, 10**9]))
 def test_passages_leave_out_only_what_is_the_same(a, b, most_pairs):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("replay.views.pages.diff_passages.MOST_PAIRS", most_pairs)
+        patch.setattr("replay.commands.diff.page.MOST_PAIRS", most_pairs)
         parts = passages(a, b, 10**9)
     for part in parts:
         if isinstance(part, Gap):

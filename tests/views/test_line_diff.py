@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay.analysis import line_diff
-from replay.analysis.line_diff import unified_diff
+from replay.render import file_changes as line_diff
+from replay.render.file_changes import unified_diff
 
 LINES = st.lists(st.sampled_from(["", "\0", "a", "b", "-c", "@@"]), max_size=20)
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.formats import load_run
-from replay.views.pages.jinja import page_templates
-from replay.views.pages.run import RunView
-from replay.views.pages.text import LONGEST_SHOWN, shortened, text_block
+from replay.importers import load_run
+from replay.render.html import page_templates
+from replay.render.html_text import LONGEST_SHOWN, shortened, text_block
+from replay.render.run_page import RunView
 
 from harness import DATA, HOSTILE, ROOT, message_list, needs_data, report
 

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.cassette.lines.snapshots import in_parts
-from replay.cassette.secrets.known import Secrets
+from replay.cassette.packing import in_parts
 from replay.cassette.writer import CassetteWriter
-from replay.entries import Ending, File, Header, Snapshot
-from replay.file_versions import MOST_DELTAS, SMALLEST_BASE, Versions
-from replay.workspace import Workspace
+from replay.model.entries import Ending, File, Header, Snapshot
+from replay.model.file_versions import MOST_DELTAS, SMALLEST_BASE, Versions
+from replay.runner.workspace import Workspace
+from replay.secrets.redaction import Secrets
 
 from harness import lines_of, refusal, report
 from scripted_model import say
@@ -106,8 +106,8 @@ def test_every_turn_is_restored_exactly(turns, seed):
     chance, folder, states = random.Random(seed), Path(tempfile.mkdtemp()), []
     workspace, writer = Workspace(folder), CassetteWriter(Path(f"{folder}.jsonl"), Header())
     with pytest.MonkeyPatch.context() as patch:  # small bounds, so that short runs meet them
-        patch.setattr("replay.file_versions.MOST_DELTAS", 4)
-        patch.setattr("replay.cassette.lines.snapshots.FILE_BYTES_A_LINE", 30_000)
+        patch.setattr("replay.model.file_versions.MOST_DELTAS", 4)
+        patch.setattr("replay.cassette.packing.FILE_BYTES_A_LINE", 30_000)
         for turn, changes in enumerate(turns):
             for name, how in changes:
                 change(folder, name, how, chance)
@@ -213,7 +213,7 @@ def test_a_bad_delta_is_refused_with_its_line_file_and_cause(files, cause):
 
 
 def test_a_recording_that_ends_between_the_lines_of_a_snapshot_lacks_that_turn(monkeypatch):
-    monkeypatch.setattr("replay.cassette.lines.snapshots.FILE_BYTES_A_LINE", 10)
+    monkeypatch.setattr("replay.cassette.packing.FILE_BYTES_A_LINE", 10)
     writer = CassetteWriter(Path("run.jsonl"), Header())
     writer.write(next(in_parts(Snapshot(0, {"a": File(b"first file"), "b": File(b"second file")}))))
     writer.close()

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay.errors import InputError
-from replay.workspace import Workspace
-from replay.workspace.listing import Lister, Stamp
+from replay.runner.workspace import Workspace
+from replay.runner.workspace_listing import Lister, Stamp
 
 
 def changed(workspace):
@@ -23,7 +23,7 @@ def clock(monkeypatch):
     """The seconds that have passed, as the workspace sees them."""
     clock = SimpleNamespace(seconds=0)
     time = SimpleNamespace(monotonic=lambda: clock.seconds, time_ns=lambda: 2**63)
-    monkeypatch.setattr("replay.workspace.changes.time", time)
+    monkeypatch.setattr("replay.runner.workspace.time", time)
     return clock
 
 
@@ -119,7 +119,7 @@ def test_no_write_is_missed_where_the_clock_ticks_every_two_seconds(clock, monke
     ids=["one file", "all files", "their number"],
 )
 def test_a_workspace_over_a_limit_is_refused_unread(sizes, message, monkeypatch):
-    monkeypatch.setattr("replay.workspace.limits.MAX_PATHS", 20)
+    monkeypatch.setattr("replay.runner.workspace_listing.MAX_PATHS", 20)
     monkeypatch.setattr(Path, "read_bytes", lambda path: pytest.fail(f"{path} was read"))
     for name, size in sizes.items():
         Path(name).parent.mkdir(exist_ok=True)

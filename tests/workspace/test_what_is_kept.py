@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replay as library
-from replay.workspace import Workspace
+from replay.runner.workspace import Workspace
 
 from harness import BARE_AGENT, edit, lines_of, refusal, report
 from scripted_model import call, say

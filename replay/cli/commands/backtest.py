@@ -8,17 +8,17 @@ from typing import IO
 
 import click
 
-from replay.analysis.backtest.score import Tally, score
 from replay.cassette.paths import refuse_to_overwrite
-from replay.cassette.secrets.shown import shown_document
 from replay.cli import complain, many_runs, options
 from replay.cli.saving import save
-from replay.corpus.labels import Globs
-from replay.corpus.reading import Corpus, ReadingRules
+from replay.commands.backtest.score import Tally, score
 from replay.errors import InputError
 from replay.guards.spec import specs_for, sweep
-from replay.prices import Price
-from replay.views import documents
+from replay.importers.folders import Corpus, ReadingRules
+from replay.importers.labels import Globs
+from replay.model.prices import Price
+from replay.render import documents
+from replay.secrets.shown import shown_document
 
 DEFAULT_GUARDS = ("spiral", "no-retry", "repeat", "max-turns")
 
@@ -74,7 +74,7 @@ def command(
         tally.skipped, tally.damaged = runs.skipped, runs.damaged
         results.seek(0)
         if html:
-            from replay.views.pages.backtest import backtest_page
+            from replay.commands.backtest.page import backtest_page
 
             save(html, backtest_page(tally, map(json.loads, results) if listed else None), force, paths)
             results.seek(0)
@@ -93,8 +93,8 @@ def _print_document(tally: Tally, results: IO[str]) -> None:
 
 
 def _print_report(tally: Tally, results: IO[str], listed: bool) -> None:
-    from replay.views.terminal.backtest import show_hits, show_tally
-    from replay.views.terminal.console import Terminal
+    from replay.commands.backtest.report import show_hits, show_tally
+    from replay.render.console import Terminal
 
     show_tally(Terminal(), tally, listed)
     if listed:

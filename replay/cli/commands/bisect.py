@@ -6,31 +6,28 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from replay.analysis.forks.bisection import CONFIDENCE, MAX_FORKS
-from replay.analysis.totals import totals
 from replay.cassette.paths import fresh_name, refuse_to_overwrite
-from replay.cassette.secrets.own_copies import require_whole_files
 from replay.cli import agent_runs, complain, options
 from replay.cli.inputs import open_tape, with_secrets
 from replay.cli.saving import save
+from replay.commands.bisect.by_files import bisect_files
+from replay.commands.bisect.by_forks import Bisection, End, ProbeFolder, Progress, question_of
+from replay.commands.bisect.report import files_headline, report_of, show_bisect, show_file_bisect, standing, with_fix
+from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
+from replay.commands.experiment import GRADES, ceiling_line
+from replay.commands.fork import forker_for, ready_to_bisect
+from replay.commands.judging import Grade, Judge
+from replay.commands.many_forks import held_folder
+from replay.commands.options import Options
 from replay.errors import BudgetSpent, UsageError
-from replay.launch.bisect.by_files import bisect_files
-from replay.launch.bisect.by_forks import Bisection, End, Progress
-from replay.launch.bisect.probe_folder import ProbeFolder, question_of
-from replay.launch.forks.folders import held_folder
-from replay.launch.forks.judging import Grade, Judge
-from replay.launch.forks.preparing import forker_for, ready_to_bisect
-from replay.launch.live_run import Setting
-from replay.launch.run_options import RunOptions
-from replay.run import Run
+from replay.model.prices import totals
+from replay.model.run import Run
+from replay.render import documents
+from replay.render.console import Terminal
+from replay.render.words import shell_word, spend
+from replay.runner.live_run import Setting
+from replay.secrets.own_copies import require_whole_files
 from replay.values import plural
-from replay.views import documents
-from replay.views.reports.bisect import files_headline, report_of, standing, with_fix
-from replay.views.reports.experiment import GRADES, ceiling_line
-from replay.views.safe import shell_word
-from replay.views.terminal.bisect import show_bisect, show_file_bisect
-from replay.views.terminal.console import Terminal
-from replay.views.words import spend
 
 FOR_FILES = ("cassette", "check", "files", "restore", "error_text", "text_calls", "as_json")
 
@@ -103,7 +100,7 @@ def command(
 
     A check runs among files that came from the cassette, so give one only for a cassette that you trust.
     """
-    given = RunOptions(**common)
+    given = Options(**common)
     if files:
         _refuse_fork_options()
         if given.check is None:
@@ -126,14 +123,14 @@ def command(
     else:
         show_bisect(Terminal(), report)
     if html:
-        from replay.views.pages.bisect import bisect_page
+        from replay.commands.bisect.report import bisect_page
 
         save(html, bisect_page(report), force, [recorded.source])
     sys.exit(_conclude(bisection, end))
 
 
 def _search(
-    recorded: Run, given: RunOptions, folder: ProbeFolder, confidence: float, max_forks: int
+    recorded: Run, given: Options, folder: ProbeFolder, confidence: float, max_forks: int
 ) -> tuple[Bisection, End]:
     agent = agent_runs.launcher(given.agent, as_json=True) if given.agent else None
     ready, turns = ready_to_bisect(recorded, given, agent, complain)

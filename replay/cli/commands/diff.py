@@ -4,16 +4,16 @@ from pathlib import Path
 
 import click
 
-from replay.analysis.differences.diff import diff
-from replay.analysis.differences.masks import Masks
-from replay.cassette.secrets.shown import shown_runs
 from replay.cli import completion, options
 from replay.cli.inputs import open_run
 from replay.cli.saving import save
-from replay.prices import Price
-from replay.views import documents
-from replay.views.terminal.console import Terminal
-from replay.views.terminal.diff import show_diff
+from replay.commands.diff.compare import diff
+from replay.commands.diff.report import show_diff
+from replay.engine.matching import Masks
+from replay.model.prices import Price
+from replay.render import documents
+from replay.render.console import Terminal
+from replay.secrets.shown import shown_runs
 
 
 @click.command("diff")
@@ -45,7 +45,7 @@ def command(
     first, second = shown_runs([open_run(path, error_text, text_calls) for path in (a, b)])
     found = diff(first, second, Masks(ignore))
     if html:
-        from replay.views.pages.diff import diff_page
+        from replay.commands.diff.page import diff_page
 
         save(html, diff_page(found, price), force, [found.a.source, found.b.source])
     if as_json:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from replay.cassette.secrets.known import known_secrets
 from replay.cli import complain, options
 from replay.cli.inputs import open_run
 from replay.cli.saving import save
+from replay.secrets.redaction import known_secrets
 
 
 @click.command("export")
@@ -22,8 +22,8 @@ def command(cassette: str, to: str, output: Path, force: bool, as_json: bool) ->
     --to vcr writes the HTTP requests that the agent sent and the responses that it got. --to messages writes the run's
     longest conversation, as the model saw it.
     """
-    from replay.formats.logs import message_export
-    from replay.formats.vcr import exporting
+    from replay.importers.logs import message_export
+    from replay.importers.vcr import exporting
 
     run = open_run(cassette)
     secrets = known_secrets()

@@ -9,20 +9,18 @@ from replay.cassette.paths import fresh_name, refuse_to_overwrite
 from replay.cli import agent_runs, complain, options
 from replay.cli.agent_runs import conclude
 from replay.cli.inputs import open_tape
-from replay.engine.edits.options import edits_in
+from replay.commands.experiment import GRADES, ceiling_line, changes_line, show_experiment
+from replay.commands.fork import Ready, forker_for, ready_to_fork, real_files
+from replay.commands.judging import Grade, Judge, was_cut
+from replay.commands.many_forks import Forker, Results, Supervisor, held_folder, trials_of
+from replay.commands.options import Options, Variation
+from replay.engine.edits import edits_in
 from replay.errors import InputError, UsageError
-from replay.launch.forks.folders import held_folder
-from replay.launch.forks.judging import Grade, Judge, was_cut
-from replay.launch.forks.preparing import Ready, forker_for, ready_to_fork, real_files
-from replay.launch.forks.sampling import Forker, Results, Supervisor, trials_of
-from replay.launch.live_run import Setting
-from replay.launch.run_options import RunOptions, Variation
-from replay.prices import Price
+from replay.model.prices import Price
+from replay.render import documents
+from replay.render.console import Terminal
+from replay.runner.live_run import Setting
 from replay.values import plural
-from replay.views import documents
-from replay.views.reports.experiment import GRADES, ceiling_line, changes_line
-from replay.views.terminal.console import Terminal
-from replay.views.terminal.experiment import show_experiment
 
 
 @click.command("fork")
@@ -110,7 +108,7 @@ def command(
     With no COMMAND, a built-in agent carries the run on, and answers tool calls with the recorded results. It works
     with every API that replay records, and with an imported log or trace that includes the tool definitions.
     """
-    given = RunOptions(**common)
+    given = Options(**common)
     tape = open_tape(cassette, given.error_text, given.text_calls)
     edits = edits_in(*([_from_file(each) for each in texts] for texts in (set_result, set_args, say)))
     variation = Variation(at, edits, append_system, model, samples, control)
@@ -152,7 +150,7 @@ def _from_file(edit: str) -> str:
         ) from None
 
 
-def _fork_once(ready: Ready, given: RunOptions, setting: Setting, as_json: bool, has_agent: bool) -> NoReturn:
+def _fork_once(ready: Ready, given: Options, setting: Setting, as_json: bool, has_agent: bool) -> NoReturn:
     assert setting.output is not None
     files = real_files(ready.plan, given, setting, setting.output)
     supervisor = Supervisor(Judge(given.check), files)

@@ -50,15 +50,15 @@ def command(guards: tuple[str, ...], settings: bool) -> None:
 
 
 def _settings(guards: tuple[str, ...]) -> str:
-    from replay.guard_hook.settings import settings_for
+    from replay.integrations.claude_code import settings_for
 
     return json.dumps(settings_for(guards), indent=2)
 
 
 def _answer(guards: tuple[str, ...]) -> str:
     try:
-        from replay.guard_hook.events import read_event
-        from replay.guard_hook.handler import handle, usable_specs
+        from replay.integrations.claude_code import handle, usable_specs
+        from replay.integrations.claude_code_events import read_event
 
         if sys.stdin.isatty():
             raise UsageError("it reads Claude Code's events from standard input. To set it up, add --settings")

@@ -7,11 +7,11 @@ import click
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cassette.writer import write_run
 from replay.cli import complain, completion, options
-from replay.corpus.files import files_in
 from replay.errors import InputError, UnknownFormatError
-from replay.formats import damage_in_words, read_runs
-from replay.formats.known import READ
-from replay.run import Run
+from replay.importers import damage_in_words, read_runs
+from replay.importers.folders import files_in
+from replay.importers.known import READ
+from replay.model.run import Run
 from replay.values import plural
 
 

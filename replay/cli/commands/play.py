@@ -4,19 +4,19 @@ from pathlib import Path
 
 import click
 
-from replay.analysis.differences.masks import Masks
-from replay.analysis.guard_trials import try_guards, unmet
+from replay.apis.providers import BASE_URLS
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import complain, options
 from replay.cli.inputs import open_tape, with_secrets
+from replay.engine.matching import Masks
 from replay.engine.plan import Plan, ToolMode
-from replay.entries import Snapshot
 from replay.errors import UsageError
 from replay.guards.spec import specs_for
-from replay.prices import Price
-from replay.providers import BASE_URLS
-from replay.run import Run
-from replay.views import documents
+from replay.guards.trials import try_guards, unmet
+from replay.model.entries import Snapshot
+from replay.model.prices import Price
+from replay.model.run import Run
+from replay.render import documents
 
 
 @click.command("play")
@@ -86,7 +86,7 @@ def command(
     if hooks or tools or copy:
         raise UsageError("--hook, --tools and --copy are for an agent; add its command, as in: -- python agent.py")
     if output:
-        from replay.launch.process.command import play_unattended
+        from replay.runner.command import play_unattended
 
         play_unattended(plan, output, force)
     _play_alone(plan, tape, expect, as_json, price)
@@ -103,7 +103,7 @@ def _play_with_agent(
     price: Price | None,
 ) -> None:
     from replay.cli.agent_runs import conclude, launcher, watcher
-    from replay.launch.live_run import Setting
+    from replay.runner.live_run import Setting
 
     outcome = launcher(agent, as_json)(plan, Setting(BASE_URLS, output, force, port=port, watch=watcher(port)))
     if outcome.diverged and plan.tools == "live" and not plan.copy and plan.tape and plan.tape.first(Snapshot):
@@ -117,9 +117,9 @@ def _play_alone(plan: Plan, tape: Run, expect: str | None, as_json: bool, price:
     if as_json:
         options.print_json(documents.of_play(tape, actions, diverged))
     else:
-        from replay.views.terminal.console import Terminal
-        from replay.views.terminal.outcome import show_divergence, show_play
-        from replay.views.terminal.run import show_summary
+        from replay.commands.outcome import show_divergence, show_play
+        from replay.render.console import Terminal
+        from replay.render.terminal import show_summary
 
         out = Terminal()
         if diverged:

@@ -5,13 +5,13 @@ import click
 
 from replay.cassette.paths import fresh_name
 from replay.cli import agent_runs, options
-from replay.engine.live.budget import Budget
+from replay.engine.budget import Budget
 from replay.engine.plan import Plan
 from replay.guards.spec import specs_for
-from replay.launch.live_run import Setting
-from replay.launch.process.child import check_command
-from replay.prices import Price
-from replay.proxy.upstream import check_reachable, upstreams_for
+from replay.model.prices import Price
+from replay.runner.child import check_command
+from replay.runner.live_run import Setting
+from replay.runner.upstream import check_reachable, upstreams_for
 
 
 @click.command("record")

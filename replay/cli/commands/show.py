@@ -3,23 +3,21 @@ from pathlib import Path
 
 import click
 
-from replay.analysis.file_changes import file_changes, file_history
-from replay.analysis.search import search
-from replay.cassette.secrets.shown import shown_run
 from replay.cli import completion, options
 from replay.cli.inputs import open_run
 from replay.cli.saving import save
+from replay.commands.show import search, show_file, show_matches
 from replay.errors import UsageError
-from replay.prices import Price
-from replay.run import Run
-from replay.text.patterns import TimedPattern
+from replay.model.patterns import TimedPattern
+from replay.model.prices import Price
+from replay.model.run import Run
+from replay.render import documents, words
+from replay.render.console import Terminal
+from replay.render.file_changes import file_changes, file_history
+from replay.render.terminal import show_run, show_turn
+from replay.render.turns import seen_by
+from replay.secrets.shown import shown_run
 from replay.values import plural
-from replay.views import documents, words
-from replay.views.messages import seen_by
-from replay.views.terminal.console import Terminal
-from replay.views.terminal.excerpts import show_file, show_matches
-from replay.views.terminal.run import show_run
-from replay.views.terminal.turn import show_turn
 
 
 @click.command("show")
@@ -108,7 +106,7 @@ def _print_run(run: Run, turn: int | None, price: Price | None, html: Path | Non
     if turn and turn > len(run.turns):
         raise UsageError(f"--turn {turn}: {words.name_of(run)} has only {plural(len(run.turns), 'turn')}")
     if html:
-        from replay.views.pages.run import run_page
+        from replay.render.run_page import run_page
 
         save(html, run_page(run, price, turn), force, [run.source])
     if as_json and turn:

@@ -5,18 +5,16 @@ from pathlib import Path
 
 import click
 
-from replay.analysis.tuning.profiles import profile_of
-from replay.analysis.tuning.validation import HIGHEST_PERCENT, curve, tune
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import complain, many_runs, options
 from replay.cli.saving import save
-from replay.corpus.labels import Globs
-from replay.corpus.reading import Corpus, ReadingRules
+from replay.commands.tune.calibration import HIGHEST_PERCENT, curve, profile_of, tune
+from replay.commands.tune.report import TuneReport, show_tune
 from replay.errors import InputError
-from replay.views import documents
-from replay.views.reports.tune import TuneReport
-from replay.views.terminal.console import Terminal
-from replay.views.terminal.tune import show_tune
+from replay.importers.folders import Corpus, ReadingRules
+from replay.importers.labels import Globs
+from replay.render import documents
+from replay.render.console import Terminal
 
 SHARE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})\s*(%?)")
 
@@ -79,7 +77,7 @@ def command(
     profiles = list(many_runs.with_progress(runs, profile_of))
     report = TuneReport(tune(profiles, target), runs.skipped, runs.damaged)
     if html:
-        from replay.views.pages.tune import tuning_page
+        from replay.commands.tune.report import tuning_page
 
         save(html, tuning_page(report, curve(profiles, target)), force, paths)
     if as_json:

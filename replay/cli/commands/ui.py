@@ -8,11 +8,11 @@ import click
 
 from replay.cassette.paths import DEFAULT_FOLDER
 from replay.cli import agent_runs, complain, options
+from replay.commands.options import Options
 from replay.errors import InputError, OutputError
-from replay.formats import split_index
-from replay.launch.process.child import check_command
-from replay.launch.run_options import RunOptions
-from replay.proxy.upstream import upstreams_for
+from replay.importers import split_index
+from replay.runner.child import check_command
+from replay.runner.upstream import upstreams_for
 from replay.ui.catalog.catalog import Catalog
 from replay.ui.catalog.open_runs import ReadingOptions
 from replay.ui.server import serve
@@ -70,7 +70,7 @@ def command(
     the page can record and fork with it. The options below apply to every run that the page starts, and the page cannot
     change them. --budget is for all those runs together. Ctrl-C stops the server and its runs.
     """
-    given = RunOptions(**common)
+    given = Options(**common)
     _check(given, paths, output)
     files = [Path(split_index(path)[0]) for path in paths] or [DEFAULT_FOLDER]
     first_page = address("run", path=paths[0]) if len(paths) == 1 and split_index(paths[0])[1] is not None else ""
@@ -86,7 +86,7 @@ def command(
         serve(Site(paths or [str(DEFAULT_FOLDER)], catalog, Workbench(given, output, workspace)), port, announce)
 
 
-def _check(given: RunOptions, paths: tuple[str, ...], output: Path) -> None:
+def _check(given: Options, paths: tuple[str, ...], output: Path) -> None:
     """The page cannot mend an option, so a bad one is refused now."""
     for path in paths:
         if not Path(split_index(path)[0]).exists():

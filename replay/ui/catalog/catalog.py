@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from replay.cassette.locks import is_being_recorded
+from replay.cassette.paths import is_being_recorded
 from replay.errors import InputError
-from replay.formats import load_tape, split_index
-from replay.formats.fence import only_under
-from replay.run import Run
+from replay.importers import load_tape, split_index
+from replay.importers.content import only_under
+from replay.model.run import Run
 from replay.ui.catalog.index import Index
 from replay.ui.catalog.listing import Listing, Query
 from replay.ui.catalog.open_runs import OpenedRun, OpenRuns, ReadingOptions

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from replay.analysis.search import Hit, first_hit
-from replay.cassette.locks import is_being_recorded
-from replay.cassette.secrets.shown import shown_run
+from replay.cassette.paths import is_being_recorded
+from replay.commands.show import Hit, first_hit
 from replay.errors import ReplayError, UnknownFormatError
-from replay.formats import OnDamage, read_runs, split_index
-from replay.formats.fence import is_inside
-from replay.formats.known import DATA_SUFFIXES
-from replay.formats.logs.tau2 import files_behind
-from replay.run import Run
+from replay.importers import OnDamage, read_runs, split_index
+from replay.importers.content import is_inside
+from replay.importers.known import DATA_SUFFIXES
+from replay.importers.logs.tau2 import files_behind
+from replay.model.run import Run
+from replay.secrets.shown import shown_run
 from replay.ui.catalog.open_runs import OpenRuns, ReadingOptions, check_readable
 from replay.ui.catalog.scanning import File
 from replay.ui.catalog.summary import Summary, summary_of, summary_of_damage

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
-from replay.cassette.parents import ELSEWHERE, tail_of, with_index
+from replay.cassette.paths import ELSEWHERE, tail_of, with_index
 from replay.ui.catalog.summary import ListedRun, Summary
 from replay.values import group_by
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 
-from replay.analysis.search import Hit
+from replay.commands.show import Hit
 from replay.ui.catalog.file_reader import FileFacts
 from replay.ui.catalog.fork_parents import with_parents
 from replay.ui.catalog.listing import Listing, Query, rows_for

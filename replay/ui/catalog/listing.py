@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from replay.analysis.search import Hit
+from replay.commands.show import Hit
 from replay.ui.catalog.summary import OUTCOMES, ListedRun
 from replay.values import group_by
 

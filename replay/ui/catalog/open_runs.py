@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from replay.cassette.locks import is_held
+from replay.cassette.paths import is_held
 from replay.cassette.reader import GrowingCassette
 from replay.errors import InputError
-from replay.formats import load_run, split_index, with_all_recognised
-from replay.formats.fence import check_inside
-from replay.prices import Price
-from replay.run import Run
-from replay.text.error_pattern import ERROR_TEXT
+from replay.importers import load_run, split_index, with_all_recognised
+from replay.importers.content import check_inside
+from replay.model.failures import ERROR_TEXT
+from replay.model.prices import Price
+from replay.model.run import Run
 from replay.ui.catalog.scanning import Stamp
 
 RUNS_KEPT = 4

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from replay.cassette.locks import is_being_recorded
-from replay.corpus.files import FoundFile, files_under
-from replay.formats import split_index
+from replay.cassette.paths import is_being_recorded
+from replay.importers import split_index
+from replay.importers.folders import FoundFile, files_under
 
 SET_ASIDE = re.compile(r"(.+)\.\d+\.old")  # what a recorder does with the file that it replaces
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from replay.analysis.spirals import find_spirals
-from replay.analysis.totals import totals
-from replay.entries import Ending, ForkPoint, Header
-from replay.prices import Price
-from replay.run import Run
+from replay.guards.spiral import find_spirals
+from replay.model.entries import Ending, ForkPoint, Header
+from replay.model.prices import Price, totals
+from replay.model.run import Run
 from replay.ui.catalog.scanning import File
 from replay.values import clip, span
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from replay.formats.fence import only_under
+from replay.importers.content import only_under
 from replay.ui.catalog.file_reader import FileFacts, FileReader
 from replay.ui.catalog.open_runs import ReadingOptions
 from replay.ui.catalog.scanning import File

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from replay.analysis.differences.diff import diff
-from replay.analysis.differences.masks import Masks
-from replay.cassette.secrets.shown import shown_runs
+from replay.commands.command_lines import command_line
+from replay.commands.diff.compare import diff
+from replay.commands.diff.page import DiffView
+from replay.engine.matching import Masks
+from replay.secrets.shown import shown_runs
 from replay.ui.fields import Fields
 from replay.ui.site import Screen, Site
-from replay.views.command_lines import command_line
-from replay.views.pages.diff import DiffView
 
 
 class CompareScreen(NamedTuple):

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from replay.analysis.guard_trials import try_guards
 from replay.errors import ReplayError
 from replay.guards.spec import BUILT_IN, name_in, options_of, specs_for
-from replay.prices import Price
-from replay.run import Action, Run
+from replay.guards.trials import try_guards
+from replay.model.prices import Price
+from replay.model.run import Action, Run
+from replay.render.words import what_guard_does
 from replay.values import group_by
-from replay.views.reports.play import what_guard_does
 
 
 class SettingBox(NamedTuple):

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from replay.analysis.forks.samples import Sample
+from replay.commands.command_lines import bisect_command
+from replay.commands.experiment import Sample, figure_rows, looping_line, remarks, verdict
 from replay.ui.fields import Fields
 from replay.ui.site import GoTo, Screen, Site, address_of
 from replay.ui.workbench.jobs import BisectJob, ExperimentJob
 from replay.ui.workbench.workbench import StartedJob
-from replay.views.command_lines import bisect_command
-from replay.views.reports.experiment import figure_rows, looping_line, remarks, verdict
 
 
 class Figures(NamedTuple):

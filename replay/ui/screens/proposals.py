@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from replay.analysis.forks.bisection import CONFIDENCE, MAX_FORKS
-from replay.engine.edits.options import edits_in
+from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
+from replay.commands.options import Variation
+from replay.engine.edits import edits_in
 from replay.errors import ReplayError
-from replay.launch.run_options import Variation
 from replay.ui.fields import Fields
 from replay.ui.screens.guard_choice import offers
 from replay.ui.screens.stepping import breakpoints_in, run_job_in

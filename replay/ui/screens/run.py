@@ -7,19 +7,19 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from replay.analysis.search import Match, search
-from replay.cassette.secrets.shown import shown_run
+from replay.commands.command_lines import command_line
+from replay.commands.show import Match, search
 from replay.errors import ReplayError, UsageError
-from replay.run import Run, Turn
-from replay.text.patterns import TimedPattern
+from replay.model.patterns import TimedPattern
+from replay.model.run import Run, Turn
+from replay.render.run_page import RunView
+from replay.secrets.shown import shown_run
 from replay.ui.catalog.summary import ListedRun
 from replay.ui.fields import Fields
 from replay.ui.screens.guard_choice import GuardOffer, GuardTrial, offers, tried_on
 from replay.ui.screens.stepping import Debugger, debugger_for
 from replay.ui.site import Screen, Site, address
 from replay.values import plural
-from replay.views.command_lines import command_line
-from replay.views.pages.run import RunView
 
 TABS = ("turn", "sent", "guards", "change", "bisect")
 MOST_MATCHES = 300

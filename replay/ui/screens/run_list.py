@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from replay.commands.command_lines import command_line
 from replay.ui.catalog.listing import FILTERS, SORTS, Listing, Query
 from replay.ui.fields import Fields
 from replay.ui.site import Screen, Site
-from replay.views.command_lines import command_line
 
 ROWS = 100
 MOST_ROWS = 5000

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from replay.errors import UsageError
-from replay.launch.stepping import Breakpoints, Decision, Held
+from replay.runner.stepping import Breakpoints, Decision, Held
 from replay.ui.fields import Fields
 from replay.ui.site import GoTo, Site, address
 from replay.ui.workbench.jobs import RunJob

@@ -7,22 +7,20 @@ from contextlib import closing
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
-from replay.cassette.secrets.known import known_secrets
+from replay.commands.bisect.by_forks import Bisection, End, Progress
+from replay.commands.bisect.report import report_of, with_fix
+from replay.commands.experiment import changes_line
+from replay.commands.fork import Ready, forker_for, real_files
+from replay.commands.judging import Grade, Judge, Printed, Tail
+from replay.commands.many_forks import Results, Supervisor, held_folder, trials_of
+from replay.commands.options import Options, Variation
+from replay.commands.real_files import RealFiles
 from replay.engine.outcome import Outcome
 from replay.errors import NotReachedError, ReplayError
-from replay.launch.bisect.by_forks import Bisection, End, Progress
-from replay.launch.forks.folders import held_folder
-from replay.launch.forks.judging import Grade, Judge
-from replay.launch.forks.preparing import Ready, forker_for, real_files
-from replay.launch.forks.printed import Printed, Tail
-from replay.launch.forks.real_files import RealFiles
-from replay.launch.forks.sampling import Results, Supervisor, trials_of
-from replay.launch.live_run import LiveRun, Setting
-from replay.launch.process.signals import Interruption
-from replay.launch.run_options import RunOptions, Variation
-from replay.launch.stepping import Breakpoints, Stepper
-from replay.views.reports.bisect import report_of, with_fix
-from replay.views.reports.experiment import changes_line
+from replay.runner.child import Interruption
+from replay.runner.live_run import LiveRun, Setting
+from replay.runner.stepping import Breakpoints, Stepper
+from replay.secrets.redaction import known_secrets
 
 GRACE_SECONDS = 3
 LAST_CHARACTERS = 4000
@@ -31,7 +29,7 @@ LAST_CHARACTERS = 4000
 class Job(ABC):
     """`source` is the run that it forks, if any. `printed` is the end of its agent's output, once it is over."""
 
-    def __init__(self, ready: Ready, options: RunOptions, output: Path, source: str | None) -> None:
+    def __init__(self, ready: Ready, options: Options, output: Path, source: str | None) -> None:
         self.options, self.output, self.source = options, output, source
         self.notes: list[str] = []
         self.problem: str | None = None
@@ -93,7 +91,7 @@ class RunJob(Job):
     def __init__(
         self,
         ready: Ready,
-        options: RunOptions,
+        options: Options,
         output: Path,
         source: str | None,
         breakpoints: Breakpoints,
@@ -126,7 +124,7 @@ class RunJob(Job):
 class ExperimentJob(Job):
     """Many forks, perhaps beside a control."""
 
-    def __init__(self, ready: Ready, options: RunOptions, output: Path, source: str, variation: Variation) -> None:
+    def __init__(self, ready: Ready, options: Options, output: Path, source: str, variation: Variation) -> None:
         super().__init__(ready, options, output, source)
         self.results = Results(trials_of(ready.plan, output, variation.repeats or 1, variation.control), options.price)
 
@@ -148,7 +146,7 @@ class BisectJob(Job):
 
     source: str
 
-    def __init__(self, ready: Ready, options: RunOptions, source: str, bisection: Bisection, max_forks: int) -> None:
+    def __init__(self, ready: Ready, options: Options, source: str, bisection: Bisection, max_forks: int) -> None:
         super().__init__(ready, options, bisection.folder.path, source)
         self.bisection, self.max_forks = bisection, max_forks
         self.report = report_of(bisection, options.price, self._note)

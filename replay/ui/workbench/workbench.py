@@ -6,26 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from replay.analysis.forks.ceiling import ceiling
 from replay.cassette.paths import fresh_name
-from replay.engine.live.budget import Budget
+from replay.commands.bisect.by_forks import Bisection, ProbeFolder, question_of
+from replay.commands.command_lines import bisect_command, command_line, fork_command
+from replay.commands.experiment import ceiling, ceiling_line
+from replay.commands.fork import Ready, ready_to_bisect, ready_to_fork
+from replay.commands.options import Options, Variation
+from replay.engine.budget import Budget
+from replay.engine.hooks import require_tool_choice
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
-from replay.engine.tools.required_hooks import require_tool_choice
 from replay.errors import UsageError
-from replay.formats import load_tape
-from replay.launch.bisect.by_forks import Bisection
-from replay.launch.bisect.probe_folder import ProbeFolder, question_of
-from replay.launch.forks.preparing import Ready, ready_to_bisect, ready_to_fork
-from replay.launch.live_run import Setting, check_playable
-from replay.launch.process.command import run_command
-from replay.launch.run_options import RunOptions, Variation
-from replay.launch.stepping import NO_BREAKPOINTS, Breakpoints
-from replay.proxy.upstream import upstreams_for
-from replay.run import Run
+from replay.importers import load_tape
+from replay.model.run import Run
+from replay.runner.command import run_command
+from replay.runner.live_run import Setting, check_playable
+from replay.runner.stepping import NO_BREAKPOINTS, Breakpoints
+from replay.runner.upstream import upstreams_for
 from replay.ui.workbench.jobs import BisectJob, ExperimentJob, Job, RunJob
-from replay.views.command_lines import bisect_command, command_line, fork_command
-from replay.views.reports.experiment import ceiling_line
 
 
 class Proposal(NamedTuple):
@@ -54,7 +52,7 @@ class StartedJob(NamedTuple):
 class Workbench:
     """All its jobs write to `folder`, and share the one budget of `options`. Each may have guards of its own."""
 
-    def __init__(self, options: RunOptions, folder: Path, workspace: Path | None = None) -> None:
+    def __init__(self, options: Options, folder: Path, workspace: Path | None = None) -> None:
         self.options, self.folder = options, folder
         self.budget = None if options.dollars is None else Budget(options.dollars, options.price)
         self.started: list[StartedJob] = []

@@ -1,1 +1,0 @@
-"""Pure functions of runs: apply guards, find spirals, compare, diff and score."""

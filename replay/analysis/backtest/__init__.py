@@ -1,1 +1,0 @@
-"""What guards would have done on many runs, and what goes wrong most in them."""

@@ -1,1 +1,0 @@
-"""What many forks add up to, and where to fork next."""

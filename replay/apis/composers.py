@@ -1,0 +1,212 @@
+"""Writes requests and replies that no model made: for a log's turns, and for a call with edited arguments."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from replay.apis import DIALECTS
+from replay.apis.base import Dialect
+from replay.apis.gemini import CALL, TAKES_UNSIGNED_CALLS, first_call_signed
+from replay.apis.text_calls import NOTATIONS, OwnNotation
+from replay.model.entries import Exchange
+from replay.model.run import Setup, ToolCall
+from replay.values import Json, Object, as_text, dumps, loads_or_text
+
+# Spells the requests and replies of a log that kept only what was said, in the API of the log's model.
+
+SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
+# Frameworks put this before a model's name to choose its provider.
+ROUTE = re.compile(r"\A(?:anthropic|openai|gemini|google|google-gla|google_genai|models)[/:]")
+
+
+class Composer(ABC):
+    dialect: Dialect
+    models: re.Pattern[str]  # how the names of its provider's models begin
+
+    def settings(self, setup: Setup) -> Object:
+        """A request's settings. The options that a log gives are left out, since each framework has its own."""
+        settings = {"model": setup.model, **self.dialect.required}
+        if setup.tools:
+            settings["tools"] = self.tools([_definition(name, tool) for name, tool in setup.tools.items()])
+        body = self.dialect.join(settings, [])
+        return self.dialect.split(self.dialect.append_system(body, setup.system) if setup.system else body)[0]
+
+    def parts(self, model: str, text: str, calls: list[ToolCall]) -> list[Object]:
+        return [*([self.dialect.text_part(text)] if text.strip() else []), *map(self.call, calls)]
+
+    @abstractmethod
+    def tools(self, definitions: list[Object]) -> list[Object]:
+        """The `tools` of a request, from each one's name, description and parameters."""
+
+    @abstractmethod
+    def call(self, call: ToolCall) -> Object: ...
+
+
+class AnthropicComposer(Composer):
+    dialect = DIALECTS["anthropic"]
+    models = re.compile(r"claude-")
+
+    def tools(self, definitions: list[Object]) -> list[Object]:
+        return [_renamed(each, "input_schema") for each in definitions]
+
+    def call(self, call: ToolCall) -> Object:
+        return {"type": "tool_use", "id": call.id, "name": call.name, "input": _as_object(call.args)}
+
+
+class ChatComposer(Composer):
+    dialect = DIALECTS["chat"]
+    models = re.compile(r"gpt-(?!oss)|o\d\b")
+
+    def tools(self, definitions: list[Object]) -> list[Object]:
+        return [{"type": "function", "function": each} for each in definitions]
+
+    def call(self, call: ToolCall) -> Object:
+        arguments = call.args if isinstance(call.args, str) else dumps(call.args)
+        return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+class GeminiComposer(Composer):
+    dialect = DIALECTS["gemini"]
+    models = re.compile(r"gemini-")
+
+    def parts(self, model: str, text: str, calls: list[ToolCall]) -> list[Object]:
+        parts = super().parts(model, text, calls)
+        return parts if TAKES_UNSIGNED_CALLS.search(model) else first_call_signed(parts)
+
+    def tools(self, definitions: list[Object]) -> list[Object]:
+        # `parameters` takes only a part of JSON Schema.
+        return [{"functionDeclarations": [_renamed(each, "parametersJsonSchema") for each in definitions]}]
+
+    def call(self, call: ToolCall) -> Object:
+        return {CALL: {"name": call.name, "args": _as_object(call.args)}}
+
+
+CHAT = ChatComposer()
+COMPOSERS = (AnthropicComposer(), GeminiComposer(), CHAT)
+
+
+def composer_for(model: str) -> Composer | None:
+    """That of the provider whose model this is, if the name tells."""
+    return next((each for each in COMPOSERS if each.models.match(model)), None)
+
+
+def own_name(model: str) -> str:
+    """A model's name as its provider knows it, for one such as "anthropic/claude-haiku-4-5"."""
+    name = ROUTE.sub("", model)
+    return name if composer_for(name) else model
+
+
+def schema_of(tool: Json) -> Object | None:
+    """The parameters in a tool's definition, however that is spelt."""
+    given = next((value for name in SCHEMA_FIELDS if (value := _fields(tool).get(name)) is not None), None)
+    schema = loads_or_text(given) if isinstance(given, str) else given
+    if not isinstance(schema, dict):
+        return None
+    is_whole = isinstance(schema.get("type"), str) or schema.keys() & {"properties", "$ref", "anyOf", "oneOf", "allOf"}
+    # Some frameworks log only the properties.
+    return {"type": "object", **_in_lower_case(schema if is_whole else {"properties": schema})}
+
+
+def _in_lower_case(schema: Json) -> Json:
+    """Google's SDK writes types in capitals, which JSON Schema does not know."""
+    if not isinstance(schema, dict):
+        return schema
+    spelt = dict(schema)
+    if isinstance(schema.get("type"), str):
+        spelt["type"] = schema["type"].lower()
+    if isinstance(schema.get("properties"), dict):
+        spelt["properties"] = {name: _in_lower_case(each) for name, each in schema["properties"].items()}
+    if isinstance(schema.get("anyOf"), list):
+        spelt["anyOf"] = [_in_lower_case(each) for each in schema["anyOf"]]
+    return spelt | ({"items": _in_lower_case(schema["items"])} if "items" in schema else {})
+
+
+def _fields(tool: Json) -> Object:
+    fields = tool.get("function", tool) if isinstance(tool, dict) else None
+    return fields if isinstance(fields, dict) else {}
+
+
+def _definition(name: str, tool: Json) -> Object:
+    description = as_text(_fields(tool).get("description"))
+    parameters = schema_of(tool) or {"type": "object", "properties": {}}
+    return {"name": name, **({"description": description} if description else {}), "parameters": parameters}
+
+
+def _renamed(definition: Object, schema_field: str) -> Object:
+    return {schema_field if name == "parameters" else name: value for name, value in definition.items()}
+
+
+def _as_object(args: Json) -> Object:
+    return args if isinstance(args, dict) else {} if args is None else {"input": args}
+
+
+# A recorded reply, as it would have come had the model given a call other arguments.
+
+MOST_PLACES = 20  # that are tried, where a text repeats an argument
+
+
+def with_other_args(exchange: Exchange, call: ToolCall, args: Json, pattern: str | None) -> Exchange:
+    assert exchange.reply is not None
+    dialect, response = DIALECTS[exchange.request.api], exchange.response
+    parts = dialect.parts(exchange.reply)
+    if call.in_text:
+        text = text_with_args("".join(dialect.read_part(part).text for part in parts), call, args, pattern)
+        if text is None:
+            raise ValueError(f"the text of turn {call.turn} cannot be given these arguments")
+        parts = _with_text(dialect, parts, text)
+    else:
+        at = [at for at, part in enumerate(parts) if dialect.read_part(part).call][call.position]
+        parts[at] = dialect.with_args(parts[at], args)
+    reply = dialect.with_parts(exchange.reply, parts)
+    if response.events is None:
+        response = response._replace(body=reply)
+    else:
+        response = response._replace(events=dialect.stream.events(reply))
+    return exchange._replace(response=response, reply=dialect.reply_in(response))
+
+
+def text_with_args(text: str, call: ToolCall, args: Json, pattern: str | None) -> str | None:
+    """A text that reads as the call with these arguments, or None if we find no way to write one."""
+    readers = [each.read for each in (*([OwnNotation(pattern)] if pattern else ()), *NOTATIONS)]
+    read = next((read for read in readers if read(text) == (call.name, call.args)), None)
+    if read is None or not isinstance(args, dict):
+        return None
+    for new in _replaced(text, call.args, args):
+        if read(new) == (call.name, _stripped(args)) or read(new) == (call.name, args):
+            return new
+    if args.keys() != call.args.keys():
+        return None
+    reached = dict(call.args)
+    for name, value in args.items():
+        wanted = [(call.name, reached | {name: each}) for each in _stripped({name: value}).values()]
+        wanted.append((call.name, reached | {name: value}))
+        changed = next((new for new in _replaced(text, reached[name], value) if read(new) in wanted), None)
+        found = None if changed is None else read(changed)
+        if changed is None or found is None:
+            return None
+        text, reached = changed, found[1]
+    return text
+
+
+def _stripped(args: Object) -> Object:
+    """Most notations pass over the space around a value, such as the newline that ends a file."""
+    return {name: value.strip() if isinstance(value, str) else value for name, value in args.items()}
+
+
+def _replaced(text: str, old: Json, new: Json) -> Iterator[str]:
+    """The text with `new` in each place in turn where it has `old`, as JSON or as plain text."""
+    spellings = [(json.dumps(old, ensure_ascii=False), dumps(new)), (json.dumps(old), dumps(new))]
+    spellings.append((json.dumps(old, separators=(",", ":")), dumps(new)))
+    if isinstance(old, str) and isinstance(new, str) and old:
+        spellings.append((old, new.strip()))
+    for before, after in spellings:
+        for found in list(re.finditer(re.escape(before), text))[-MOST_PLACES:]:
+            yield text[: found.start()] + after + text[found.end() :]
+
+
+def _with_text(dialect: Dialect, parts: list[Object], text: str) -> list[Object]:
+    first, *others = (at for at, part in enumerate(parts) if dialect.read_part(part).text)
+    named = {"id": parts[first]["id"]} if "id" in parts[first] else {}
+    parts[first] = parts[first] | dialect.text_part(text) | named
+    return [part for at, part in enumerate(parts) if at not in others]

@@ -1,0 +1,431 @@
+"""Gemini's generateContent, with its streams. Of several candidates, the first is the turn."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import groupby, takewhile
+
+from replay.apis.base import Dialect, Key, Stream
+from replay.apis.parts import Editor, Part, ResultEdit, WireResult, in_call_order
+from replay.model.entries import Event
+from replay.model.marks import label
+from replay.model.run import ServerCall, Setup
+from replay.model.usage import Extras, Usage, reported
+from replay.values import Json, Object, as_count, as_text, canonical
+
+# Gemini's contents and parts in one spelling: a reply is one content, and its responses follow it in call order.
+
+CALL, RESPONSE, SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"
+# What the API takes in place of a signature, on a call that it did not sign.
+NO_SIGNATURE = "skip_thought_signature_validator"
+
+
+@lru_cache(maxsize=256)
+def _camel_name(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda found: found[1].upper(), name)
+
+
+def camel(item: Object) -> Object:
+    """The API takes `system_instruction` for `systemInstruction`, and null for a field that is absent."""
+    return {_camel_name(name): value for name, value in item.items() if value is not None}
+
+
+def listed(value: Json) -> list[Json]:
+    """The API takes one item for a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def parts_of(content: Json) -> list[Object]:
+    if isinstance(content, str):
+        return [{"text": content}]
+    return [camel(part) for part in listed(content.get("parts"))]
+
+
+def joined(parts: Iterable[Object]) -> list[Object]:
+    """Parts with the pieces of each text put together. One that has a signature must stay as it is."""
+    whole: list[Object] = []
+    not_empty = (part for part in parts if not _is_plain_text(part) or part["text"])
+    for (is_plain, _), group in groupby(not_empty, lambda part: (_is_plain_text(part), bool(part.get("thought")))):
+        run = list(group)
+        whole += [{**run[0], "text": "".join(part["text"] for part in run)}] if is_plain else run
+    return whole
+
+
+def _is_plain_text(part: Object) -> bool:
+    return "text" in part and part.keys() <= {"text", "thought"}
+
+
+def one_spelling(contents: Json) -> list[Object]:
+    history: list[Object] = []
+    given = ({"role": "user", "parts": parts_of(each)} if isinstance(each, str) else each for each in listed(contents))
+    for from_model, group in groupby(given, lambda content: content.get("role") == "model"):
+        if from_model:
+            # An SDK repeats a streamed reply as one content for each chunk.
+            parts = [part for content in group for part in parts_of(content)]
+            history.append({"role": "model", "parts": joined(parts) or parts})
+            continue
+        for content in group:
+            before = history[-1]["parts"] if history else []
+            history.append({"role": content.get("role") or "user", "parts": _paired(before, parts_of(content))})
+    return history
+
+
+def _paired(before: list[Object], parts: list[Object]) -> list[Object]:
+    """The parts with their responses in the order of the calls before them, and each with its call's id or none."""
+    calls = [part[CALL] for part in before if CALL in part]
+    responses = [part for part in parts if RESPONSE in part]
+    if not calls or len(calls) != len(responses):
+        return parts
+    places = {call["id"]: at for at, call in enumerate(calls) if call.get("id")}
+    if len(places) == len(calls) and places.keys() == {part[RESPONSE].get("id") for part in responses}:
+        responses.sort(key=lambda part: places[part[RESPONSE]["id"]])
+    in_order = map(_answering, calls, responses)
+    return [next(in_order) if RESPONSE in part else part for part in parts]
+
+
+def _answering(call: Object, part: Object) -> Object:
+    if call.get("id") == part[RESPONSE].get("id") or call.get("name") != part[RESPONSE].get("name"):
+        return part
+    return {**part, RESPONSE: _no_id(part[RESPONSE]) | ({"id": call["id"]} if call.get("id") else {})}
+
+
+def without_id(part: Object) -> Object:
+    return {name: _no_id(value) if name in (CALL, RESPONSE) else value for name, value in part.items()}
+
+
+def _no_id(item: Object) -> Object:
+    return {name: value for name, value in item.items() if name != "id"}
+
+
+def first_call_signed(parts: list[Object]) -> list[Object]:
+    """From Gemini 3, a reply's first call is taken back only with a signature."""
+    first = next((part for part in parts if CALL in part), None)
+    return [{SIGNATURE: NO_SIGNATURE, **part} if part is first else part for part in parts]
+
+
+def only(item: Object, *fields: str) -> Object:
+    return {name: item[name] for name in fields if name in item}
+
+
+def text_or_label(part: Object) -> str:
+    """A part's text, or a label such as "[image sha256:...]"."""
+    if "text" in part:
+        return as_text(part["text"])
+    media = camel(part.get("inlineData") or part.get("fileData") or {})
+    kind = as_text(media.get("mimeType")).partition("/")[0]
+    return label(kind if kind in ("image", "audio", "video") else "file" if media else next(iter(part), ""), part)
+
+
+def first_candidate(reply: Object) -> Object:
+    first: Object = (reply.get("candidates") or [{}])[0]
+    return first
+
+
+def is_blocked(reply: Object) -> bool:
+    """Whether the prompt itself was turned down, so that there is no candidate."""
+    return not reply.get("candidates") and bool((reply.get("promptFeedback") or {}).get("blockReason"))
+
+
+# A tool's result as Gemini's `functionResponse`: read, edited and written.
+
+# A response must be an object, so agents put a tool's value in one of these fields.
+WRAPPERS = ("result", "output", "return_value", "content", "error")
+
+
+def _wrapper_of(response: Object) -> str | None:
+    """The field that holds all that the tool gave, if there is one. Vercel's SDK repeats the name beside it."""
+    fields = list(response.keys() - {"name"} if "content" in response else response)
+    return fields[0] if len(fields) == 1 and fields[0] in WRAPPERS else None
+
+
+def wire_result(given: Object) -> WireResult:
+    response = given.get("response") or {}
+    wrapper = _wrapper_of(response)
+    texts = [as_text(response[wrapper] if wrapper else response), *map(text_or_label, parts_of(given))]
+    return WireResult(as_text(given.get("name")), "\n".join(texts), error=bool(response.get("error")))
+
+
+def edited_response(given: Object, change: ResultEdit) -> Object:
+    if change == ResultEdit():
+        return given
+    response = given.get("response") or {}
+    wrapper = _wrapper_of(response)
+    text = change.applied_to(as_text(response[wrapper] if wrapper else response), "text")
+    kept = {name: value for name, value in given.items() if name != "parts" or change.text is None}
+    if change.clears_error and wrapper == "error":
+        wrapper = None
+    return {**kept, "response": {wrapper or "output": text}}
+
+
+def response_part(result: WireResult) -> Object:
+    named = only(result.asked_in[CALL], "id", "name")
+    return {RESPONSE: {**named, "response": {"error" if result.error else "output": result.text}}}
+
+
+# Streams of Gemini's generateContent. Each event is a whole response.
+
+
+class GeminiStream(Stream):
+    keep_alive = Event(None, None, b"\n\n")  # Google's Python SDK reads a comment as JSON, and fails
+
+    def assemble(self, events: Sequence[Event]) -> Object | None:
+        chunks = [event.data for event in events if isinstance(event.data, dict)]
+        if not any(map(self.is_last, events)) or any(chunk.get("error") for chunk in chunks):
+            return None
+        # A chunk's counts are those of the reply so far.
+        reply = {name: value for chunk in chunks for name, value in chunk.items()}
+        pieces = [each for chunk in chunks for each in chunk.get("candidates") or () if not each.get("index")]
+        if not pieces:
+            return reply
+        parts = joined(part for piece in pieces for part in parts_of(piece.get("content") or {}))
+        candidate = {name: value for piece in pieces for name, value in piece.items()}
+        return {**reply, "candidates": [{**candidate, "content": {"role": "model", "parts": parts}}]}
+
+    def is_last(self, event: Event) -> bool:
+        chunk = event.data
+        return isinstance(chunk, dict) and (is_blocked(chunk) or bool(first_candidate(chunk).get("finishReason")))
+
+    def split_off_text(self, event: Event) -> list[Event]:
+        if not isinstance(event.data, dict) or not self.must_wait(event, waiting=False):
+            return [event]
+        chunk, candidate = event.data, first_candidate(event.data)
+        parts = parts_of(candidate.get("content") or {})
+        said = list(takewhile(lambda part: CALL not in part, parts))
+        if not joined(said):
+            return [event]
+        first = {"content": {"role": "model", "parts": said}} | only(candidate, "index")
+        rest = {**candidate, "content": {"role": "model", "parts": parts[len(said) :] or [{"text": ""}]}}
+        return [
+            Event(None, {"candidates": [first]} | only(chunk, "modelVersion", "responseId")),
+            Event(None, {**chunk, "candidates": [rest, *chunk["candidates"][1:]]}),
+        ]
+
+    def must_wait(self, event: Event, waiting: bool) -> bool:
+        if not isinstance(event.data, dict):
+            return False
+        contents = (each.get("content") or {} for each in event.data.get("candidates") or ())
+        return waiting or self.is_last(event) or any(CALL in part for each in contents for part in parts_of(each))
+
+    def shift(self, event: Event, shown: Object) -> Event | None:
+        return event
+
+    def events(self, reply: Object, sent_parts: int | None = None) -> list[Event]:
+        chunk = {name: value for name, value in reply.items() if value is not None}
+        if not is_blocked(reply):
+            parts = parts_of(reply["candidates"][0].get("content") or {})
+            content = {"role": "model", "parts": parts[sent_parts:] or [{"text": ""}]}
+            chunk["candidates"] = [{**first_candidate(reply), "content": content}]
+        return [Event(None, chunk)]
+
+    def error_event(self, body: Object) -> Event:
+        return Event(None, body)
+
+
+# Gemini's generateContent. Of several candidates, the first is the turn.
+#
+# A call's id is optional, and agents invent or rewrite ids. So a call is known by its name and its place.
+# `model` and `stream` are in the URL, and the provider puts them into the body for us.
+
+PATH = re.compile(
+    r"(?:/v1\w*)?/(?:models|tunedModels)/(?P<model>[^/:]+):(?P<method>generateContent|streamGenerateContent)$"
+)
+AS_ARRAY = "array"  # the `stream` of a request that streams without alt=sse
+TAKES_UNSIGNED_CALLS = re.compile(r"gemini-[12]\.")
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    title = "Gemini"
+    provider = "gemini"
+    endpoint = ":generateContent"
+    stream = GeminiStream()
+    history_field = "contents"
+
+    def endpoint_in(self, path: str) -> str | None:
+        found = PATH.search(path)
+        return found[0] if found else None
+
+    def history(self, body: Object) -> list[Object]:
+        return one_spelling(body["contents"])
+
+    def split(self, body: Object) -> tuple[Object, list[Object]]:
+        if body.get("stream") == AS_ARRAY:
+            raise ValueError("it streams without alt=sse")
+        settings = {name: value for name, value in camel(body).items() if name != "contents"}
+        if "systemInstruction" in settings:
+            settings["system"] = settings.pop("systemInstruction")
+        return settings, self.history(body)
+
+    def join(self, settings: Object, messages: list[Object]) -> Object:
+        named = {"systemInstruction" if name == "system" else name: value for name, value in settings.items()}
+        return {"contents": messages, **named}
+
+    def normalise(self, message: Object) -> Object:
+        return {**message, "parts": [without_id(part) for part in parts_of(message)]}
+
+    def secrets(self, body: Object) -> list[str]:
+        return []
+
+    def append_system(self, body: Object, text: str) -> Object:
+        body = camel(body)
+        earlier = parts_of(body.get("systemInstruction", {}))
+        return {**body, "systemInstruction": {"parts": [*earlier, {"text": f"\n\n{text}" if earlier else text}]}}
+
+    def after_rewrite(self, body: Object) -> tuple[Object, str | None]:
+        if TAKES_UNSIGNED_CALLS.search(as_text(body.get("model"))):
+            return body, None
+        signed = [{**each, "parts": first_call_signed(each["parts"])} for each in self.history(body)]
+        return {**body, "contents": signed}, None
+
+    def needs_structure(self, settings: Object) -> bool:
+        calling = camel(camel(settings.get("toolConfig") or {}).get("functionCallingConfig") or {})
+        as_plain_text = _generation(settings).get("responseMimeType", "text/plain") == "text/plain"
+        return as_text(calling.get("mode")).upper() == "ANY" or not as_plain_text
+
+    def names_mcp_servers(self, settings: Object) -> bool:
+        return any("mcpServers" in camel(tool) for tool in listed(settings.get("tools")))
+
+    def choices(self, settings: Object) -> int:
+        return as_count(_generation(settings).get("candidateCount", 1))
+
+    def output_limit(self, settings: Object) -> int | None:
+        limit = _generation(settings).get("maxOutputTokens")  # thoughts count towards it
+        return as_count(limit) * self.choices(settings) or None
+
+    def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
+        if "config" in body:  # the SDK's arguments
+            return {**body, "config": {**(body["config"] or {}), "max_output_tokens": tokens}}
+        body = camel(body)
+        return {**body, "generationConfig": _generation(body) | {"maxOutputTokens": tokens}}
+
+    def question(self, model: str, text: str, max_tokens: int) -> Object:
+        contents = [{"role": "user", "parts": [{"text": text}]}]
+        return {"model": model, "contents": contents, "generationConfig": {"maxOutputTokens": max_tokens}}
+
+    def setup(self, settings: Object) -> Setup:
+        tools: Object = {}
+        for tool in map(camel, listed(settings.get("tools"))):
+            functions = listed(tool.pop("functionDeclarations", None))
+            tools |= tool | {as_text(function["name"]): function for function in functions}
+        system = "".join(map(text_or_label, parts_of(settings.get("system", {}))))
+        apart = ("model", "system", "tools", "stream")
+        options = {name: value for name, value in settings.items() if name not in apart}
+        return Setup(as_text(settings.get("model")), system, tools, options)
+
+    def from_model(self, message: Object) -> bool:
+        return message.get("role") == "model"
+
+    def message_parts(self, message: Object) -> list[Object]:
+        return parts_of(message)
+
+    def key(self, messages: Sequence[Object]) -> Key:
+        parts = (self.read_part(part) for message in messages for part in parts_of(message))
+        calls = [canonical(part.call[1:]) for part in parts if part.call]
+        return ("calls", *calls) if calls else super().key(messages)
+
+    def results(self, message: Object) -> list[WireResult]:
+        return [wire_result(part[RESPONSE]) for part in parts_of(message) if RESPONSE in part]
+
+    def with_results(self, results: Sequence[WireResult], following: list[Object]) -> list[Object]:
+        added = [(each.position, response_part(each)) for each in results]
+        if not added:
+            return following
+        if not following or not self.results(following[0]):
+            following = [{"role": "user", "parts": []}, *following]
+        parts = in_call_order(parts_of(following[0]), lambda part: RESPONSE in part, added)
+        return [{**following[0], "parts": parts}, *following[1:]]
+
+    def edit_results(self, message: Object, edit: Editor) -> Object | None:
+        parts = []
+        for part in parts_of(message):
+            if RESPONSE not in part:
+                parts.append(part)
+            elif (change := edit(as_text(part[RESPONSE].get("name")))) is not None:
+                parts.append({**part, RESPONSE: edited_response(part[RESPONSE], change)})
+        return {**message, "parts": parts} if parts else None
+
+    def user_text(self, message: Object) -> str | None:
+        said = [text_or_label(part) for part in parts_of(message) if RESPONSE not in part]
+        return "\n".join(said) if said and not self.from_model(message) else None
+
+    def parts(self, reply: Object) -> list[Object]:
+        if is_blocked(reply):
+            return []
+        return parts_of(reply["candidates"][0].get("content") or {})
+
+    def with_parts(self, reply: Object, parts: list[Object]) -> Object:
+        # Of parallel calls only the first is signed. If that one is refused, the agent's history must still be valid.
+        if any(CALL in part and SIGNATURE in part for part in self.parts(reply)):
+            parts = first_call_signed(parts)
+        return {**reply, "candidates": [{**first_candidate(reply), "content": {"role": "model", "parts": parts}}]}
+
+    def read_part(self, part: Object) -> Part:
+        if CALL in part:
+            name = as_text(part[CALL]["name"])
+            return Part(call=(name, name, part[CALL].get("args") or {}))
+        if "executableCode" in part:
+            return Part(server_call=ServerCall("code_execution", part["executableCode"]))
+        text = as_text(part.get("text"))
+        return Part(thinking=text) if part.get("thought") else Part(text=text)
+
+    def with_args(self, part: Object, args: Json) -> Object:
+        return {**part, CALL: {**part[CALL], "args": args}}
+
+    def text_part(self, text: str) -> Object:
+        return {"text": text}
+
+    def blank_reply(self, model: str) -> Object:
+        return {
+            "candidates": [{"content": {"role": "model", "parts": []}, "finishReason": "STOP", "index": 0}],
+            "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0, "totalTokenCount": 0},
+            "modelVersion": model,
+            "responseId": "replay",
+        }
+
+    def with_usage(self, reply: Object, usage: Usage, dollars: float | None) -> Object:
+        counts = {
+            "promptTokenCount": usage.input_tokens,
+            "candidatesTokenCount": usage.output_tokens,
+            "cachedContentTokenCount": usage.cache_read,
+            "totalTokenCount": usage.total,
+        }
+        return {**reply, "usageMetadata": counts}
+
+    def is_cut(self, reply: Object) -> bool:
+        return "MAX_TOKENS" in (each.get("finishReason") for each in listed(reply.get("candidates")))
+
+    def echo(self, reply: Object) -> list[Object]:
+        return [{"role": "model", "parts": joined(self.parts(reply))}]
+
+    def model_of(self, reply: Object) -> str:
+        return as_text(reply.get("modelVersion"))
+
+    def usage(self, reply: Object) -> Usage | None:
+        usage = reply.get("usageMetadata") or {}
+        sent = as_count(usage.get("promptTokenCount")) + as_count(usage.get("toolUsePromptTokenCount"))
+        received = as_count(usage.get("candidatesTokenCount")) + as_count(usage.get("thoughtsTokenCount"))
+        return reported(Usage(sent, received, min(sent, as_count(usage.get("cachedContentTokenCount")))))
+
+    def extras(self, reply: Object) -> Extras:
+        usage = reply.get("usageMetadata") or {}
+        sent, received = (_by_modality(usage, side) for side in ("promptTokensDetails", "candidatesTokensDetails"))
+        units = {"input_audio_tokens": sent.get("AUDIO", 0), "output_audio_tokens": received.get("AUDIO", 0)}
+        unmetered = ["the image rate"] if received.get("IMAGE") else []
+        if (first_candidate(reply).get("groundingMetadata") or {}).get("webSearchQueries"):
+            unmetered.append("web searches")  # by the query or by the prompt, and free up to a daily number
+        return Extras.of((), units, {"service_tier": as_text(usage.get("serviceTier"))}, unmetered)
+
+    def made_attachments(self, reply: Object) -> list[str]:
+        return [text_or_label(part) for part in self.parts(reply) if "inlineData" in part]
+
+    def error_body(self, message: str) -> Object:
+        return {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
+
+
+def _generation(settings: Object) -> Object:
+    # In the user's own loop, the settings are the SDK's arguments.
+    return camel(settings.get("generationConfig") or settings.get("config") or {})
+
+
+def _by_modality(usage: Object, side: str) -> dict[str, int]:
+    return {as_text(each.get("modality")): as_count(each.get("tokenCount")) for each in usage.get(side) or ()}

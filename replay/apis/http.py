@@ -1,0 +1,153 @@
+"""HTTP as values: bodies, addresses, server-sent events, and the credentials in them."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+from replay.model.entries import Event, Response
+from replay.values import REDACTED, Json, Object, as_text, dumps, loads_or_text, utf8
+
+# Server-sent events, from bytes cut anywhere and back to bytes.
+
+
+class EventParser:
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        """The events that this chunk completes."""
+        if not chunk:
+            return []
+        rest = chunk.removeprefix(b"\n") if self._after_return else chunk
+        self._after_return = chunk.endswith(b"\r")
+        searched = max(len(self._pending) - 1, 0)
+        self._pending += rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end = self._pending.rfind(b"\n\n", searched)
+        if end < 0:
+            return []
+        whole = bytes(self._pending[:end])
+        del self._pending[: end + 2]
+        return [_parse(block) for block in whole.split(b"\n\n") if block.strip()]
+
+    def close(self) -> list[Event]:
+        """At the stream's end. A torn event counts for nothing, but a whole one may lack its blank line."""
+        last = _parse(bytes(self._pending))
+        return [last] if isinstance(last.data, dict) or last.data == "[DONE]" else []
+
+
+def _bare_error(block: bytes) -> Json:
+    """Gemini breaks off a stream with an error in plain JSON."""
+    value = loads_or_text(block.decode(errors="replace")) if block.lstrip().startswith(b"{") else None
+    return value if isinstance(value, dict) and "error" in value else None
+
+
+def _parse(block: bytes) -> Event:
+    name, data = None, []
+    for line in block.decode("utf-8-sig", "replace").split("\n"):
+        field, _, value = line.partition(":")
+        if field == "event":
+            name = value.removeprefix(" ")
+        elif field == "data":
+            data.append(value.removeprefix(" "))
+    return Event(name, loads_or_text("\n".join(data)) if data else _bare_error(block), block.strip(b"\n") + b"\n\n")
+
+
+def encode(event: Event) -> bytes:
+    if event.raw is not None:
+        return event.raw
+    name = f"event: {event.name}\n" if event.name else ""
+    data = "".join(f"data: {line}\n" for line in as_text(event.data).split("\n"))
+    return utf8(f"{name}{data}\n")
+
+
+# Finds credentials by their names: in headers, in a URL and in a body.
+
+CREDENTIAL_HEADER = re.compile(
+    r"authorization|api[-_]?key|token$|secret|password|cookie|-auth$"
+    r"|(?<!idempotency)(?<!cache)(?<!websocket)(?<!partition)(?<!routing)-key$",
+    re.IGNORECASE,
+)
+# A bare `key` or `token` in a body, and `page_token` anywhere, are mostly no credentials.
+CREDENTIAL_FIELD = re.compile(
+    r"[\w-]{0,40}(?:(?:api|access|secret|private|subscription)[-_]?key|secret|password|passwd|passphrase"
+    r"|(?:access|auth|authorization|api|bearer|refresh|session|security)[-_]?token)|authorization",
+    re.IGNORECASE,
+)
+CREDENTIAL_PARAMETER = re.compile(rf"{CREDENTIAL_FIELD.pattern}|key|token|auth|sig|(?:x-\w+-)?signature", re.IGNORECASE)
+
+
+def credentials_in(headers: Iterable[tuple[str, str]]) -> list[str]:
+    return [value for name, value in headers if CREDENTIAL_HEADER.search(name)]
+
+
+def without_credentials(url: str) -> str:
+    """A URL that is the same whichever key its query holds."""
+    path, mark, query = url.partition("?")
+    pairs = [f"{pair.partition('=')[0]}={REDACTED}" if _credential_in(pair) else pair for pair in query.split("&")]
+    return path + mark + "&".join(pairs)
+
+
+def credential_parameters(url: str) -> list[str]:
+    return [unquote(value) for pair in url.partition("?")[2].split("&") if (value := _credential_in(pair))]
+
+
+def _credential_in(pair: str) -> str:
+    name, _, value = pair.partition("=")
+    return value if CREDENTIAL_PARAMETER.fullmatch(unquote(name)) else ""
+
+
+def credential_fields(body: Json) -> Iterator[str]:
+    """The values of fields named like credentials, wherever they stand in a body: a batch holds whole requests."""
+    if isinstance(body, list):
+        for item in body:
+            yield from credential_fields(item)
+    if not isinstance(body, dict):
+        return
+    for name, value in body.items():
+        if CREDENTIAL_FIELD.fullmatch(name):
+            # OpenAI gives a session's secret as {"value": ..., "expires_at": ...}.
+            credential = value.get("value") if isinstance(value, dict) else value
+            if isinstance(credential, str):
+                yield credential
+        if name.endswith("headers") and isinstance(value, dict):
+            yield from credentials_in(header for header in value.items() if isinstance(header[1], str))
+        yield from credential_fields(value)
+
+
+# HTTP bodies and addresses as values, and back.
+
+
+def is_stream(headers: Iterable[tuple[str, str]]) -> bool:
+    return any(name == "content-type" and "text/event-stream" in value.lower() for name, value in headers)
+
+
+def fingerprint(content: bytes, content_type: str = "") -> Json:
+    """What stands for a request body that is no JSON, such as an upload. A form's boundary is random."""
+    if boundary := re.search(r'boundary="?([^";]+)', content_type):
+        content = content.replace(boundary[1].encode(), b"")
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()} if content else None
+
+
+def response_body(content: bytes) -> Object | str | bytes:
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        return content
+    value = loads_or_text(text)
+    return value if isinstance(value, dict) else text
+
+
+def body_bytes(response: Response) -> bytes:
+    if response.events is not None:
+        return b"".join(map(encode, response.events))
+    if isinstance(response.body, bytes):
+        return response.body
+    return utf8(dumps(response.body) if isinstance(response.body, dict) else response.body or "")
+
+
+def target_of(method: str, path: str, query: str) -> str:
+    """What a request is for, spelt alike by every SDK. `path` is what follows the base URL."""
+    asked = "&".join(pair for pair in query.split("&") if pair and pair != "beta=true")
+    return without_credentials(f"{method.upper()} /v1{path.removeprefix('/v1')}" + (f"?{asked}" if asked else ""))

@@ -1,0 +1,295 @@
+"""Who serves the models: addresses, credentials, and where a request names its model."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+
+from replay.apis import DIALECTS
+from replay.apis.base import Dialect
+from replay.apis.gemini import AS_ARRAY, PATH, one_spelling
+from replay.errors import UsageError
+from replay.values import SHAPE_ERRORS, Object
+
+# What `replay` has to know about a provider.
+
+
+class Provider:
+    """Where an API lives, and how a client gets in. What its messages mean is the business of a dialect."""
+
+    name: str
+    title: str
+    default_url: str  # empty where each user has an address of their own
+    url_variable: str  # from which its SDKs take their base URL
+    key_variable: str
+    sdk: str | None = None  # the Python package of its clients
+    beta_header: str | None = None  # switches on features that change the reply
+    unread_endpoints: tuple[str, ...] = ()  # model calls that no dialect reads
+    priced_endpoints: tuple[str, ...] = ()  # other calls that cost money, but for embeddings
+
+    def base_url(self, server: str) -> str:
+        """The base URL that its SDKs need for a server, which the user may have written with or without /v1."""
+        return server.removesuffix("/v1")
+
+    def url(self, base: str, path: str) -> str:
+        """Where a request goes that put this path after the base URL."""
+        return base + path
+
+    def path_of(self, target: str) -> str:
+        """What its SDKs put after the base URL for a target such as "POST /v1/messages"."""
+        return target.partition(" ")[2]
+
+    def path_for(self, dialect: Dialect, model: str) -> str:
+        """What its SDKs put after the base URL for a model call that is not streamed."""
+        return dialect.endpoint
+
+    def needs_key(self, upstream: str) -> bool:
+        """Whether a server is known to turn away calls with no key. One of the user's own may take them."""
+        return urlsplit(upstream).hostname == urlsplit(self.default_url).hostname
+
+    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
+        """The headers that its SDKs make of these variables to get in. There are none if no key is set."""
+        return bearer(environment.get(self.key_variable))
+
+    def with_key(self, path: str, environment: Mapping[str, str]) -> str:
+        """A recorded path with today's key, if it had one."""
+        return path
+
+    def common_path(self, path: str) -> str:
+        """A request's path without what only says where the API is installed. Plays compare this."""
+        return path
+
+    def any_host(self) -> dict[str, str]:
+        """The endings by which a URL on any host is a model call, each with its path after the base URL."""
+        return {each.endpoint: each.endpoint for each in DIALECTS.values() if each.provider == self.name}
+
+    def options_of(self, client: Any) -> Any:
+        """The object in which one of its SDK's clients keeps `base_url`."""
+        return client
+
+    def from_wire(self, path: str, body: Object) -> Object:
+        """A model call's body with its `model`, wherever the provider has that named."""
+        return body
+
+    def to_wire(self, path: str, body: Object) -> tuple[str, Object]:
+        """The path and body that `from_wire` stands for."""
+        return path, body
+
+    def with_model(self, path: str, model: str) -> str:
+        """The path of the same call to another model."""
+        return path
+
+    def header_for_agent(self, name: str, value: str, proxy_url: str) -> str:
+        """A response's header, with any address that the client will follow moved to the proxy."""
+        return value
+
+    def error_body(self, message: str) -> Object:
+        """An error in the shape that its SDKs expect."""
+        return next(each for each in DIALECTS.values() if each.provider == self.name).error_body(message)
+
+
+def header(name: str, value: str | None) -> dict[str, str]:
+    return {name: value} if value else {}
+
+
+def bearer(token: str | None) -> dict[str, str]:
+    return header("Authorization", token and f"Bearer {token}")
+
+
+# Anthropic, and servers that copy its API.
+
+ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
+UNVERSIONED = ("/messages", "/models", "/files", "/skills")
+
+
+class AnthropicProvider(Provider):
+    name = "anthropic"
+    title = "Anthropic"
+    default_url = "https://api.anthropic.com"
+    url_variable = "ANTHROPIC_BASE_URL"
+    key_variable = "ANTHROPIC_API_KEY"
+    sdk = "anthropic"
+    beta_header = "anthropic-beta"
+    unread_endpoints = ("/messages/batches", "/complete")
+
+    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
+        return header("X-Api-Key", environment.get(self.key_variable)) | bearer(environment.get("ANTHROPIC_AUTH_TOKEN"))
+
+    def url(self, base: str, path: str) -> str:
+        # Anthropic's SDKs put /v1 in the path, and Vercel's expects it in the base URL.
+        lacks_version = path.startswith(UNVERSIONED) and not ENDS_IN_A_VERSION.search(base)
+        return f"{base}/v1{path}" if lacks_version else base + path
+
+
+# OpenAI, and servers that copy its APIs.
+
+
+class OpenAIProvider(Provider):
+    name = "openai"
+    title = "OpenAI"
+    default_url = "https://api.openai.com/v1"
+    url_variable = "OPENAI_BASE_URL"
+    key_variable = "OPENAI_API_KEY"
+    sdk = "openai"
+    unread_endpoints = ("/responses/compact", "/completions", "/batches", "/runs", "/submit_tool_outputs")
+    priced_endpoints = (
+        *("/images/generations", "/images/edits", "/images/variations", "/videos"),
+        *("/audio/speech", "/audio/transcriptions", "/audio/translations", "/fine_tuning/jobs"),
+    )
+
+    def base_url(self, server: str) -> str:
+        return server if urlsplit(server).path else f"{server}/v1"
+
+    def path_of(self, target: str) -> str:
+        return super().path_of(target).removeprefix("/v1")
+
+
+# Azure OpenAI: OpenAI's APIs, at an address of the user's own and with a deployment in the URL.
+
+DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
+INSTALLATION = re.compile(r"^/+openai(?:/deployments/[^/]+)?(?=/)")
+HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
+
+
+class AzureProvider(Provider):
+    name = "azure"
+    title = "Azure OpenAI"
+    default_url = ""
+    url_variable = "AZURE_OPENAI_ENDPOINT"
+    key_variable = "AZURE_OPENAI_API_KEY"
+    unread_endpoints = OpenAIProvider.unread_endpoints
+    priced_endpoints = OpenAIProvider.priced_endpoints
+
+    def needs_key(self, upstream: str) -> bool:
+        return (urlsplit(upstream).hostname or "").endswith(HOSTS)
+
+    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
+        return bearer(environment.get("AZURE_OPENAI_AD_TOKEN")) or header("api-key", environment.get(self.key_variable))
+
+    def common_path(self, path: str) -> str:
+        return INSTALLATION.sub("", path)
+
+    def from_wire(self, path: str, body: Object) -> Object:
+        found = DEPLOYMENT.search(path)
+        return {**body, "model": unquote(found[0])} if found and not body.get("model") else body
+
+    def with_model(self, path: str, model: str) -> str:
+        return DEPLOYMENT.sub(quote(model, safe=""), path, count=1)
+
+    def error_body(self, message: str) -> Object:
+        return DIALECTS["chat"].error_body(message)
+
+
+# Google's Gemini API, which names the model and the streaming in the URL.
+
+STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
+KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]*")
+
+
+class GeminiProvider(Provider):
+    name = "gemini"
+    title = "Gemini"
+    default_url = "https://generativelanguage.googleapis.com"
+    url_variable = "GOOGLE_GEMINI_BASE_URL"
+    key_variable = "GEMINI_API_KEY"
+    sdk = "google.genai"
+    unread_endpoints = (":batchGenerateContent", ":generateAnswer", "/interactions")
+    priced_endpoints = (":asyncBatchEmbedContent", ":predict", ":predictLongRunning", "/cachedContents")
+
+    def base_url(self, server: str) -> str:
+        return super().base_url(server).removesuffix("/v1beta")
+
+    def path_for(self, dialect: Dialect, model: str) -> str:
+        return self.with_model(f"/v1beta/models/unknown:{WHOLE}", model)
+
+    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
+        key = self._key(environment)
+        # Its OpenAI-compatible endpoint takes the key as OpenAI does.
+        return header("x-goog-api-key", key) if dialect.provider == self.name else bearer(key)
+
+    def with_key(self, path: str, environment: Mapping[str, str]) -> str:
+        return KEY_IN_QUERY.sub(quote(self._key(environment), safe=""), path)
+
+    def _key(self, environment: Mapping[str, str]) -> str:
+        return environment.get("GOOGLE_API_KEY") or environment.get(self.key_variable, "")  # in the SDK's order
+
+    def options_of(self, client: Any) -> Any:
+        if client.vertexai:
+            raise UsageError("client= is a Vertex AI client, and replay reads only the Gemini API")
+        return client._api_client._http_options
+
+    def any_host(self) -> dict[str, str]:
+        # Only the end of the URL is known, so the model is not, and the call diverges.
+        return {f":{method}": f"/v1beta/models/unknown:{method}" for method in (WHOLE, STREAM)}
+
+    def header_for_agent(self, name: str, value: str, proxy_url: str) -> str:
+        # The SDK sends a file's bytes to this path on the host of its base URL, where it would lack the run's token.
+        _, upload, rest = value.partition("/upload/")
+        return proxy_url + upload + rest if name == "x-goog-upload-url" and upload else value
+
+    def from_wire(self, path: str, body: Object) -> Object:
+        route, _, query = path.partition("?")
+        found = PATH.search(route)
+        if found is None:  # its OpenAI-compatible endpoint
+            return body
+        body = {**body, "model": unquote(found["model"])}
+        if found["method"] == STREAM:
+            body["stream"] = True if AS_EVENTS in query.split("&") else AS_ARRAY
+        return body
+
+    def to_wire(self, path: str, body: Object) -> tuple[str, Object]:
+        route, _, query = path.partition("?")
+        found = PATH.search(route)
+        if found is None:
+            return path, body
+        if found["method"] == STREAM and not body.get("stream"):  # a summary, in the middle of a streamed request
+            query = "&".join(pair for pair in query.split("&") if pair != AS_EVENTS)
+            path = route.removesuffix(STREAM) + WHOLE + (f"?{query}" if query else "")
+        sent = {name: value for name, value in body.items() if name not in ("model", "stream")}
+        # A reply that was put back has the model's ids, and the agent's responses to it may have others.
+        with suppress(*SHAPE_ERRORS):  # what cannot be read goes as it is
+            sent["contents"] = one_spelling(sent["contents"])
+        return path, sent
+
+    def with_model(self, path: str, model: str) -> str:
+        found = PATH.search(path.partition("?")[0])
+        if found is None:
+            return path
+        return path[: found.start("model")] + quote(model.removeprefix("models/"), safe="") + path[found.end("model") :]
+
+
+# Services whose calls are not recorded. A play must not reach them, so it points their clients at a refusal.
+
+
+class Service(NamedTuple):
+    title: str
+    url_variables: tuple[str, ...]
+
+    @property
+    def refusal(self) -> str:
+        return f"the agent called {self.title}, which replay cannot record or play. The call was not passed on"
+
+
+UNSUPPORTED = {
+    "bedrock": Service(
+        "Amazon Bedrock",
+        ("ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
+    ),
+    "vertex": Service("Vertex AI", ("ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL")),
+    "foundry": Service("Microsoft Foundry", ("ANTHROPIC_FOUNDRY_BASE_URL",)),
+    "claude-on-aws": Service("Claude on AWS", ("ANTHROPIC_AWS_BASE_URL",)),
+    "claude-on-google": Service("Claude on Google Cloud", ("ANTHROPIC_GOOGLE_CLOUD_BASE_URL",)),
+    "code-assist": Service("Gemini Code Assist", ("CODE_ASSIST_ENDPOINT",)),
+}
+# Or the OpenAI Agents SDK would upload a replayed run, past the proxy.
+NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+SET_ONLY_IN_PLAY = (*NO_TRACES, *(name for service in UNSUPPORTED.values() for name in service.url_variables))
+
+
+# Who serves the models: addresses, credentials, and where a request names its model.
+
+PROVIDERS: dict[str, Provider] = {
+    each.name: each for each in (AnthropicProvider(), OpenAIProvider(), GeminiProvider(), AzureProvider())
+}
+BASE_URLS = {name: provider.default_url for name, provider in PROVIDERS.items() if provider.default_url}

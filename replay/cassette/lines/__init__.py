@@ -1,1 +1,0 @@
-"""From entries to the JSON on a cassette's lines, and back."""

@@ -1,1 +1,0 @@
-"""Keeps secrets out of a cassette, and puts them back for their owner."""

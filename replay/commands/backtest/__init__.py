@@ -1,0 +1,1 @@
+"""`backtest`: guards tried on many recorded runs."""

@@ -1,0 +1,194 @@
+"""Whether a fork went well: by the user's check, or else by how it ended."""
+
+import os
+import threading
+from collections.abc import Callable, Container, Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from replay.engine.outcome import Outcome
+from replay.errors import BudgetSpent, Stopped, UsageError
+from replay.guards.spiral import find_spirals
+from replay.guards.trials import FORK_TURNS, SPIRALLED
+from replay.model.run import Run
+from replay.runner.child import Child, Interruption
+from replay.runner.live_run import ends_in_a_failed_call
+from replay.values import clip, plural
+
+# Takes what an agent or a check prints, and lets none of it reach a file before its secrets are out.
+
+Scrub = Callable[[str], str]
+
+PIECE_BYTES = 2**20
+LONGEST_KEY_BYTES = 2**14
+
+
+class Printed:
+    """Give `pipe` to a process. `take` gets the scrubbed text in large pieces, and all of it by the block's end."""
+
+    def __init__(self, scrub: Scrub, take: Callable[[str], object]) -> None:
+        self.scrub, self._take = scrub, take
+        # A process that is left running keeps the pipe open, so the end of the block is marked in it.
+        self._end_mark = os.urandom(16)
+        self._ended = threading.Event()
+        self._failure: Exception | None = None
+
+    def __enter__(self) -> Self:
+        reading, writing = os.pipe()
+        self.pipe = os.fdopen(writing, "wb")
+        threading.Thread(target=self._read, args=[reading], daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self.pipe:
+            self.pipe.write(self._end_mark)
+        self._ended.wait()
+        if self._failure:
+            raise self._failure
+
+    def _read(self, descriptor: int) -> None:
+        held = bytearray()
+        with os.fdopen(descriptor, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(2**16):
+                held += chunk
+                if (end := held.find(self._end_mark, -len(chunk) - len(self._end_mark))) >= 0:
+                    del held[end:]
+                    break
+                if len(held) > PIECE_BYTES:
+                    end = _safe_end(held)
+                    self._pass_on(held[:end])
+                    del held[:end]
+            self._pass_on(held)
+            self._ended.set()
+            while pipe.read(2**16):
+                continue
+
+    def _pass_on(self, piece: bytearray) -> None:
+        try:
+            if piece and not self._failure:
+                self._take(self.scrub(piece.decode(errors="replace")))
+        except Exception as error:  # the pipe must still be emptied, or its writer would wait for ever
+            self._failure = error
+
+
+def _safe_end(held: bytearray) -> int:
+    """Where a piece can end without cutting a secret in two: before a key of many lines, a line, or a word."""
+    places = (held.rfind(mark, -LONGEST_KEY_BYTES) for mark in (b"-----BEGIN", b"\n", b" "))
+    return next((place for place in places if place > 0), len(held) - LONGEST_KEY_BYTES)
+
+
+class Tail:
+    """The end of a text that comes in pieces."""
+
+    def __init__(self, length: int) -> None:
+        self.text, self._length = "", length
+
+    def add(self, piece: str) -> None:
+        self.text = (self.text + piece)[-self._length :]
+
+
+# Whether a fork went well: by the user's check, or else by how it ended.
+
+CANNOT_TELL = 125  # as in git bisect
+CANNOT_RUN = (126, 127)
+INTERRUPTED = (129, 130, 143)
+CASSETTE_VARIABLE = "REPLAY_CASSETTE"
+
+
+class Grade(NamedTuple):
+    good: bool | None  # None is "cannot tell"
+    why: str
+
+
+BROKEN_OFF = Grade(None, "it was interrupted")
+
+
+class Judge(NamedTuple):
+    check: str | None = None
+    whole_run: bool = False  # with no check, a spiral among the replayed turns counts too
+
+    @property
+    def ends_spirals(self) -> bool:
+        """Whether a fork that has spiralled is bad whatever follows, and nothing else is wanted of it."""
+        return self.check is None and self.whole_run
+
+    def grade(self, outcome: Outcome, scrub: Scrub, interruption: Interruption | None = None) -> Grade:
+        if outcome.command_status in INTERRUPTED and not outcome.problem:
+            return BROKEN_OFF
+        if excuse := _excuse(outcome):
+            return Grade(None, scrub(excuse))
+        if self.check is None:
+            good, why = self._by_its_ending(outcome)
+            return Grade(good, scrub(why))
+        folder = Path(outcome.workspace) if outcome.workspace else None
+        variables = {CASSETTE_VARIABLE: str(Path(outcome.output or "").absolute())}
+        return run_check(self.check, folder, variables, scrub, interruption)
+
+    def _by_its_ending(self, outcome: Outcome) -> Grade:
+        counted = {turn.number for turn in (outcome.run.turns if self.whole_run else outcome.live)}
+        spiral = spiral_in(outcome.run, counted)
+        if spiral and stopped_by(outcome) == SPIRALLED:
+            return Grade(False, spiral)
+        if was_cut(outcome):
+            return Grade(False, f"it was cut after {plural(len(outcome.live), 'live turn')}")
+        if outcome.problem:
+            return Grade(False, str(outcome.problem))
+        if outcome.command_status:
+            return Grade(False, f"the command's exit status was {outcome.command_status}")
+        if spiral:
+            return Grade(False, spiral)
+        if outcome.lacks_result:
+            return Grade(None, "it made a call that the recording has no result for")
+        return Grade(True, "it finished") if outcome.run.finished else Grade(False, "it ended with no answer")
+
+
+def spiral_in(run: Run, counted: Container[int] | None = None) -> str | None:
+    """The first spiral that wastes any of the counted turns, in words."""
+    for loop in find_spirals(run):
+        if counted is None or any(turn.number in counted for turn in loop.wasted):
+            return f"it spirals in turns {loop.first_turn}-{loop.last_turn}"
+    return None
+
+
+def stopped_by(outcome: Outcome) -> str | None:
+    return outcome.problem.guard if isinstance(outcome.problem, Stopped) else None
+
+
+def was_cut(outcome: Outcome) -> bool:
+    """Whether a fork was ended at its limit on live turns."""
+    return stopped_by(outcome) == FORK_TURNS
+
+
+def _excuse(outcome: Outcome) -> str | None:
+    """Why a fork says nothing about the model."""
+    if outcome.problem and (isinstance(outcome.problem, BudgetSpent) or not isinstance(outcome.problem, Stopped)):
+        return str(outcome.problem)
+    if outcome.output is None or ends_in_a_failed_call(outcome.run):
+        return "its last call to the model failed"
+    return None
+
+
+def run_check(
+    check: str,
+    folder: Path | None,
+    variables: Mapping[str, str],
+    scrub: Scrub,
+    interruption: Interruption | None = None,
+) -> Grade:
+    """Run the user's shell command. Its last line of output says why."""
+    variables = {**variables, "PWD": str(folder or Path.cwd())}
+    tail = Tail(2000)
+    with Printed(scrub, tail.add) as printed:
+        child = Child(["/bin/sh", "-c", check], variables, folder, quiet=True, log=printed.pipe)
+        with child.passing_signals_on(interruption):
+            status = child.wait()
+    said = clip(tail.text.strip().rpartition("\n")[2], 200)
+    if child.signalled:
+        return BROKEN_OFF
+    if status in CANNOT_RUN:
+        hint = ". It runs in the fork's files, so give a script that is not among them by its full path"
+        raise UsageError(f"--check cannot be run ({said or f'exit status {status}'}){hint if folder else ''}")
+    why = f"the check's exit status was {status}"
+    if said and status:
+        why += f": {said}"
+    return Grade(None if status == CANNOT_TELL else status == 0, why)

@@ -1,0 +1,136 @@
+"""What `record`, `play` and `fork` report in the terminal, while they run and after."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from replay.apis import DIALECTS
+from replay.engine.interruption import was_interrupted
+from replay.engine.outcome import Outcome
+from replay.engine.plan import Plan
+from replay.errors import Diverged
+from replay.model.entries import Ending, Exchange, Hook, ToolRun
+from replay.model.prices import Price, Sum, totals
+from replay.model.run import Action, Entry, Run
+from replay.render import words
+from replay.render.console import Terminal, action_style
+from replay.render.terminal import show_summary
+from replay.render.words import what_guard_does
+from replay.runner.live_run import LiveRun
+from replay.values import clip, plural
+
+# What record, play and fork report in the terminal.
+
+SHOWN_PER_GUARD = 6
+PREPOSITIONS = {"advise": " on", "stop": " at"}  # between an action's verb and its call
+
+
+def show_actions(out: Terminal, run: Run, actions: Sequence[Action]) -> None:
+    """Actions in order. A guard that does the same on turn after turn gets one line for them all."""
+    groups = [list(group) for _, group in groupby(actions, lambda each: (each.guard, each.action, each.exact))]
+    shown: dict[tuple[str, str], int] = {}
+    for first, *rest in groups:
+        key = (first.guard, first.action)
+        shown[key] = shown.get(key, 0) + 1
+        if shown[key] > SHOWN_PER_GUARD:
+            continue
+        calls = run.turns[first.turn - 1].calls if first.turn <= len(run.turns) else ()
+        is_of_a_call = first.call is not None and first.call < len(calls)
+        about = f"{PREPOSITIONS.get(first.action, '')} {calls[first.call or 0]}" if is_of_a_call else ""
+        more = f" ({len(rest)} more up to turn {rest[-1].turn})" if rest else ""
+        head = (f"{first.guard} {words.VERBS[first.action]}", action_style(first))
+        out.line(f"turn {first.turn}{'' if first.exact else '*'}: ", head, f"{about}{more}. ", (first.message, "dim"))
+    if hidden := sum(max(count - SHOWN_PER_GUARD, 0) for count in shown.values()):
+        out.line((f"... and {hidden} more; --json lists them all.", "dim"))
+    if not all(action.exact for action in actions):
+        out.line(("* assumes that the model carried on as recorded. Only a fork can say what it would do.", "dim"))
+
+
+def show_play(out: Terminal, tape: Run, guards: Sequence[str], actions: Sequence[Action], price: Price | None) -> None:
+    show_actions(out, tape, actions)
+    for guard in guards:
+        for line in what_guard_does(tape, guard, actions, price):
+            out.line((guard, "bold"), f" {line}")
+
+
+def show_divergence(out: Terminal, diverged: Diverged) -> None:
+    out.line((f"Diverged at turn {diverged.turn}: ", "bold red"), diverged.reason)
+
+
+def show_outcome(out: Terminal, outcome: Outcome, plan: Plan, price: Price | None) -> None:
+    run = outcome.run
+    if outcome.diverged:
+        show_divergence(out, outcome.diverged)
+    if outcome.mode == "play" and plan.tape:
+        _show_played(out, outcome, plan, plan.tape, price)
+    elif outcome.output and run.turns:
+        show_actions(out, run, outcome.actions)
+        if outcome.mode == "fork":
+            live = totals(outcome.live, price)
+            replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
+            paid = f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
+            out.line((f"{replayed}, and {paid if live.turns else 'made no live call'}.", "bold"))
+        show_summary(out, run, price)
+        if outcome.mode == "record":
+            _show_held(out, run)
+    elif outcome.diverged:
+        out.line("Nothing was spent.")
+    for note in outcome.notes:
+        out.line((note, "yellow"))
+    if outcome.workspace:
+        out.line(f"The fork's files are in {outcome.workspace}")
+    if outcome.output:
+        out.line("Saved. To read it: ", (words.show_command(outcome.output), "bold"))
+
+
+def _show_held(out: Terminal, run: Run) -> None:
+    """The tools that were held with no hook named."""
+    automatic = {hook.function for hook in run.all(Hook) if hook.framework}
+    if runs := Counter(each.function for each in run.all(ToolRun) if each.function in automatic):
+        tools = "; ".join(f"{function}, {plural(count, 'call')}" for function, count in runs.items())
+        out.line(f"Held for play and fork: {tools}. ", ("--hook none turns that off.", "dim"))
+
+
+def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: Price | None) -> None:
+    if outcome.problem and outcome.problem.exit_status == 2:
+        return
+    acted = {action.guard for action in outcome.actions}
+    whole = len(outcome.run.turns) == len(tape.turns)
+    guards = [spec.label for spec in plan.guards if whole or spec.label in acted]
+    show_play(out, tape, guards, outcome.actions, price)
+    recorded_status = 0 if was_interrupted(tape) else (tape.first(Ending) or Ending("")).command_status or 0
+    status_differs = (outcome.command_status or 0) != recorded_status
+    # An agent that ends in failure may have crashed for a new reason, even if it failed in the recording too.
+    failed = bool(outcome.command_status) and not tape.stop
+    played = f"Played {len(outcome.run.turns)} of {plural(len(tape.turns), 'turn')}"
+    if outcome.diverged or status_differs or failed or outcome.ended_by_guard or not whole:
+        out.line(f"{played}.")
+    else:
+        exception = "" if plan.masks.is_empty else " apart from what --ignore masks"
+        out.line((f"{played}, exactly as recorded{exception}.", "green"))
+    if (status_differs or failed) and not (outcome.problem or outcome.ended_by_guard):
+        how = "which is not the recorded one" if status_differs else "and it failed so in the recording too"
+        out.line((f"The command's exit status was {outcome.command_status}, {how}.", "yellow"))
+
+
+# A line for each live turn, while a run is being recorded.
+
+
+class TurnPrinter:
+    """Follows a run. It prints whole lines, since the agent may be writing to the same terminal."""
+
+    def __init__(self, run: LiveRun, price: Price | None, say: Callable[[str], None]) -> None:
+        self._run, self._price, self._say = run, price, say
+        self._cost = Sum(0, 0, 0)
+
+    def __call__(self, entry: Entry) -> None:
+        engine = self._run.engine
+        if not isinstance(entry, Exchange) or entry.turn is None or not engine.playback.is_live:
+            return
+        dialect = DIALECTS[entry.request.api]
+        turn = dialect.turn(entry, False, dialect.setup((entry.sent or entry.request).settings))
+        self._cost = self._cost.plus(totals([turn], self._price).cost)
+        last = next(reversed(engine.conversations.calls.values()), None)
+        what = str(last) if last and last.turn == turn.number else "no call"
+        cost = words.dollars(self._cost)
+        self._say(f"turn {turn.number} | {clip(self._run.recording.scrub(what), 60)} | cost so far: {cost}")

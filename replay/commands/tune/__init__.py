@@ -1,0 +1,1 @@
+"""`tune`: the guards that suit a set of labelled runs."""

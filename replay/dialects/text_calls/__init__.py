@@ -1,1 +1,0 @@
-"""Tool calls that a model writes in its text."""

@@ -1,0 +1,332 @@
+"""Tracks which conversation a request continues, what it adds, and which results it brings."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import count, takewhile
+
+from replay.apis import DIALECTS
+from replay.apis.base import Dialect, Key
+from replay.apis.http import credential_fields
+from replay.apis.parts import text_of
+from replay.apis.text_calls import TextCalls, is_report
+from replay.engine.lineage import Lineage, ParentLink, sequel_at
+from replay.engine.plan import Plan
+from replay.engine.ports import Incoming
+from replay.engine.requests import AgentRequest, OtherRequest, SentRequest
+from replay.errors import InputError
+from replay.model.entries import Exchange, Request, Result
+from replay.model.run import Place, ToolCall, Turn
+from replay.values import SHAPE_ERRORS, Json, Object, check_depth, dumps, shape_problem
+
+# Spells a history as what it adds to an earlier one.
+
+
+def pieces_of(messages: list[Object], earlier: list[Object]) -> list[Object | range]:
+    """Messages as ranges of earlier ones where they repeat them, and as themselves elsewhere."""
+    if earlier and messages[: len(earlier)] == earlier:
+        return [range(len(earlier)), *messages[len(earlier) :]]
+    shared = sum(takewhile(bool, map(operator.eq, messages, earlier)))
+    pieces: list[Object | range] = [range(shared)] if shared else []
+    places: dict[str, list[int]] = {}
+    for index in reversed(range(shared, len(earlier))):
+        places.setdefault(dumps(earlier[index]), []).append(index)
+    used = shared
+    for message in messages[shared:]:
+        found = places.get(dumps(message), [])
+        while found and found[-1] < used:
+            found.pop()
+        if not found:
+            pieces.append(message)
+            continue
+        start = found.pop()
+        used = start + 1
+        if pieces and isinstance(last := pieces[-1], range) and last.stop == start:
+            start = last.start
+            pieces.pop()
+        pieces.append(range(start, used))
+    return pieces
+
+
+# Tracks which conversation a request continues, what it adds, and which results it brings.
+
+
+class Conversations:
+    """Sorts a run's requests into conversations, numbers its turns, and pairs its calls with their results."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.turns = 0
+        self.calls: dict[Place, ToolCall] = {}
+        self._error_text = plan.failure_rule()
+        self._first_rules = plan.tape_header.first_rules
+        self._text_calls = TextCalls(plan.call_pattern())
+        self._lineage = Lineage(self._text_calls)
+        self._count = 0
+        self._held = {dialect: dialect.held_history() for dialect in DIALECTS.values()}
+        self._open_calls: dict[int, dict[Place, ToolCall]] = {}
+        self._uncontinued: dict[Key, list[AgentRequest]] = {}
+        self._latest: dict[Key, AgentRequest] = {}
+        self._suspended: list[AgentRequest] = []
+        self._settings: Object = {}
+
+    def start(self) -> int:
+        """The number of a new conversation."""
+        self._count += 1
+        return self._count
+
+    def read(
+        self, dialect: Dialect, incoming: Incoming, keep_secret: Callable[[Iterable[str]], None]
+    ) -> AgentRequest | OtherRequest:
+        """A new request, or the suspended one that it retries."""
+        try:
+            keep_secret(dialect.secrets(incoming.body))
+            body = self._held[dialect].whole(incoming.body)
+            request = self._retried(incoming, body) or self._new(dialect, incoming, body)
+        except SHAPE_ERRORS as error:
+            return OtherRequest(shape_problem(error))
+        record = request.record
+        new_settings = None if record.base and record.settings is record.base.settings else record.settings
+        refuse_deep([record.added, new_settings])
+        keep_secret(credential_fields(new_settings))
+        return request
+
+    def _retried(self, incoming: Incoming, body: Object) -> AgentRequest | None:
+        for waiting in self._suspended:
+            if waiting.body == body and waiting.incoming.betas == incoming.betas:
+                self._suspended.remove(waiting)
+                waiting.incoming, waiting.body = incoming, body
+                return waiting
+        return None
+
+    def _new(self, dialect: Dialect, incoming: Incoming, body: Object) -> AgentRequest:
+        settings, raw = dialect.split(body)
+        link = self._link(dialect, settings, raw)
+        parent = link.parent if link else None
+        normal = _normalised(dialect, raw, parent)
+        pieces: Sequence[Object | range] = normal
+        if link and (start := link.new_from):
+            pieces = [*pieces_of(normal[:start], link.parent.messages()), *normal[start:]]
+        known = parent.record.settings if parent else self._settings
+        settings = known if settings == known else settings  # one object for equal settings, so `is` compares them
+        record = Request(dialect.name, incoming.target, settings, parent.record if parent else None, pieces)
+        _check_readable(dialect, record)
+        self._settings = settings
+        conversation = parent.conversation if parent else 0
+        request = AgentRequest(incoming, dialect, body, record, conversation, parent, raw, normal)
+        if link:
+            self._continue(link, request)
+            request.acts_in_text = self._text_calls.expected_in(conversation)
+        else:
+            request.conversation = self._lineage.begun_again(request) or self.start()
+            task = dialect.prompt(normal, opening=True)
+            request.acts_in_text = self._text_calls.expected_after(dialect.setup(settings), task)
+        return request
+
+    def place_other(self, dialect: Dialect, incoming: Incoming) -> AgentRequest | None:
+        """A request that is no turn, in the conversation whose history it holds. Nothing is noted."""
+        settings, raw = dialect.split(incoming.body)
+        if (link := self._link(dialect, settings, raw)) is None:
+            return None
+        record, parent = Request(dialect.name, incoming.target, settings, None, raw), link.parent
+        return AgentRequest(
+            incoming, dialect, incoming.body, record, parent.conversation, parent, raw, [], sequel=link.sequel
+        )
+
+    def _link(self, dialect: Dialect, settings: Object, raw: list[Object]) -> ParentLink | None:
+        """The request that a history continues, by the surest sign that there is."""
+        if held := dialect.previous_reply_id(settings):
+            parent = self._latest.get((dialect.name, "held", held))
+            return ParentLink(parent, None, sequel_at(dialect, raw, 0)) if parent else None
+        reply = next(dialect.replies_in(raw), range(0))
+        key = (dialect.name, *dialect.key(raw[reply.start : reply.stop])) if reply else ()
+        link = _repeated(self._uncontinued.get(key, []), raw, reply)
+        if link is None or reply.start < len(link.parent.raw):  # an older reply may read as the one left out
+            link = self._lineage.rewritten(dialect, settings, raw) or link
+        return (
+            link
+            or _repeated([self._latest[key]] if key in self._latest else [], raw, reply)
+            or self._lineage.summarised(dialect, settings, raw)
+        )
+
+    def _continue(self, link: ParentLink, request: AgentRequest) -> None:
+        parent, dialect = link.parent, request.dialect
+        request.last_sent, request.sequel = parent.last_sent, link.sequel
+        parent.raw, parent.normal, parent.last_sent = [], [], None
+        self._lineage.remove(parent)
+        waiting = self._uncontinued.get((dialect.name, *parent.key), [])
+        if parent in waiting:
+            waiting.remove(parent)
+        if link.reply:
+            parent.key = dialect.key(request.raw[link.reply.start : link.reply.stop])
+            self._latest[dialect.name, *parent.key] = parent
+        elif not dialect.previous_reply_id(request.record.settings):
+            parent.key = ()
+        if link.sequel:
+            self._take_sequel(parent, request, link.sequel.text)
+
+    def _take_sequel(self, parent: AgentRequest, request: AgentRequest, text: str) -> None:
+        """Settle whether the text after a reply is the result of its calls."""
+        turn = parent.turns[-1]
+        if not turn.calls:
+            turn = parent.turns[-1] = self._text_calls.read_answered(turn, text)
+            self.calls.update((call.place, call) for call in turn.calls)
+            self._open_calls[turn.conversation].update((call.place, call) for call in turn.calls)
+        reported = not self._first_rules and is_report(text)
+        request.brings_result = parent.answered_in_text = any(call.in_text or reported for call in turn.calls)
+
+    def take_results(self, request: AgentRequest) -> list[tuple[Result, ToolCall, bool]]:
+        """The results that a request brings for open calls, each with its call and whether it is final."""
+        open_calls = self._open_calls.get(request.conversation, {})
+        found = []
+        if request.brings_result and request.parent and request.sequel:
+            for place in (call.place for call in request.parent.turns[-1].calls):
+                if open_calls.pop(place, None):
+                    result = Result(*place, request.sequel.text)
+                    found.append((result, self.answer(result), True))
+        for wire in (result for message in request.record.added for result in request.dialect.results(message)):
+            # Ids may repeat, so the newest turn comes first.
+            places = [place for place, call in open_calls.items() if call.id == wire.call_id]
+            if places:
+                result = Result(*min(places, key=lambda place: (-place[0], place[1])), wire.text, wire.error)
+                found.append((result, self.answer(result), wire.final))
+                if wire.final:
+                    del open_calls[result.turn, result.call]
+        return sorted(found, key=lambda each: each[1].place)
+
+    def answer(self, result: Result) -> ToolCall:
+        """Give a call its result."""
+        place = (result.turn, result.call)
+        self.calls[place] = self.calls[place].answered(result, self._error_text, self._first_rules)
+        return self.calls[place]
+
+    def calls_of(self, turn: int) -> list[ToolCall]:
+        places = takewhile(self.calls.__contains__, ((turn, position) for position in count()))
+        return [self.calls[place] for place in places]
+
+    def open_calls(self) -> list[ToolCall]:
+        return [call for calls in self._open_calls.values() for call in calls.values()]
+
+    def sent(self, request: AgentRequest, settings: Object, messages: list[Object]) -> SentRequest:
+        """A body for the model, as what it adds to the one before."""
+        api, target, earlier = request.dialect.name, request.record.target, request.last_sent
+        if earlier is None and (before := request.previous_turn) and before.exchange:
+            record = before.exchange.sent or before.exchange.request
+            earlier = SentRequest(record, record.messages())
+        if earlier is None or request.dialect.previous_reply_id(settings):
+            return SentRequest(Request(api, target, settings, None, messages), messages)
+        settings = earlier.request.settings if settings == earlier.request.settings else settings
+        return SentRequest(
+            Request(api, target, settings, earlier.request, pieces_of(messages, earlier.messages)), messages
+        )
+
+    def answered(self, request: AgentRequest, exchange: Exchange) -> Turn:
+        """Count an exchange that has a reply as the next turn."""
+        self.turns += 1
+        self._lineage.drop_failure(request)
+        setup = request.dialect.setup((exchange.sent or exchange.request).settings)
+        is_first = request.conversation not in self._open_calls
+        turn = request.dialect.turn(exchange._replace(turn=self.turns), is_first, setup)
+        if exchange.asked_by:
+            return replace(turn, calls=())
+        turn = self._text_calls.read(replace(turn, prompt=request.next_task) if request.brings_result else turn)
+        if said := request.said.get(len(request.turns)):
+            turn = turn.after_saying(said)
+        request.turns.append(turn)
+        request.retries = 0
+        self.calls.update((call.place, call) for call in turn.calls)
+        return turn
+
+    def revise(self, request: AgentRequest, exchange: Exchange) -> None:
+        """Read the request's latest turn again, from a reply with other arguments."""
+        old = request.turns[-1]
+        assert old.setup is not None
+        new = self._text_calls.read(request.dialect.turn(exchange, request.parent is None, old.setup))
+        request.turns[-1] = replace(new, prompt=old.prompt)
+        self.calls.update((call.place, call) for call in new.calls)
+
+    def suspend(self, request: AgentRequest) -> None:
+        """Keep a request whose attempt failed, for the retry."""
+        self._suspended.append(request)
+        self.note_unanswered(request)
+
+    def note_unanswered(self, request: AgentRequest) -> None:
+        """The agent may take a request with no reply to be too long, and summarise it."""
+        if not self._first_rules:
+            self._lineage.add_failure(request)
+
+    def close(self, request: AgentRequest, shown: Object, calls: Sequence[ToolCall]) -> None:
+        """Note the reply that the agent got, and the calls that it now has to run."""
+        dialect = request.dialect
+        self._held[dialect].hold(request.incoming.body, shown)
+        self._open_calls.setdefault(request.conversation, {}).update((call.place, call) for call in calls)
+        request.key = dialect.key(dialect.echo(shown))
+        request.body, request.incoming = {}, request.incoming._replace(body=None)  # or memory grows with the square
+        self._uncontinued.setdefault((dialect.name, *request.key), []).append(request)
+        self._latest[dialect.name, *request.key] = request
+        if not self._first_rules:
+            self._lineage.add(request)
+            if not calls and (request.turns[-1].is_empty or dialect.is_cut(shown)):
+                self._lineage.add_failure(request)
+        if request.parent and request.normal and dialect.from_model(request.normal[-1]):
+            request.resumed = request.normal[next(dialect.replies_in(request.normal)).start :]
+            self._latest[dialect.name, *dialect.key([*request.resumed, *dialect.echo(shown)])] = request
+        for name in dialect.reply_names(request.record.settings, shown):
+            self._latest[dialect.name, "held", name] = request
+
+
+def refuse_deep(value: Json) -> None:
+    try:
+        check_depth(value)
+    except ValueError as error:
+        raise InputError(f"the agent sent a request that cannot be recorded: {error}") from None
+
+
+def _check_readable(dialect: Dialect, record: Request) -> None:
+    """What is read later must fail now, before the request is part of a conversation."""
+    dialect.setup(record.settings)
+    dialect.output_limit(record.settings)
+    for message in record.added:
+        dialect.check(message)
+
+
+def _repeated(known: list[AgentRequest], raw: list[Object], reply: range) -> ParentLink | None:
+    """Of the requests whose reply reads like the last one in a history, the link to the one that got it."""
+    candidates = [each for each in known if not _only_an_example(each, raw, reply)]
+    if not candidates:
+        return None
+    parent, dialect = candidates[0], candidates[0].dialect
+    if len(candidates) > 1:
+        # Replies can be equal, so the history before them decides.
+        normal = [dialect.normalise(message) for message in raw]
+        parent = max(candidates, key=lambda each: _likeness(each.normal, normal))
+    return ParentLink(parent, reply, sequel_at(dialect, raw, reply.stop))
+
+
+def _only_an_example(earlier: AgentRequest, raw: list[Object], reply: range) -> bool:
+    """Whether a message that reads like `earlier`'s reply is a few-shot example, in a call of its own.
+
+    It is, if it follows something else than that reply did, and `earlier` had examples too or the same shape.
+    """
+    if earlier.key[:1] == ("calls",) or reply.start == 0 or not (before := earlier.messages()):
+        return False
+    dialect, compared = earlier.dialect, (before[-1], raw[reply.start - 1])
+    then, now = (text_of(message.get("content") or dialect.user_text(message)) for message in compared)
+    if now == then:
+        return False
+    if before[: reply.stop] == [dialect.normalise(message) for message in raw[: reply.stop]]:
+        return True
+    if now in then:
+        return False  # an agent may add passing context to its newest message, and take that out again
+    return len(raw) == len(before) or (earlier.parent is None and any(map(dialect.from_model, before)))
+
+
+def _normalised(dialect: Dialect, raw: list[Object], parent: AgentRequest | None) -> list[Object]:
+    normal = parent.normal if parent else []
+    if parent and raw[: len(normal)] != parent.raw:
+        known = zip(raw, parent.raw, normal, strict=False)
+        normal = [was if message == before else dialect.normalise(message) for message, before, was in known]
+    return normal + [dialect.normalise(message) for message in raw[len(normal) :]]
+
+
+def _likeness(earlier: list[Object], messages: list[Object]) -> tuple[bool, int]:
+    return earlier == messages[: len(earlier)], sum(a == b for a, b in zip(earlier, messages, strict=False))

@@ -1,1 +1,0 @@
-"""A fork's edits: read, checked, and made when their turns come."""

@@ -1,0 +1,195 @@
+"""Which functions must be hooked before a tool call is served, so that no tool runs again by surprise."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
+from replay.engine.plan import Plan, first_seen_turn
+from replay.engine.ports import Sink
+from replay.errors import HookError
+from replay.model.entries import Hook, ToolRun
+
+# What the hook has found of the frameworks that it knows, and what that means for holding their tools.
+
+REMEDY = "Name the agent's tool function with --hook NAME"
+
+
+class LoadedFramework(NamedTuple):
+    """A framework in the agent's process. It `lacks` those dispatch points that are not where they used to be."""
+
+    name: str
+    version: str
+    known: bool
+    attached: bool
+    lacks: Sequence[str]
+
+
+def function_for(tool: str, framework: str) -> str:
+    """How a tool that is held at a dispatch point goes in the recording. No function can have such a name."""
+    return f"{tool} ({framework})"
+
+
+class Frameworks:
+    def __init__(self) -> None:
+        self._loaded: dict[str, LoadedFramework] = {}
+        self._used: set[str] = set()
+
+    def found(self, framework: LoadedFramework) -> None:
+        self._loaded[framework.name] = framework
+
+    def used(self, name: str) -> None:
+        self._used.add(name)
+
+    def require(self, names: Iterable[str]) -> None:
+        """These held tools in the recording, so they must be able to now."""
+        for name in names:
+            framework = self._loaded.get(name)
+            if framework is None or not framework.attached:
+                raise cannot_hold(name, "the agent has not loaded it")
+            if framework.lacks:
+                raise cannot_hold(name, f"version {framework.version} has no {framework.lacks[0]}")
+
+    def warnings(self) -> Iterator[str]:
+        """For a run that had tool calls. An SDK that is loaded may well have run none of them."""
+        for name, version, known, attached, lacks in self._loaded.values():
+            if lacks or not (known or attached):
+                why = f"it has no {lacks[0]}" if lacks else "its tools are run from somewhere else"
+                yield f"Replay does not know {name} {version}: {why}, so tools may not have been held. {REMEDY}."
+            elif not known and name in self._used:
+                yield f"Replay does not know {name} {version}, and held its tools as in the versions that it knows."
+
+
+def cannot_hold(name: str, why: str) -> HookError:
+    return HookError(
+        f"the recording's tools were held in {name}, and would now run again: {why}. "
+        f"{REMEDY}, or allow it with --tools live"
+    )
+
+
+# Which functions must be hooked before a tool call is served, so that no tool runs again by surprise.
+
+DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
+NO_FRAMEWORKS = "none"  # as a hook's name
+
+
+def given_names(plan: Plan) -> list[str]:
+    return [name for name in plan.hooks if name != NO_FRAMEWORKS]
+
+
+def recorded_hooks(plan: Plan) -> list[Hook]:
+    """The cassette's hooks. A decorated function that never ran may have nothing to do with this agent."""
+    if plan.tape is None:
+        return []
+    ran = {run.function for run in plan.tape.all(ToolRun)}
+    return [
+        hook
+        for hook in plan.tape.all(Hook)
+        if (NO_FRAMEWORKS not in plan.hooks if hook.framework else hook.name or hook.function in ran)
+    ]
+
+
+def holds_frameworks(plan: Plan) -> bool:
+    """Whether tools are held at the frameworks' dispatch points. A replay does as its recording did."""
+    return any(hook.framework for hook in recorded_hooks(plan)) if plan.tape else not plan.hooks
+
+
+def hook_names(plan: Plan) -> list[str]:
+    """The functions to hook: those given, and those that the cassette remembers."""
+    return list(dict.fromkeys([*given_names(plan), *(hook.name for hook in recorded_hooks(plan) if hook.name)]))
+
+
+def required_names(plan: Plan) -> list[str]:
+    """The names that must be found. Giving hooks is how to say that a remembered function has a new name."""
+    return given_names(plan) if given_names(plan) or plan.tools == "live" else hook_names(plan)
+
+
+def require_tool_choice(plan: Plan) -> None:
+    # An explicit mode says that the script has @replay.tool, which is checked before any call is served.
+    if plan.tape is None or plan.tools or given_names(plan) or recorded_hooks(plan):
+        return
+    first_live = plan.fork_turn() or len(plan.tape.turns) + 1
+    replayed = range(first_seen_turn(plan), first_live)
+    recorded = (call for call in plan.tape.calls if call.place not in plan.new_calls)
+    if any(call.turn in replayed and not call.refused for call in recorded):
+        raise HookError(
+            f"{plan.tape.source} has tool calls, and the agent would run them again. "
+            "Name its tool function with --hook NAME to hold them still, or allow it with --tools live"
+        )
+
+
+def unseen_calls_warning(plan: Plan) -> str | None:
+    """For an agent that may run what we did not take for calls, unless the user has settled that."""
+    if plan.tape is None or plan.lets_tools_run or hook_names(plan) or plan.call_pattern() == NO_TEXT_CALLS:
+        return None
+    if not may_act_unseen(plan.tape):
+        return None
+    return (
+        "No tool call was seen in the recording, so if the agent runs commands from the model's text, it ran them "
+        "again. Say what a call looks like with --text-calls REGEX, or that there are none with --text-calls none."
+    )
+
+
+class HookCheck:
+    """The functions that the agent has hooked, against those that it must have."""
+
+    def __init__(self, plan: Plan, sink: Sink) -> None:
+        self.unattended = 0  # above 0 while no agent gets the replies, so that no tool can run
+        self.frameworks = Frameworks()
+        self._plan = plan
+        self._sink = sink
+        self._recorded = recorded_hooks(plan)
+        self._required = required_names(plan)
+        self._found: list[Hook] = []
+
+    @property
+    def functions(self) -> set[str]:
+        return {hook.function for hook in self._found}
+
+    @property
+    def holds_frameworks(self) -> bool:
+        """While recording, a function with @replay.tool says that the user has chosen where to hold."""
+        decorated = self._plan.tape is None and any(hook.framework is None for hook in self._found)
+        return holds_frameworks(self._plan) and not decorated
+
+    def announce(self, hook: Hook) -> None:
+        if hook in self._found:
+            return
+        self._found.append(hook)
+        self._sink.write(hook)
+        if hook.framework is None:  # a framework's tool is only checked once it is about to be held
+            self.check_unchanged(hook)
+
+    def check_unreadable(self, framework: str, cause: str) -> None:
+        """A call that cannot be read cannot be held, and its turn is being replayed."""
+        if not self._plan.lets_tools_run and any(hook.framework == framework for hook in self._recorded):
+            raise cannot_hold(framework, cause)
+
+    def check_unchanged(self, hook: Hook) -> None:
+        digests = {each.digest for each in self._recorded if each.function == hook.function}
+        if digests and hook.file and hook.digest not in digests and self._plan.tools is None:
+            raise HookError(
+                f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
+                f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
+                "or live (run it)"
+            )
+
+    def check(self, replaying: bool) -> None:
+        """A misspelt hook would let the tool run, so each must be accounted for."""
+        if self.unattended:
+            return
+        names = {hook.name for hook in self._found}
+        if missing := next((name for name in self._required if name not in names), None):
+            raise HookError(
+                f"--hook {missing}: the agent has defined no such function, so no tool call was served. "
+                "Check the spelling; a function in an installed package needs module:function"
+            )
+        if not replaying or self._plan.lets_tools_run or given_names(self._plan):
+            return
+        frameworks = dict.fromkeys(hook.framework for hook in self._recorded if hook.framework)
+        self.frameworks.require(frameworks)
+        wrapped = self.functions
+        decorated = (hook.function for hook in self._recorded if not (hook.name or hook.framework))
+        lost = [function for function in decorated if function not in wrapped]
+        if lost or not (wrapped or frameworks):
+            what = f"{lost[0]} had @replay.tool and now has not" if lost else "no function is hooked"
+            raise HookError(f"{what}, so its tools would run again. Give --hook NAME, or allow it with --tools live")

@@ -1,1 +1,0 @@
-"""Calls to the model: whether one may be made, what it can cost, and making it."""

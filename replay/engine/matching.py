@@ -1,0 +1,241 @@
+"""Compares a request or a tool's arguments with the recorded ones, through `--ignore` and redacted secrets."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations, zip_longest
+from typing import NamedTuple
+
+from replay.apis.providers import PROVIDERS, SET_ONLY_IN_PLAY
+from replay.model.entries import ToolRun
+from replay.model.marks import Redacted, fits, with_each_word
+from replay.model.patterns import users_pattern
+from replay.model.run import ToolCall
+from replay.values import Json, Object, dumps
+
+# Compares recorded values with new ones, through `--ignore` masks and redacted spans.
+
+MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+LOOKS_LIKE = (
+    ("a date", r"\d{4}-\d\d-\d\d"),
+    ("a time", r"\d\d?:\d\d(:\d\d)?(\.\d+)?"),
+    ("a date", r"\d\d?/\d\d?/\d{2,4}"),
+    ("a date", rf"(\w+day,? )?(\d\d? {MONTH}|{MONTH} \d\d?),? \d{{4}}"),
+    ("an id", r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
+    ("a time", r"\b1\d{9}(\d{3}|\.\d+)?\b"),
+    ("a time", r"\b\d+(\.\d+)? ?m?s\b"),
+    ("an id", r"[0-9a-f]{8,}"),
+    ("an id", r"\b[a-z]+[_-][A-Za-z0-9]{6,}\b"),
+)
+# A tool that prints the environment shows what we set there. That differs in a play, and is not the agent's doing.
+SET_BY_US = "|".join((r"REPLAY_\w+", *(each.url_variable for each in PROVIDERS.values()), *SET_ONLY_IN_PLAY))
+OUR_VARIABLES = re.compile(rf"(?:\n|\\n)(?:{SET_BY_US})=[^\n\\]*")
+LONGEST_GUESSED_AT = 20_000
+
+
+class Absent:
+    def __repr__(self) -> str:
+        return "(nothing)"
+
+
+ABSENT = Absent()
+
+
+class Difference(NamedTuple):
+    field: str
+    before: Json
+    after: Json
+
+    def excerpts(self, width: int = 110, scrub: Callable[[str], str] = str) -> tuple[str, str]:
+        """Both values on one line each, cut to the place where they part."""
+        before, after = (repr(side) if side is ABSENT else scrub(dumps(side)) for side in (self.before, self.after))
+        shared = _shared_length(before, after)
+        start = 0 if shared < width // 2 else shared - width // 3
+
+        def cut(text: str) -> str:
+            return "…" * bool(start) + text[start : start + width] + "…" * (len(text) > start + width)
+
+        return cut(before), cut(after)
+
+
+def _without_our_variables(text: str) -> str:
+    kept = OUR_VARIABLES.sub("", "\n" + text)[1:]
+    return Redacted.of(kept, _without_our_variables(text.pattern)) if isinstance(text, Redacted) else kept
+
+
+class Masks:
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        self._patterns = [users_pattern(pattern, "--ignore") for pattern in patterns]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._patterns
+
+    def also(self, pattern: str) -> "Masks":
+        return Masks([*(each.pattern for each in self._patterns), pattern])
+
+    def apply(self, text: str) -> str:
+        """The text with what is ignored masked, and with all secrets spelt alike."""
+        return self._masked(text.pattern if isinstance(text, Redacted) else text)
+
+    def _masked(self, text: str) -> str:
+        for pattern in self._patterns:
+            text = pattern.sub(lambda found: "\0" if found[0] else "", text)
+        return text
+
+    def same_text(self, recorded: str, actual: str) -> bool:
+        if self._same_text(recorded, actual):
+            return True
+        without_ours = _without_our_variables(actual)
+        return without_ours != actual and self._same_text(_without_our_variables(recorded), without_ours)
+
+    def _same_text(self, recorded: str, actual: str) -> bool:
+        if recorded == actual or (self._patterns and self._masked(recorded) == self._masked(actual)):
+            return True
+        if not isinstance(recorded, Redacted):
+            return False
+        pattern = with_each_word(recorded.pattern, actual)
+        if isinstance(actual, Redacted):
+            if self.apply(recorded) == self.apply(actual):
+                return True
+            actual = with_each_word(actual.pattern, recorded)
+        return fits(pattern, actual) or (bool(self._patterns) and fits(self._masked(pattern), self._masked(actual)))
+
+    def difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
+        """The first place where two JSON values differ."""
+        if isinstance(recorded, dict) and isinstance(actual, dict):
+            if recorded.keys() != actual.keys():
+                recorded = self._with_keys_of(actual, recorded)
+            pairs = [
+                (recorded.get(name, ABSENT), actual.get(name, ABSENT), f"{field}.{name}" if field else name)
+                for name in {**recorded, **actual}
+            ]
+        elif isinstance(recorded, list) and isinstance(actual, list):
+            sides = zip_longest(recorded, actual, fillvalue=ABSENT)
+            pairs = [(before, after, f"{field}[{index}]") for index, (before, after) in enumerate(sides)]
+        else:
+            return None if self._same_scalar(recorded, actual) else Difference(field, recorded, actual)
+        return next(filter(None, (self.difference(*pair) for pair in pairs)), None)
+
+    def _with_keys_of(self, actual: Object, recorded: Object) -> Object:
+        """The recorded object, with each redacted key replaced by a new one that fits it."""
+        new_keys = [key for key in actual if key not in recorded]
+        renamed = {}
+        for key, value in recorded.items():
+            candidates = new_keys if isinstance(key, Redacted) and key not in actual else []
+            fitting = next((new for new in candidates if self.same_text(key, new)), None)
+            if fitting is not None:
+                new_keys.remove(fitting)
+            renamed[key if fitting is None else fitting] = value
+        return renamed
+
+    def _same_scalar(self, recorded: Json, actual: Json) -> bool:
+        if isinstance(recorded, str) and isinstance(actual, str):
+            return self.same_text(recorded, actual)
+        if isinstance(recorded, bool) or isinstance(actual, bool):
+            return recorded is actual
+        numbers = isinstance(recorded, int | float) and isinstance(actual, int | float)
+        return recorded == actual or (numbers and self.same_text(dumps(recorded), dumps(actual)))
+
+    def suggestion(self, difference: Difference) -> str | None:
+        """The `--ignore` that would mend a difference, if it looks like a date, a time or an id."""
+        sides = (difference.before, difference.after)
+        if not all(isinstance(side, str | int | float) for side in sides):
+            return None
+        before, after = (self.apply(side if isinstance(side, str) else str(side)) for side in sides)
+        before = with_each_word(before, after)
+        start = max(_shared_length(before, after) - 200, 0)
+        before, after = before[start:], after[start:]
+        if max(len(before), len(after)) > LONGEST_GUESSED_AT:
+            before, after = before.partition("\n")[0][:1000], after.partition("\n")[0][:1000]
+        for count in (1, 2, 3):
+            for chosen in combinations(LOOKS_LIKE, count):
+                masks = Masks(pattern for _, pattern in chosen)
+                if fits(masks.apply(before), masks.apply(after)):
+                    kinds = " and ".join(dict.fromkeys(kind for kind, _ in chosen))
+                    flags = " ".join(f"--ignore '{pattern}'" for _, pattern in chosen)
+                    return f"It looks like {kinds}. To mask it: {flags}"
+        return None
+
+
+def _shared_length(one: str, other: str) -> int:
+    from rapidfuzz.distance import Prefix
+
+    return Prefix.similarity(one, other)
+
+
+# Compares the beta flags of two requests. They switch on features, and so are part of what was asked.
+
+LOGIN_FLAG = "oauth-"  # says how the client logged in, and play needs no login
+
+
+def beta_difference(recorded: str | None, actual: str | None, masks: Masks) -> Difference | None:
+    """Order and spacing do not count, nor does a flag that `--ignore` masks whole."""
+    if recorded == actual:
+        return None
+    before, after = (_flags(header, masks) for header in (recorded, actual))
+    if masks.same_text(before, after):
+        return None
+    return Difference("the anthropic-beta header", before or ABSENT, after or ABSENT)
+
+
+def _flags(header: str | None, masks: Masks) -> str:
+    flags = {flag.strip() for flag in (header or "").split(",")}
+    return ",".join(sorted(flag for flag in flags if masks.apply(flag).strip("\0") and not flag.startswith(LOGIN_FLAG)))
+
+
+# Compares the arguments of two runs of a hooked function.
+
+Path = tuple[str | int, ...]
+# The hook puts these beside the arguments: the classes of objects, and what tells functions of one name apart.
+TYPES, ORIGIN = "(types)", "(origin)"
+
+
+def context_in(runs: Iterable[ToolRun]) -> set[Path]:
+    """The parts of arguments that were the agent's own state in any of these runs.
+
+    What one function changed is out of date in every later call, of any function, while tools are held.
+    """
+    return {tuple(path) for run in runs for path in run.context or ()}
+
+
+def argument_difference(
+    recorded: ToolRun, call: ToolCall | None, actual: Json, context: set[Path], masks: Masks, ids: Sequence[str] = ()
+) -> Difference | None:
+    """The first place, outside `context`, where arguments differ from those of a recorded run of `call`.
+
+    An argument that was the model's own call is never context, whatever its type. Any of `ids` stands for any other.
+    """
+    from_model = {name for name, value in recorded.args.items() if call and _is_the_call(value, call)}
+    if recorded.context is None:
+        # Format 1 does not mark context, so there only what came from the model can be compared.
+        given = [call.name, *call.args.values()] if call and isinstance(call.args, dict) else []
+        known = from_model | {name for name, value in recorded.args.items() if value in given}
+        context = {(name,) for name in {*recorded.args, *actual} - known}
+
+    def compared(value: Json, path: Path) -> Json:
+        def kept(step: str | int) -> bool:
+            return (*path, step)[0] in from_model or (*path, step) not in context
+
+        if isinstance(value, dict):
+            return {name: compared(item, (*path, name)) for name, item in value.items() if kept(name)}
+        if isinstance(value, list):
+            return [compared(item, (*path, index)) for index, item in enumerate(value) if kept(index)]
+        return "(the call's id)" if value in ids else value
+
+    before, after = compared(recorded.args, ()), compared(actual, ())
+    for note in (TYPES, ORIGIN):
+        # An older recording has no notes, and a function may come to capture more or less.
+        ours, theirs = (_table(side.pop(note, None)) for side in (before, after))
+        shared = [name for name in ours if name in theirs]
+        before[note], after[note] = ({name: side[name] for name in shared} for side in (ours, theirs))
+    return masks.difference(before, after)
+
+
+def _table(value: Json) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def _is_the_call(value: Json, call: ToolCall) -> bool:
+    """Its arguments, or the block of the SDK that holds them. An empty table could be anything."""
+    block = list(value.values()) if isinstance(value, dict) else []
+    return bool(call.args) and (value == call.args or (call.args in block and call.id in block))

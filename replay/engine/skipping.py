@@ -1,0 +1,168 @@
+"""`--tools skip`: the engine replays the early turns by itself, and the agent joins the run after them.
+
+The agent believes that it is starting afresh. So wherever a request of its own begins with its opening messages, the
+recorded history takes their place. The engine and the cassette see one whole run.
+"""
+
+from collections.abc import Sequence
+
+from replay.apis import DIALECTS, dialect_for
+from replay.apis.base import Dialect
+from replay.engine.engine import Engine
+from replay.engine.matching import Difference
+from replay.engine.offline import OfflineConnection, requests_in
+from replay.engine.ports import ChangedRequest, Connection, Incoming, Sink, Watch
+from replay.engine.relay import rejection
+from replay.engine.tape import RecordedRequest
+from replay.errors import Diverged, ReplayError, UsageError
+from replay.model.entries import Request, Response, Skip
+from replay.values import SHAPE_ERRORS, Object
+
+
+class Skipping:
+    """Stands in front of an engine, and keeps the turns before `turn` from the agent."""
+
+    def __init__(self, engine: Engine, sink: Sink, turn: int) -> None:
+        self._engine, self._sink, self._turn = engine, sink, turn
+        self._masks = engine.plan.masks
+        self._tape = engine.playback.tape
+        self._target = self._request_for(turn)
+        self._dialect = DIALECTS[self._target.request.api]
+        self._history = self._target.request.messages()
+        # A play must open as its own agent did. A fork need only open the same conversation.
+        skipped = self._tape.run.first(Skip)
+        self._must_be_equal = skipped is not None and not engine.plan.forks
+        self._expected = skipped.request if skipped and self._must_be_equal else _opening_of(self._target.request)
+        self._opening: list[Object] | None = None  # the agent's first messages, once it has sent them
+        self._prompt_changed = False
+
+    def _request_for(self, turn: int) -> RecordedRequest:
+        model_calls = [each for each in self._tape.requests if each.request.is_model_call]
+        found = next((each for each in model_calls if any(number == turn for number, _ in each.left)), None)
+        if found is None:
+            raise UsageError(
+                f"--tools skip: {self._tape.run.source} has no request for turn {turn}, so the results of its last "
+                f"turn are not known. Fork at turn {turn - 1} or earlier"
+            )
+        return found
+
+    async def serve(self, incoming: Incoming, connection: Connection) -> None:
+        dialect = dialect_for(incoming.target)
+        request = _read(dialect, incoming) if dialect and not self._engine.error else None
+        try:
+            if request and self._opening is None and not self._is_a_side_call(request, incoming):
+                await self._skip(request)
+        except ReplayError as error:
+            self._engine.fail(error)
+            await connection.respond(rejection(incoming.provider, str(error)))
+            return
+        if request and dialect is self._dialect and self._begins_with_opening(request.added):
+            body = self._with_history(incoming.body, request.added)
+            changed = _Rewritten(connection, body, self._dialect if self._prompt_changed else None)
+            incoming, connection = incoming._replace(body=body), changed
+        await self._engine.serve(incoming, connection)
+
+    def _is_a_side_call(self, request: Request, incoming: Incoming) -> bool:
+        """Some agents first ask for a title or the like. That is replayed as usual, since it runs no tool."""
+        found = self._tape.find(request, incoming.betas, None)
+        if found is None or found.request is _opening_of(self._target.request):
+            return False
+        return not any(self._tape.run.turns[turn - 1].calls for turn, exchange in found.left if exchange.reply)
+
+    async def _skip(self, opening: Request) -> None:
+        self._check(opening)
+        self._opening = opening.added
+        earlier = [
+            each
+            for each in self._tape.requests
+            if each.left and each.left[-1][0] < self._turn and each.request.is_model_call
+        ]
+        for incoming in requests_in(self._engine, earlier):
+            await self._engine.serve(incoming._replace(inside=None), OfflineConnection())
+        self._sink.write(Skip(self._engine.conversations.turns + 1, opening))
+
+    def _check(self, opening: Request) -> None:
+        recorded, masks = self._expected, self._masks
+        if opening.api != recorded.api:
+            raise self._refusal("speaks another API", Difference("the endpoint", recorded.target, opening.target))
+        if difference := masks.difference(_without_ids(recorded.messages()), _without_ids(opening.added), "messages"):
+            raise self._refusal("opens another conversation", difference)
+        if self._must_be_equal and (difference := masks.difference(recorded.settings, opening.settings)):
+            raise self._refusal("has other settings", difference)
+        # An agent may gain tools as it goes, so those of its first request will do as well as the turn's own.
+        now = self._dialect.setup(opening.settings)
+        then = [self._dialect.setup(each.settings) for each in (recorded, self._target.request)]
+        differences = [masks.difference(dict(each.tools), dict(now.tools), "tools") for each in then]
+        if differences[0] and differences[1]:
+            raise self._refusal("has other tools", differences[0])
+        self._prompt_changed = then[1].system != now.system
+
+    def _refusal(self, what: str, difference: Difference) -> ReplayError:
+        before, after = difference.excerpts(scrub=self._sink.scrub)
+        lines = [f"{difference.field} changed", f"  recorded: {before}", f"  now:      {after}"]
+        detail = "\n".join(filter(None, (*lines, self._masks.suggestion(difference))))
+        if self._must_be_equal:
+            return Diverged(self._turn, detail)
+        return UsageError(
+            f"--tools skip: turn {self._turn} must be in the conversation that the agent opens, with the same tools, "
+            f"and the agent {what}. Nothing was spent. {detail}"
+        )
+
+    def _begins_with_opening(self, messages: Sequence[Object]) -> bool:
+        opening = self._opening
+        if not opening or len(messages) < len(opening):
+            return False
+        *same, last = opening
+        if list(messages[: len(same)]) != same:
+            return False
+        if messages[len(same)] == last:
+            return True
+        # An agent may add passing context to its newest message, and take that out once it has a reply.
+        then, now = self._dialect.user_text(last), self._dialect.user_text(messages[len(same)])
+        return len(messages) > len(opening) and bool(then and now and now in then)
+
+    def _with_history(self, body: Object, messages: Sequence[Object]) -> Object:
+        assert self._opening is not None
+        dialect, recorded = self._dialect, self._target.request
+        spelt = dialect.history(body)
+        system, added = spelt[: len(spelt) - len(messages)], spelt[len(spelt) - len(messages) + len(self._opening) :]
+        if dialect.previous_reply_id(recorded.settings) and not added:
+            # The server holds the history, and these settings say where.
+            first = _opening_of(recorded).settings
+            body = {**body, **{name: value for name, value in recorded.settings.items() if name not in first}}
+        return {**body, dialect.history_field: [*system, *self._history, *added]}
+
+
+class _Rewritten(ChangedRequest):
+    """With a `dialect`, the recorded history goes under another system prompt, which its signatures must allow."""
+
+    def __init__(self, connection: Connection, body: Object, dialect: Dialect | None) -> None:
+        super().__init__(connection, body)
+        self._dialect = dialect
+
+    async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
+        needed = None
+        if self._dialect and (body := body or self._body):
+            body, needed = self._dialect.after_rewrite(body)
+        return await super().forward(body, beta or needed, watch)
+
+
+def _read(dialect: Dialect, incoming: Incoming) -> Request | None:
+    """A request on its own, with its messages normalised. The engine deals with one that cannot be read."""
+    try:
+        settings, messages = dialect.split(dialect.held_history().whole(incoming.body))
+        dialect.setup(settings)
+        return Request(dialect.name, incoming.target, settings, None, [dialect.normalise(each) for each in messages])
+    except SHAPE_ERRORS:
+        return None
+
+
+def _without_ids(messages: Sequence[Object]) -> list[Object]:
+    """Some agents give each message a random id, which does not make it another conversation."""
+    return [{name: value for name, value in message.items() if name != "id"} for message in messages]
+
+
+def _opening_of(request: Request) -> Request:
+    while request.base is not None:
+        request = request.base
+    return request

@@ -1,0 +1,212 @@
+"""What a tool call is for, and what its result says of it."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from replay.guards.fingerprints import fingerprint, once_per_call
+from replay.model.failures import found_nothing
+from replay.model.patterns import lazy_regex
+from replay.model.run import ToolCall
+from replay.values import Json, canonical
+
+# What a call is for, as far as its name and arguments tell. Where they do not, it may change anything.
+
+COMMENTARY = {"reason", "reasoning", "explanation", "justification", "rationale", "thought", "intent", "why", "purpose"}
+COMMAND_KEYS = ("command", "cmd", "keystrokes", "script", "code")
+LOOKING_TOOLS = re.compile(
+    "read|get|list|search|view|find|show|look|lookup|fetch|query|describe|inspect|status|glob|grep|ls|cat|browse|think"
+)
+LOOKING_PROGRAMS = re.compile(
+    "sed -n|e?grep|rg|ag|find|ls|tree|cat|head|tail|less|nl|wc|pwd|cd|echo|which|stat|sort|uniq|cut|awk|ps|du|df"
+    "|diff|log|show|status|blame|view"
+)
+CHANGING_TOOLS = re.compile("and|replace|write|edit|update|create|delete|remove|add|set|save|run|execute|send")
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\d?>&\d|\d?> ?/dev/null""")
+WRITES = re.compile(r">|\$\(|`|\s-(?:delete|exec|ok)\b")
+PROGRAM = re.compile(r"(?:^|[;&|\n])[ \t]*(?:git |xargs )?(sed -n|[^\s;&|]+)")
+COMMENT = re.compile(r"^[ \t]*# .*\n?", re.MULTILINE)
+PAUSE = re.compile(r"(?:^|[\s;&|(.'\"])(?:sleep[ (]\s?\.?\d|start-sleep\b|wait(?: +[$%\d-]|$)|watch\b)", re.IGNORECASE)
+WAITING = {"sleep", "wait", "pause"}
+PROSE = re.compile(r"[^\W\d][\w ,.'?!:-]* [\w ,.'?!:-]+")
+NUMBER = re.compile(r"\d+")
+LONGEST_PHRASE = 300
+
+
+@once_per_call
+def identity(call: ToolCall) -> int:
+    """Equal for calls that differ only in a stated reason, or in the order of words or items."""
+    args = call.args
+    if isinstance(args, dict):
+        unneeded = COMMENTARY | {"description"} if _command(call) else COMMENTARY
+        args = {name: value for name, value in args.items() if unneeded.isdisjoint(_name_words(name))} or args
+    return fingerprint(call.name, canonical(_in_order(args)))
+
+
+def _in_order(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {name: _in_order(item) for name, item in value.items()}
+    if isinstance(value, list) and all(isinstance(item, str | dict) for item in value):
+        return sorted(canonical(_in_order(item)) for item in value)
+    if isinstance(value, str) and len(value) <= LONGEST_PHRASE:
+        text = COMMENT.sub("", value) or value
+        return text if "\n" in text.strip() else " ".join(sorted(text.split(" ")))
+    return value
+
+
+@once_per_call
+def only_looks(call: ToolCall) -> bool:
+    """Whether it reads, searches or thinks, and changes nothing."""
+    if command := _command(call):
+        plain = QUOTED.sub("", COMMENT.sub("", command))
+        programs = PROGRAM.findall(plain)
+        return not WRITES.search(plain) and all(map(LOOKING_PROGRAMS.fullmatch, programs))
+    words = _name_words(call.name)
+    return any(map(LOOKING_TOOLS.fullmatch, words)) and not any(map(CHANGING_TOOLS.fullmatch, words))
+
+
+@once_per_call
+def pauses(call: ToolCall) -> bool:
+    """Whether it lets time pass: a tool or an action that waits, or a command with a sleep in it."""
+    action = call.args.get("action") if isinstance(call.args, dict) else None
+    if _words(f"{call.name} {action}") & WAITING:
+        return True
+    return PAUSE.search(_command(call)) is not None
+
+
+def replaces_with_itself(call: ToolCall) -> bool:
+    if not isinstance(call.args, dict):
+        return False
+    olds = (name for name in call.args if name.startswith("old"))
+    return any(call.args[name] == call.args.get("new" + name.removeprefix("old")) for name in olds)
+
+
+def texts_in(value: Json, path: str = "") -> Iterator[tuple[str, str]]:
+    """Each value in the arguments as text, with its path. The items of a list have one path, which holds `[]`."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from texts_in(item, f"{path}.{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item, f"{path}[]")
+    else:
+        yield path, value if isinstance(value, str) else canonical(value)
+
+
+def rewords(now: ToolCall, before: Json) -> bool:
+    """Whether a call says in other words what the last one said.
+
+    That is a question that keeps a word of the last, or a list in which an item does so while others stay as they
+    were. Anything else with other words is another deed, like a second message.
+    """
+    old, new = list(texts_in(before)), list(texts_in(now.args))
+    if _command(now) or [path for path, _ in old] != [path for path, _ in new]:
+        return False
+    changed = [(path, was, text) for (path, was), (_, text) in zip(old, new, strict=True) if was != text]
+    if not all(_is_phrase(was) and _is_phrase(text) and _stems(was) & _stems(text) for _, was, text in changed):
+        return False
+    if only_looks(now):
+        return all(NUMBER.findall(was) == NUMBER.findall(text) for _, was, text in changed)
+    kept = {path for (path, was), (_, text) in zip(old, new, strict=True) if was == text and "[]" in path}
+    return all(path in kept for path, _, _ in changed)
+
+
+def counts_on(now: ToolCall, before: Json) -> bool:
+    """Whether a call is the last one with another number, as when ids are guessed."""
+    return now.args != before and NUMBER.sub("", canonical(now.args)) == NUMBER.sub("", canonical(before))
+
+
+def _is_phrase(text: str) -> bool:
+    return len(text) <= LONGEST_PHRASE and PROSE.fullmatch(text) is not None
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:5] for word in _words(text) if len(word) > 3}
+
+
+def _words(text: str) -> set[str]:
+    return {word.lower() for word in WORD.findall(text)}
+
+
+@lru_cache(maxsize=1000)
+def _name_words(name: str) -> frozenset[str]:
+    return frozenset(_words(name))
+
+
+def _command(call: ToolCall) -> str:
+    """What a shell or an interpreter is asked to run, or nothing."""
+    args = call.args if isinstance(call.args, dict) else {}
+    command = next((args[name] for name in COMMAND_KEYS if name in args), "")
+    if isinstance(command, list):
+        command = command[-1] if command[1:2] in (["-c"], ["-lc"]) else " ".join(map(str, command))
+    return command if isinstance(command, str) else ""
+
+
+# What one result says of its call: that it failed, found nothing, changed nothing, or must be waited for.
+
+SHORT = 600  # characters. A longer text is content, and says nothing of the call itself
+NOT_THERE = lazy_regex(
+    r"not found|no such|not exist|n't (?:exist|find)|not find|nothing|\A\W*(?:none|null)?\W*\Z"
+    r"|\b(?:no|0|zero) (?:\w+ )?(?:match|result|file|record|hit|item)",
+    re.IGNORECASE,
+)
+# For harnesses that give no exit status.
+COMPLAINTS = ("FAILED", "ERROR", "Error:", "Exception:", "Failure:", "Traceback")
+FAILURE_COUNT = lazy_regex(r"[1-9](?<!\w.)\d* (?:failing|failed|errors?)\b")  # with \b in front, it is much slower
+DETAILED = 150  # characters. A shorter failure, such as "build failed", may stand for a new cause each time
+NO_CHANGE = lazy_regex(
+    r"\bno (?:changes?|edits?|replacements?) |nothing (?:was |to )?change|unchanged|\b0 (?:replacem|change|lines? ch)"
+    r"|already (?:up.to.date|applied)|\Ano changes?\W*\Z",
+    re.IGNORECASE,
+)
+BUSY = r"(?:running|pending|queued|in.progress|processing|building|starting|provisioning|deploying|waiting)"
+STILL_BUSY = lazy_regex(
+    rf"(?<!not )(?<!no longer )(?<!while )\b{BUSY}\b(?! (?:\d+ |the )?tests?)|not (?:yet|ready|finished|done)",
+    re.IGNORECASE,
+)
+BUSY_STATUS = lazy_regex(rf"""(?:\bstill |process |(?:status|state|phase)\W{{1,5}}){BUSY}\b""", re.IGNORECASE)
+
+
+@once_per_call
+def is_error(call: ToolCall) -> bool:
+    """Searches that find nothing all fail alike, yet each is an answer."""
+    if not call.went_wrong:
+        return False
+    text = call.result or ""
+    return not (found_nothing(text) or (says_not_there(text) and only_looks(call)))
+
+
+@once_per_call
+def is_waiting(call: ToolCall) -> bool:
+    """Whether the call let time pass, or was told that a job is still at work."""
+    if pauses(call):
+        return True
+    text = call.result or ""
+    # In a failure or a long text, a word such as "running" may be about anything.
+    sign = BUSY_STATUS if call.reported_failure or len(text) >= SHORT else STILL_BUSY
+    busy = None if call.failed else sign.search(text, 0, SHORT)
+    return busy is not None and busy[0].lower() not in call.signature.lower()
+
+
+def says_not_there(text: str) -> bool:
+    return len(text) < SHORT and NOT_THERE.search(text) is not None
+
+
+@once_per_call
+def changed_something(call: ToolCall) -> bool:
+    """Whether a call may have changed what another would give."""
+    text = call.result or ""
+    said_not = len(text) < SHORT and NO_CHANGE.search(text) is not None
+    return not (said_not or replaces_with_itself(call) or only_looks(call))
+
+
+@once_per_call
+def fails_in_detail(call: ToolCall) -> bool:
+    """Whether a result tells of a failure at such length that the same text again must mean the same cause."""
+    text = call.result or ""
+    return len(text) > DETAILED and (call.went_wrong or _complains(text[:SHORT] + text[-SHORT:]))
+
+
+def _complains(text: str) -> bool:
+    return any(word in text for word in COMPLAINTS) or FAILURE_COUNT.search(text) is not None

@@ -1,0 +1,202 @@
+"""Whether a conversation is getting anywhere: news, failures that come back, and wasted work."""
+
+import re
+from typing import NamedTuple
+
+from replay.guards import calls, fingerprints
+from replay.guards.calls import SHORT, fails_in_detail, is_error, is_waiting, says_not_there
+from replay.guards.fingerprints import Latest, Recent, fingerprint, line_fingerprints, once_per_call
+from replay.model.patterns import lazy_regex
+from replay.model.run import ToolCall
+from replay.values import Json
+
+# Tells the results and messages that are news from those that the model has had before.
+
+WORTH_CLEANING = 2000  # a longer answer is only cleaned of noise once its call has come twice
+PAGE_LINES, NEW_SHARE = 8, 0.1  # a page of so many lines is news if more than this share of them is
+COMPACTION = lazy_regex(
+    r"compact(?:ed|ion)|summary of (?:the|our|your) (?:conv|work|prog)|conversation (?:so far|summary|was summari)"
+    r"|being continued|\A\W*summary",
+    re.IGNORECASE,
+)
+
+
+class Finding(NamedTuple):
+    """What one result came to. `marks` stand for its content, so that a third sight of it can be told from a second."""
+
+    is_news: bool
+    marks: set[int]
+    is_error: bool
+    answer: int
+    as_last_time: bool  # the same call gave this when it was last made
+
+
+@once_per_call
+def gist_mark(call: ToolCall) -> int:
+    """Equal for results that differ only in noise."""
+    return fingerprint(fingerprints.gist(call.result or ""))
+
+
+@once_per_call
+def _exact_mark(call: ToolCall) -> int:
+    return fingerprint(call.result or "")
+
+
+@once_per_call
+def _error_mark(call: ToolCall) -> int:
+    arguments = tuple(text for _, text in calls.texts_in(call.args))
+    return fingerprint(call.name, fingerprints.error_gist(call.result or "", arguments))
+
+
+def is_summary(message: str) -> bool:
+    return COMPACTION.search(message, 0, SHORT) is not None
+
+
+class News:
+    """What one conversation has been told."""
+
+    def __init__(self) -> None:
+        self._told, self._lines = Recent(2000), Recent(10_000)
+        self._answers: Latest[list[int]] = Latest()  # what each recent call gave last, with and without noise
+        self._last: tuple[str, Json, int] = ("", None, 0)  # the last call's tool and arguments, and its answer
+
+    def in_message(self, text: str) -> bool:
+        """A summary that replaces the history tells the model nothing that it did not have."""
+        gist = fingerprints.message_gist(text)
+        return bool(gist) and not self._told.seen(fingerprint("user", gist)) and not is_summary(text)
+
+    def in_reply(self, text: str) -> bool:
+        return not self._told.seen(fingerprint("model", fingerprints.gist(text)))
+
+    def in_result(self, call: ToolCall, identity: int) -> Finding:
+        text, before = call.result or "", self._answers.get(identity)
+        if failed := is_error(call) or (call.failed and calls.counts_on(call, self._last[1])):
+            answers = [_error_mark(call)]
+        elif before or len(text) < WORTH_CLEANING:
+            answers = [gist_mark(call), _exact_mark(call)]
+        else:
+            answers = [_exact_mark(call)]
+        self._answers.put(identity, answers)
+        is_news, marks = (
+            self._in_error(answers[0]) if failed else self._in_answer(call, identity, answers, bool(before))
+        )
+        self._last = call.name, call.args, answers[0]
+        return Finding(is_news, marks, failed, answers[0], not set(answers).isdisjoint(before or ()))
+
+    def _in_error(self, error: int) -> tuple[bool, set[int]]:
+        return not self._told.seen(error), {error}
+
+    def _in_answer(
+        self, call: ToolCall, identity: int, answers: list[int], asked_before: bool
+    ) -> tuple[bool, set[int]]:
+        """An answer belongs to its call: twenty records may all be "active". Only a page of text stands by itself."""
+        text, marks = call.result or "", {identity ^ answer for answer in answers}
+        known = self._told.has_any_of(marks)
+        self._told.add(marks)
+        if known:
+            return False, {identity}
+        name, args, last_answer = self._last
+        if (name, last_answer) == (call.name, answers[0]) and not says_not_there(text) and calls.rewords(call, args):
+            return False, {last_answer}
+        lines = line_fingerprints(text)
+        is_known_page = len(lines) >= PAGE_LINES and self._lines.has_most_of(lines, NEW_SHARE)
+        self._lines.add(lines)
+        # If the same call gives a page with one line changed, that line is what it was looking for.
+        return not is_known_page or asked_before or not calls.only_looks(call), lines
+
+
+# Failures that keep coming back while other calls in between bring news.
+
+CALLS_KEPT = 32
+
+
+class Setbacks:
+    """Counts two things: one call's error while nothing is changed, and one detailed failure whatever is changed."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
+        self._errors: Latest[tuple[int, int]] = Latest(CALLS_KEPT)  # by call: its error, and how often in a row
+        self._detailed: Latest[float] = Latest()  # by failure: how often it has come
+        self._worn_out: set[str] = set()  # tools whose next call is refused
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a call is refused until something is changed."""
+        return any(count > self._patience for _, count in self._errors.values())
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether `note_change` has anything to forget."""
+        return bool(self._errors)
+
+    def note_change(self) -> None:
+        self._errors.clear()
+
+    def forgive(self, tool: str) -> None:
+        self._worn_out.discard(tool)
+
+    def add(self, call: ToolCall, identity: int, finding: Finding) -> None:
+        error, count = self._errors.pop(identity, (None, 0))
+        if finding.is_error:
+            self._errors.put(identity, (finding.answer, count + 1 if error == finding.answer else 1))
+        if fails_in_detail(call) and not calls.only_looks(call) and not is_waiting(call):
+            # Running a check again after an edit is how things are mended, so that counts half.
+            times = self._detailed.get(finding.answer, 0) + (0.5 if finding.as_last_time else 1)
+            self._detailed.put(finding.answer, times)
+            if times > self._patience + 0.5:
+                self._worn_out.add(call.name)
+
+    def reason_to_refuse(self, call: ToolCall, identity: int) -> str | None:
+        if identity in self._errors and self._errors[identity][1] > self._patience:
+            return f"{call.name} keeps failing in the same way, and nothing has been changed in between."
+        if call.name in self._worn_out and not calls.only_looks(call):
+            self.forgive(call.name)
+            return f"The same failure of {call.name} keeps coming back, whatever is changed. Find its cause first."
+        return None
+
+
+# How much of a conversation's recent work has gone on what it already had.
+
+TURN_WEIGHT = 2  # percent. The latest turn has this much of the whole, and the turns before it share the rest
+PAGE = 2000  # characters
+
+
+class Waste:
+    """A running average of how wasted each turn was. A reply with several calls counts as its most wasted one."""
+
+    def __init__(self) -> None:
+        self._lines = Recent(10_000)
+        self._turn = 0
+        self._earlier = self._latest = 0.0  # what the turns before it add to the percentage, and what that turn adds
+        self._paused = False
+
+    @property
+    def percent(self) -> float:
+        return self._earlier + self._latest
+
+    def add(self, call: ToolCall) -> float:
+        """Count a call that has its result, and give the percentage as it now stands."""
+        follows_pause, self._paused = self._paused, calls.pauses(call)
+        if follows_pause or is_waiting(call):
+            return self.percent
+        if call.turn != self._turn:
+            self._turn, self._earlier, self._latest = call.turn, self.percent * (1 - TURN_WEIGHT / 100), 0.0
+        self._latest = max(self._latest, TURN_WEIGHT * self._wasted_share(call))
+        return self.percent
+
+    def _wasted_share(self, call: ToolCall) -> float:
+        asked = "\n".join(text for _, text in calls.texts_in(call.args)) or call.name
+        answer = call.result or ""
+        old_in_call, old_in_answer = self._old_share(asked), self._old_share(answer)
+        if old_in_call == old_in_answer == 1:
+            return 1
+        # Old text counts by its amount and not by its share, since every short result is mostly the harness's frame.
+        old_text = old_in_call * len(asked) + old_in_answer * len(answer)
+        return (old_in_call + min(old_text / PAGE, 1)) / 2
+
+    def _old_share(self, text: str) -> float:
+        """The share of its lines that have come before. A result in JSON has its line ends escaped."""
+        lines = line_fingerprints(text.replace("\\n", "\n"))
+        new = self._lines.count_new(lines)
+        self._lines.add(lines)
+        return 1 - new / len(lines) if lines else 1

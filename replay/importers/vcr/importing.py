@@ -1,0 +1,193 @@
+"""vcrpy's cassettes. Their exchanges go through the engine, so an import plays like a recording of our own."""
+
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+import yaml
+
+from replay.apis import dialect_for
+from replay.apis.base import Dialect
+from replay.apis.http import EventParser, credentials_in, fingerprint, is_stream, response_body, target_of
+from replay.apis.providers import PROVIDERS
+from replay.apis.run_builder import run_of
+from replay.cassette import KEPT_HEADERS
+from replay.engine.engine import Engine
+from replay.engine.offline import MemorySink, serve_now
+from replay.engine.plan import Plan
+from replay.engine.ports import Incoming
+from replay.errors import UnknownFormatError
+from replay.importers.content import MAX_FILE_BYTES, MAX_RECORDS, read_each
+from replay.model.entries import Ending, Exchange, Header, Response
+from replay.model.run import Run
+from replay.values import MAX_DEPTH, MAX_VALUES, TOO_DEEP, Json, Object, check_depth, dumps, loads_or_text, utf8
+
+MAX_UNPACKED_BYTES = 64 * 2**20
+MAX_NODES_PER_CHARACTER = 10  # aliases can make a small file stand for a huge one
+Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def parse_yaml(text: str) -> Json:
+    try:
+        _check_size(text)
+        return yaml.load(text, Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = ValueError(f"it is not YAML that is safe to read ({getattr(error, 'problem', None) or error!s:.120})")
+        if mark:
+            problem.add_note(f"line {mark.line + 1}")
+        raise problem from None
+
+
+def _check_size(text: str) -> None:
+    open_nodes: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    nodes = 0
+    for event in yaml.parse(text, Loader):
+        nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, nodes))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            sizes[anchor] = nodes - start
+        if len(open_nodes) > MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        if nodes > MAX_NODES_PER_CHARACTER * len(text):
+            raise ValueError("its aliases expand to far more than the file holds")
+        if nodes > MAX_RECORDS:
+            raise ValueError(f"it is over the limit of {MAX_RECORDS:,} values in YAML; split it")
+
+
+def _check_packed_bodies(interactions: list[Object]) -> None:
+    """Each gzip body has a limit, and all of them together have those of a file."""
+    size = values = 0
+
+    def count(interaction: Object) -> None:
+        nonlocal size, values
+        for message in (interaction.get("request") or {}, interaction.get("response") or {}):
+            body = message.get("body", message.get("content"))
+            body = body.get("string") if isinstance(body, dict) else body
+            with suppress(ValueError):  # a damaged body matters only if it is a model's
+                content = _content(body) if isinstance(body, bytes) else b""
+                size, values = size + len(content), values + sum(map(content.count, b",[{"))
+        if size > MAX_FILE_BYTES or values > MAX_VALUES:
+            raise ValueError(f"the bodies are over the limit of {MAX_FILE_BYTES >> 20} MB or {MAX_VALUES:,} values")
+
+    read_each("interaction", enumerate(interactions, 1), count)
+
+
+def read(document: Object, source: str) -> Run:
+    entries, upstreams = MemorySink(), {}
+    engine = Engine(Plan("record"), entries)
+    interactions = document["interactions"]
+    bases = set()
+
+    def locate(interaction: Object) -> None:
+        request = interaction["request"]
+        url = urlsplit(request["uri"])
+        if dialect := _dialect_of(request):
+            prefix = url.path.rstrip("/").removesuffix(_endpoint(dialect, url.path))
+            upstreams[dialect.provider] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{prefix}"
+            bases.add((dialect.provider, upstreams[dialect.provider]))
+
+    def replay(interaction: Object) -> None:
+        request = interaction["request"]
+        url = urlsplit(request["uri"])
+        address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        provider = next((name for name, base in upstreams.items() if address.startswith(base + "/")), None)
+        if dialect := _dialect_of(request):
+            provider, path = dialect.provider, _endpoint(dialect, url.path)
+            written = url.path[url.path.rindex(path) :]
+        elif provider is None or "/oauth/" in address:
+            return  # HTTP that a tool made, or a login
+        else:
+            path = written = address.removeprefix(upstreams[provider])
+        headers = _headers(request)
+        entries.keep_secret(credentials_in(headers))
+        asked, body = written + (f"?{url.query}" if url.query else ""), _request_body(request)
+        incoming = Incoming(
+            provider,
+            target_of(request["method"], path, url.query),
+            PROVIDERS[provider].from_wire(asked, body) if dialect else body,
+            betas=",".join(value for name, value in headers if name == PROVIDERS[provider].beta_header) or None,
+            path=asked,
+        )
+        response, model_calls = _response(interaction["response"]), engine.requests
+        serve_now(engine, incoming, response)
+        if engine.error:
+            raise ValueError(engine.error)
+        if dialect and response.status == 200 and engine.requests == model_calls:
+            raise ValueError(f"the model answered, but the request's {dialect.history_field!r} cannot be read")
+
+    read_each("interaction", enumerate(interactions, 1), locate)
+    if not upstreams:
+        raise UnknownFormatError(f"{source} is a vcrpy cassette with no Anthropic, OpenAI or Gemini model call in it")
+    _check_packed_bodies(interactions)
+    read_each("interaction", enumerate(interactions, 1), replay)
+    # The file has no times, and those that the engine took are only of this import.
+    untimed = (each._replace(seconds=None) if isinstance(each, Exchange) else each for each in entries)
+    run = run_of([Header(upstreams=upstreams, imported_from="vcrpy"), *untimed, Ending("imported")], source)
+    several = f"{source} calls one provider at several base URLs, and an export will name only the last"
+    return replace(run, secrets=frozenset(entries.secrets), warnings=(several,) if len(bases) > len(upstreams) else ())
+
+
+def _dialect_of(request: Object) -> Dialect | None:
+    return dialect_for(f"{request['method'].upper()} {urlsplit(request['uri']).path}")
+
+
+def _endpoint(dialect: Dialect, path: str) -> str:
+    return dialect.endpoint_in(path.rstrip("/")) or ""
+
+
+def _headers(message: Object) -> list[tuple[str, str]]:
+    given = (message.get("headers") or {}).items()
+    return [
+        (name.lower(), str(each)) for name, value in given for each in (value if isinstance(value, list) else [value])
+    ]
+
+
+def _content(body: Json) -> bytes:
+    content = body if isinstance(body, bytes) else utf8(body or "")
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    unpacker = zlib.decompressobj(wbits=31)
+    try:
+        content = unpacker.decompress(content, MAX_UNPACKED_BYTES)
+    except zlib.error as error:
+        raise ValueError(f"its gzip body is damaged ({error})") from None
+    if not unpacker.eof:
+        raise ValueError(f"its gzip body is cut short, or over the limit of {MAX_UNPACKED_BYTES >> 20} MB")
+    return content
+
+
+def _parsed(message: Object) -> Json:
+    check_depth(message["parsed_body"])
+    return loads_or_text(dumps(message["parsed_body"]))
+
+
+def _request_body(request: Object) -> Json:
+    if "parsed_body" in request:
+        return _parsed(request)
+    content = _content(request.get("body"))
+    body = response_body(content)
+    if not isinstance(body, dict) and _dialect_of(request):
+        raise ValueError("the request's body is not a JSON object")
+    return body if isinstance(body, dict) else fingerprint(content, dict(_headers(request)).get("content-type", ""))
+
+
+def _response(response: Object) -> Response:
+    status = int(response["status"]["code"] if "status" in response else response["status_code"])
+    if not 200 <= status < 600:
+        raise ValueError(f"the response's status cannot be {status}")
+    headers = [(name, value) for name, value in _headers(response) if name in KEPT_HEADERS and value.isprintable()]
+    if "parsed_body" in response:
+        return Response(status, headers, _parsed(response))
+    content = _content(response["body"]["string"] if "body" in response else response["content"])
+    if is_stream(headers):
+        return Response(status, headers, events=EventParser().feed(content + b"\n\n"))
+    body = response_body(content)
+    is_json = isinstance(body, dict) or content.startswith(b"[")
+    if status == 200 and not is_json and "json" in dict(headers).get("content-type", ""):
+        raise ValueError("the response's body is not JSON; it may be damaged, or compressed with other than gzip")
+    return Response(status, headers, body)

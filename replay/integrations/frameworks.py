@@ -1,0 +1,61 @@
+"""What the frameworks' adapters share. Each imports its framework, so it is loaded only when it is used."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from replay.errors import UsageError
+from replay.guards.base import advice_text
+from replay.integrations.referee import Referee
+from replay.model.run import ToolCall
+from replay.model.usage import Usage
+
+# What the adapters share.
+#
+# All of them read results from the history just before the next model call. There, results are in the order of their
+# calls however the tools raced, and are what the model gets, so the guards see what they would see in a recording.
+
+NOT_HELD_BACK = "A guard refused this call, but it could not be held back. Do not make it again."
+
+
+class ToolResult(NamedTuple):
+    text: str
+    failed: bool = False
+
+
+class FrameworkRun:
+    """One run's referee, for a framework that knows calls by their ids."""
+
+    def __init__(self, template: Referee) -> None:
+        self.referee = template.for_new_run()
+        self.refusals: dict[str, str] = {}  # of the last reply
+        self._calls: list[ToolCall] = []
+
+    def judge(self, calls: Iterable[ToolCall], text: str, usage: Usage | None, model: str = "") -> None:
+        rulings = self.referee.judge(calls, text=text, usage=usage, model=model)
+        self._calls = [ruling.call for ruling in rulings]
+        self.refusals = {call.id: refusal for call, refusal in rulings if refusal}
+
+    def notes_on(self, results: Mapping[str, ToolResult]) -> dict[str, str]:
+        """Show the guards the last reply's results, once. Gives what to add to them, by the call's id."""
+        calls, self._calls = self._calls, []
+        notes = {call.id: self._note_on(call, results[call.id]) for call in calls if call.id in results}
+        return {call_id: note for call_id, note in notes.items() if note}
+
+    def _note_on(self, call: ToolCall, result: ToolResult) -> str:
+        if refusal := self.refusals.get(call.id):
+            # Frameworks answer some calls by themselves, such as handoffs.
+            return "" if result.failed or result.text == refusal else advice_text(NOT_HELD_BACK)
+        return self.referee.result(call, result.text, failed=result.failed)
+
+
+# An adapter for each framework. It imports its framework, so it is loaded only when it is used.
+
+
+@contextmanager
+def needing(package: str) -> Iterator[None]:
+    """Around the import of an adapter."""
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(f"these guards need a recent {package}: pip install --upgrade {package} ({error})") from None

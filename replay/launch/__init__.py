@@ -1,1 +1,0 @@
-"""Starts an agent behind the proxy: as a command, in this process, or the built-in one."""

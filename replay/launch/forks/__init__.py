@@ -1,1 +1,0 @@
-"""Forks of a run: got ready, made side by side, and judged."""

@@ -1,1 +1,0 @@
-"""An agent that is a command: its process, its environment and its signals."""

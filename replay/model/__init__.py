@@ -1,0 +1,1 @@
+"""Runs, their entries, usage and prices: the values that every other folder works with."""

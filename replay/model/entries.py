@@ -1,0 +1,255 @@
+"""What a recording is made of. The engine emits these entries, and a cassette holds one on each line."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from replay.model.file_versions import Stored, content_of
+from replay.values import Json, Object
+
+# Why an exchange has no whole answer. The last two never reached the model.
+Fault = Literal["timeout", "hangup", "broken", "unreachable", "stopped", "after-stop"]
+OTHER_API = "other"  # the `api` of a request that no dialect reads
+CUT_REPLY = "output limit"  # the `asked_by` of a reply that ended at an output limit of ours
+EditKind = Literal["result", "args", "say"]
+EDIT_OPTIONS: dict[EditKind, str] = {"result": "--set-result", "args": "--set-args", "say": "--say"}
+
+
+class Request:
+    """A normalised request, held as what it adds to an earlier one, so a run takes memory in step with its length.
+
+    A piece is a new message, or a range of the messages of `base`. Ranges ascend and do not overlap.
+    """
+
+    __slots__ = ("api", "base", "length", "pieces", "settings", "target")
+
+    def __init__(
+        self, api: str, target: str, settings: Object, base: "Request | None", pieces: Sequence[Object | range]
+    ) -> None:
+        self.api = api
+        self.target = target  # as in "POST /v1/messages"
+        self.settings = settings
+        self.base = base
+        self.pieces = tuple(pieces)
+        self.length: int = sum(len(piece) if isinstance(piece, range) else 1 for piece in pieces)
+
+    @property
+    def is_model_call(self) -> bool:
+        return self.api != OTHER_API
+
+    @property
+    def added(self) -> list[Object]:
+        return [piece for piece in self.pieces if not isinstance(piece, range)]
+
+    def messages(self) -> list[Object]:
+        chain = [self]
+        while chain[-1].base is not None:
+            chain.append(chain[-1].base)
+        messages: list[Object] = []
+        for request in reversed(chain):
+            messages = _apply(request.pieces, messages)
+        return messages
+
+    def messages_after(self, earlier: list[Object]) -> list[Object]:
+        """The same, more quickly, from the messages of `base`."""
+        return _apply(self.pieces, list(earlier))
+
+
+def _apply(pieces: Sequence[Object | range], earlier: list[Object]) -> list[Object]:
+    # Most requests only append. Reusing the list then keeps a long chain linear.
+    if pieces and pieces[0] == range(len(earlier)):
+        messages, pieces = earlier, pieces[1:]
+    else:
+        messages = []
+    for piece in pieces:
+        if isinstance(piece, range):
+            messages += earlier[piece.start : piece.stop]
+        else:
+            messages.append(piece)
+    return messages
+
+
+class Event(NamedTuple):
+    """A server-sent event. `raw` is how it arrived, if it arrived in this process. A comment has no data."""
+
+    name: str | None
+    data: Json
+    raw: bytes | None = None
+
+
+class Response(NamedTuple):
+    """What came back. `body` is a JSON object, or else text or bytes. With no status, nothing came back."""
+
+    status: int | None = None
+    headers: Sequence[tuple[str, str]] = ()
+    body: Object | str | bytes | None = None
+    events: Sequence[Event] | None = None
+    fault: Fault | None = None
+
+
+class Bound(NamedTuple):
+    """The most tokens that a model call can use, worked out before it is made."""
+
+    model: str
+    input: int
+    output: int
+
+
+class SpendEstimate(NamedTuple):
+    """What spending caps knew when a call was about to be made."""
+
+    bound: Bound
+    settled: int  # turns answered by then
+    in_flight: tuple[Bound, ...] = ()
+
+
+class Header(NamedTuple):
+    created: str = ""
+    upstreams: dict[str, str] | None = None
+    parent: str | None = None
+    imported_from: str | None = None
+    solved: bool | None = None
+    error_pattern: str | None = None  # as given to record
+    text_calls: str | None = None  # and the pattern that finds a call in the model's text
+    workspace: str | None = None  # where the recorded folder was
+    first_rules: bool = False  # the run began in format 1, so a play recognises only what that version did
+    task: str | None = None  # of an imported run
+    parent_path: str | None = None  # the way to the parent from this file's folder. It is compared, and never opened
+
+
+class ForkPoint(NamedTuple):
+    turn: int
+
+
+class Edit(NamedTuple):
+    """What a user changed in a fork: a call's result or its arguments, or what is said before a turn."""
+
+    turn: int
+    change: EditKind
+    call: int | None = None  # its position in the turn, from 0
+    text: str = ""  # the result, or what is said
+    args: Json = None
+    was: str | None = None  # the result that the agent gave, or the recorded arguments as JSON
+    behind: bool = False  # recorded turns follow it that the model made without it
+    late: bool = False  # its turn was written before it was made, and so has the old arguments
+
+    @property
+    def first_live(self) -> int:
+        """The first turn that the model can make in the light of it."""
+        return self.turn if self.change == "say" else self.turn + 1
+
+    @property
+    def place(self) -> str:
+        """As a user writes it."""
+        return str(self.turn) if self.call is None else f"{self.turn}.{self.call + 1}"
+
+    @property
+    def option(self) -> str:
+        return f"{EDIT_OPTIONS[self.change]} {self.place}"
+
+
+class Skip(NamedTuple):
+    """The agent never saw the turns before this one. `request` is its own first request, which that turn answered."""
+
+    turn: int
+    request: Request
+
+
+class Exchange(NamedTuple):
+    """One HTTP request and its response. It is a turn when it has a `reply`."""
+
+    request: Request
+    response: Response
+    conversation: int = 0  # 0 for endpoints that are no model calls
+    turn: int | None = None
+    reply: Object | None = None
+    sent: Request | None = None  # what the model got, where that is not the agent's request
+    seconds: float | None = None
+    outlook: SpendEstimate | None = None
+    retry: bool = False  # the SDK made this attempt by itself
+    continues: bool = False  # the proxy made this call, to follow a turn that it hid from the agent
+    asked_by: str | None = None  # the guard that wanted this summary, or CUT_REPLY. Either is kept from the agent
+    inside: int | None = None  # the tool run that made this call
+    betas: str | None = None
+    path: str | None = None  # what the agent put after the base URL, where the provider's `path_of` gives another
+    provider: str | None = None  # where it is not the dialect's usual one
+
+
+class Result(NamedTuple):
+    """A tool's result, as the model got it."""
+
+    turn: int
+    call: int
+    text: str
+    error: bool = False
+    refused: bool = False
+
+
+class Hook(NamedTuple):
+    """A function that was wrapped. `name` is as the user gave it, or None for the decorator.
+
+    A tool that was held at its `framework`'s dispatch point has one for each of the user's files that hold its code.
+    """
+
+    function: str
+    file: str
+    digest: str
+    name: str | None = None
+    framework: str | None = None
+
+
+class ToolRun(NamedTuple):
+    """One run of a hooked function. `outcome` says that it "raised", has its "value", or is "unrecordable".
+
+    `context` has the path to each part of `args` that is not compared: an object, or a value that the function changes.
+    Format 1 does not say, which is None.
+    """
+
+    number: int
+    function: str
+    args: Object
+    outcome: Object
+    seconds: float
+    turn: int | None = None
+    call: int | None = None
+    context: Sequence[Sequence[str | int]] | None = None
+
+
+class File(NamedTuple):
+    stored: Stored
+    executable: bool = False
+
+    @property
+    def content(self) -> bytes:
+        return content_of(self.stored)
+
+    @property
+    def size(self) -> int:
+        return len(self.stored)
+
+
+class Snapshot(NamedTuple):
+    """How the workspace had changed when a turn's tools were done. None is a deleted file; turn 0 is the start."""
+
+    turn: int
+    files: dict[str, File | None]
+    gap: str | None = None  # why the files of this turn could not be kept
+    folders: Mapping[str, bool] = {}  # True if it was made, and False if it was removed
+    more: bool = False  # the next snapshot holds more of the same changes
+
+    @property
+    def missing(self) -> str | None:
+        """Why the files are not as the turn left them, if no snapshot follows."""
+        return "the recording ends before all of them were written" if self.more else self.gap
+
+
+class Transcript(NamedTuple):
+    """The whole message list of an imported run, with the request settings that came with it."""
+
+    request: Request
+
+
+class Ending(NamedTuple):
+    outcome: str
+    command_status: int | None = None
+    seconds: float | None = None
+    paused: Sequence[int] = ()  # the turns whose calls a pause still kept from the agent

@@ -1,1 +1,0 @@
-"""HTTP: the loopback server that agents call, and the way on to the model."""

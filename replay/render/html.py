@@ -1,0 +1,80 @@
+"""Loads the templates and the scripts of a page."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from replay.render import words
+from replay.render.html_text import arguments_of, diff_block, diff_of, duration, fields_in, shortened, text_block
+from replay.render.turns import SPEAKERS
+from replay.render.words import visible
+from replay.secrets.shown import shown_document, shown_text
+from replay.values import clip, dumps, plural
+
+# The scripts of a self-contained page. Its content policy names each by hash, so that no other can run.
+
+NAMES = ("marking", "links", "search")  # each may use those before it
+
+
+class Script(NamedTuple):
+    source: Markup
+    digest: str
+
+
+@cache
+def page_scripts() -> list[Script]:
+    folder = files("replay.render") / "templates" / "scripts"
+    return [_script((folder / f"{name}.js").read_text("utf-8")) for name in NAMES]
+
+
+def _script(source: str) -> Script:
+    digest = hashlib.sha256(source.encode()).digest()
+    return Script(Markup(source), base64.b64encode(digest).decode())
+
+
+# Loads the templates, and lists what they may call.
+
+
+def _after_redaction(cut: Callable[..., Any]) -> Callable[..., Any]:
+    """A secret is no longer found in a text that has been cut or split."""
+    return lambda value, *more, **named: cut(shown_document(value), *more, **named)
+
+
+@cache
+def page_templates() -> jinja2.Environment:
+    def finalize(value: object) -> object:
+        return visible(shown_text(value)) if type(value) is str else value
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("replay.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {
+        "diff_of": _after_redaction(diff_of),
+        "page_scripts": page_scripts,
+        "plural": plural,
+        "speakers": SPEAKERS,
+        "words": words,
+    }
+    environment.filters |= {
+        "arguments": _after_redaction(arguments_of),
+        "clip": _after_redaction(clip),
+        "diff_block": _after_redaction(diff_block),
+        "duration": duration,
+        "fields_in": fields_in,
+        "json": dumps,
+        "short_label": words.short_label,
+        "shortened": _after_redaction(shortened),
+        "text_block": _after_redaction(text_block),
+    }
+    return environment

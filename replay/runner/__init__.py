@@ -1,0 +1,1 @@
+"""Runs an agent: the proxy that it calls, its process, and its files."""

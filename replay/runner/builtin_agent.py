@@ -1,0 +1,305 @@
+"""The agent of a fork with no command. It answers calls from the recording, and never runs a tool."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from replay.apis import DIALECTS, dialect_for
+from replay.apis.base import Dialect
+from replay.apis.http import EventParser, response_body
+from replay.apis.parts import calls_in
+from replay.apis.providers import PROVIDERS, Provider
+from replay.apis.text_calls import NOTATIONS
+from replay.engine.engine import Engine
+from replay.engine.model_history import user_message
+from replay.engine.offline import incoming_for
+from replay.engine.outcome import Outcome
+from replay.engine.plan import Plan
+from replay.engine.ports import Interrupted
+from replay.engine.tape import RecordedRequest
+from replay.errors import InputError, UpstreamError, UsageError
+from replay.model.entries import Exchange, Response
+from replay.model.run import IN_TEXT, Run, ToolCall
+from replay.runner.child import Interruption
+from replay.runner.live_run import LiveRun, Setting
+from replay.runner.log_tape import LacksError, tape_of
+from replay.runner.upstream import DUMMY_KEY
+from replay.values import Object, clip, group_by
+
+# How the built-in agent reaches the proxy, and with whose key.
+
+TIMEOUT_SECONDS = 600
+# No host and no way up, so that a cassette cannot lead a key away from its provider's base URL.
+PLAIN_PATH = re.compile(r"(?:/+\w(?:[\w.:@~-]|%[0-9A-Fa-f]{2})*)+/?(?:\?[ -\"$-~]*)?", re.ASCII)
+
+
+def _provider_of(exchange: Exchange) -> Provider:
+    return PROVIDERS[exchange.provider or DIALECTS[exchange.request.api].provider]
+
+
+def _path_of(exchange: Exchange) -> str:
+    return exchange.path or _provider_of(exchange).path_of(exchange.request.target)
+
+
+def check_route(exchange: Exchange, upstreams: Mapping[str, str], source: str) -> None:
+    """Raise unless a call like this one can be made live."""
+    provider, dialect, path = _provider_of(exchange), DIALECTS[exchange.request.api], _path_of(exchange)
+    if not PLAIN_PATH.fullmatch(path) or dialect_for(f"POST {path}") is not dialect:
+        raise InputError(f"{source} has a model call to {path!r:.100}, which is no path of {dialect.title}")
+    if provider.name not in upstreams:
+        raise UsageError(f"a fork calls {provider.title}, so set {provider.url_variable}, or give --upstream")
+    credentials = provider.credentials(os.environ, dialect)
+    if not credentials and provider.needs_key(upstreams[provider.name]):
+        raise UsageError(f"a fork calls the model, so set {provider.key_variable}, or give --upstream")
+    if not all(value.isascii() and value.isprintable() and value == value.strip() for value in credentials.values()):
+        raise UsageError(f"the key for {provider.title} has a stray character. Check {provider.key_variable}")
+
+
+class Client:
+    """Anthropic's SDK carries every provider's calls, so all of them are retried as an agent's would be."""
+
+    def __init__(self, urls: Mapping[str, str], may_pause: bool = False) -> None:
+        import anthropic
+
+        self._urls = urls
+        # Given a key, the SDK looks for no credentials of its own. This one is never sent.
+        self._sdk = anthropic.Anthropic(
+            base_url=next(iter(urls.values())),
+            api_key=DUMMY_KEY,
+            timeout=None if may_pause else TIMEOUT_SECONDS,
+            http_client=anthropic.DefaultHttpxClient(trust_env=False),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._sdk.close()
+
+    def ask(self, like: Exchange, body: Object) -> Object:
+        """The reply to a body that is sent as a recorded request was. Raises UpstreamError if there is none."""
+        import anthropic
+
+        provider, dialect = _provider_of(like), DIALECTS[like.request.api]
+        path, sent = provider.to_wire(provider.with_key(_path_of(like), os.environ), body)
+        credentials = provider.credentials(os.environ, dialect)
+        own = credentials or provider.credentials({provider.key_variable: DUMMY_KEY}, dialect)
+        own["Content-Type"] = "application/json"
+        if provider.beta_header and like.betas:
+            own[provider.beta_header] = like.betas
+        # The SDK's headers may hold secrets from Anthropic's variables, which are for no other provider.
+        unwanted = self._sdk.auth_headers if provider.sdk == anthropic.__name__ else self._sdk.default_headers
+        headers = dict.fromkeys([*unwanted, "Authorization"], anthropic.Omit()) | own
+        try:
+            content = self._sdk.post(
+                self._urls[provider.name] + path, cast_to=bytes, body=sent, options={"headers": headers}
+            )
+        except anthropic.APIStatusError as error:
+            answer = f"{error.status_code} {clip(error.response.text, 300)}"
+            raise UpstreamError(f"the model's server answered with an error: {answer}") from None
+        except anthropic.APIConnectionError:
+            raise UpstreamError("the model's server broke off, or took too long") from None
+        reply = dialect.reply_in(Response(200, body=response_body(content))) or dialect.reply_in(
+            Response(200, events=EventParser().feed(content + b"\n\n"))
+        )
+        if reply is None:
+            raise UpstreamError(f"the model's server gave no whole reply in {dialect.title}")
+        return reply
+
+
+# The agent of a fork with no command. It answers calls from the recording, and never runs a tool.
+
+NOT_RUN = "Observation: [replay] This call did not run."  # an edit takes its place before the model gets it
+
+
+class Agent:
+    """When it is done, `note` says why it ended before the model did, and `failure` what went wrong."""
+
+    def __init__(self, engine: Engine, client: Client, tape: Run) -> None:
+        self.note: str | None = None
+        self.lacks_result = False
+        self.failure: UpstreamError | None = None
+        self._engine, self._client = engine, client
+        ran = (call for call in tape.calls if call.result is not None and not call.refused)
+        self._known = group_by(ran, lambda call: call.signature)
+        self._in_text = {(turn.conversation, call.name) for turn in tape.turns for call in turn.calls if call.in_text}
+        # A cassette keeps no cache markers. Its usage shows if there were any, and one for the whole request will do.
+        self._caches = any(turn.usage and (turn.usage.cache_read or turn.usage.cache_write) for turn in tape.turns)
+
+    def run(self) -> None:
+        """Make the recorded requests in order. A conversation that reaches the fork is carried on to its end."""
+        carried_on = set[int]()
+        for request in self._engine.playback.tape.requests:
+            first = request.first
+            if self._is_over():
+                break
+            if not first.request.is_model_call or first.conversation in carried_on:
+                continue
+            body = incoming_for(first).body
+            reply, left_the_tape = self._follow(request, body)
+            if left_the_tape:
+                carried_on.add(first.conversation)
+            while left_the_tape and reply is not None and (body := self._next_request(first, body, reply)):
+                reply = self._ask(first, body)
+
+    def _is_over(self) -> bool:
+        return bool(self._engine.error or self._engine.journal.stop or self.note or self.failure)
+
+    def _follow(self, request: RecordedRequest, body: Object) -> tuple[Object | None, bool]:
+        """The reply to a recorded request, and whether the next request of its conversation is a live one."""
+        playback, reply, turn = self._engine.playback, None, request.left[-1][0]
+        while request.left and reply is None:
+            left, reply = len(request.left), self._ask(request.first, body)
+            if len(request.left) == left or self.failure:
+                break
+        past_the_fork = playback.fork_turn is not None and turn + 1 >= playback.fork_turn
+        ends_the_tape = turn + 1 == playback.tape.end and not request.children
+        has_new_call = playback.runs_anew(self._engine.conversations.turns)
+        is_needed = has_new_call or (past_the_fork and (playback.is_live or ends_the_tape))
+        return reply, bool(request.left) or (is_needed and bool(reply and self._calls(request.first, reply)))
+
+    def _calls(self, like: Exchange, reply: Object) -> Sequence[ToolCall]:
+        """What the latest reply asks the agent to run."""
+        dialect, conversations = DIALECTS[like.request.api], self._engine.conversations
+        parts = [dialect.read_part(part) for part in dialect.parts(reply)]
+        if calls := calls_in(parts, 0):
+            return calls
+        if (call := conversations.calls.get((conversations.turns, 0))) and call.in_text:
+            return [call]
+        # Where the instructions do not tell, the engine knows a call in text only once it has seen one answered.
+        text = "".join(part.text for part in parts)
+        written = filter(None, (notation.read(text) for notation in NOTATIONS))
+        known = [ToolCall(name, args, IN_TEXT) for name, args in written if (like.conversation, name) in self._in_text]
+        return known[:1]
+
+    def _next_request(self, like: Exchange, body: Object, reply: Object) -> Object | None:
+        dialect, calls = DIALECTS[like.request.api], self._calls(like, reply)
+        if self._is_over() or not (calls or dialect.is_paused(reply) or dialect.awaits_agent(reply)):
+            return None
+        self.note = self._obstacle(dialect, reply, calls)
+        if self.note:
+            return None
+        results = self._results_for(calls)
+        if calls and calls[0].in_text:
+            answers = [user_message(dialect, results[0][0])]
+        else:
+            answers = dialect.with_results(dialect.answers(reply, results), [])
+        if (resumed := dialect.resume(body, reply)) is not None:
+            return {**resumed, dialect.history_field: answers}
+        history = [*dialect.history(body), *dialect.sent_back(reply), *answers]
+        return {**dialect.carried_on(body, reply), dialect.history_field: history}
+
+    def _obstacle(self, dialect: Dialect, reply: Object, calls: Sequence[ToolCall]) -> str | None:
+        if dialect.awaits_agent(reply):
+            return (
+                "The fork ends here, because the model used a tool of the provider's that only your agent can answer."
+            )
+        if unseen := [call for call in calls if call.signature not in self._known and not self._is_set(call)]:
+            self.lacks_result = True
+            return f"The fork ends here, because the recording has no result for {unseen[0]}."
+        return None
+
+    def _is_set(self, call: ToolCall) -> bool:
+        """Whether an edit gives the result of a call of the latest turn."""
+        engine = self._engine
+        wanted = ("result", engine.playback.recorded_turn.get(engine.conversations.turns), call.position)
+        return engine.edits.is_due(*wanted)
+
+    def _results_for(self, calls: Sequence[ToolCall]) -> dict[int, tuple[str, bool]]:
+        """The nth time that a call is made it gets its nth recorded result, and after that the last."""
+        made = Counter(each.signature for each in self._engine.conversations.calls.values() if each.result is not None)
+        results = {}
+        for call in calls:
+            if call.signature not in self._known:
+                results[call.position] = NOT_RUN, False
+                continue
+            recorded = self._known[call.signature]
+            known = recorded[min(made[call.signature], len(recorded) - 1)]
+            results[call.position] = known.result or "", known.flagged
+            made[call.signature] += 1
+        return results
+
+    def _ask(self, like: Exchange, body: Object) -> Object | None:
+        caching = DIALECTS[like.request.api].caching if self._caches else {}
+        try:
+            return self._client.ask(like, {**body, **caching})
+        except UpstreamError as error:
+            if self._engine.playback.is_live:
+                self.failure = error
+            return None
+
+
+# Forks with no command: a tape from whatever the file holds, and an agent of our own to follow it.
+
+__all__ = ["forkable", "run_builtin"]
+
+
+def forkable(plan: Plan) -> tuple[Plan, list[str]]:
+    """The plan with a tape that the built-in agent can follow, and where that tape is not as the run was."""
+    run = plan.tape
+    assert run is not None
+    if plan.at is None and not plan.guards and not plan.has_changes:
+        raise UsageError(
+            "with no command nothing can differ, so give an edit, or --at, --guard, --append-system or --model"
+        )
+    try:
+        tape, gaps = (run, []) if run.first(Exchange) else tape_of(run, plan.model, plan.text_calls)
+        _check(tape)
+    except LacksError as error:
+        raise UsageError(f"{run.source} cannot be forked without its agent: {error}") from None
+    _check_new_calls(plan, tape)
+    return plan._replace(tape=tape), [f"{run.source} {gap}" for gap in gaps]
+
+
+def _model_calls(tape: Run) -> list[Exchange]:
+    return [each for each in tape.all(Exchange) if each.request.is_model_call]
+
+
+def _check(tape: Run) -> None:
+    requests = [each.request for each in _model_calls(tape)]
+    if not requests:
+        raise LacksError("it has no model call")
+    if any(DIALECTS[request.api].names_mcp_servers(request.settings) for request in requests):
+        raise LacksError("it names MCP servers, whose tools the provider would run")
+
+
+def _check_new_calls(plan: Plan, tape: Run) -> None:
+    known = {call.signature for call in tape.calls if call.result is not None and not call.refused}
+    given = {edit.place for edit in plan.edits if edit.change == "result"}
+    for edit in plan.edits:
+        if edit.change == "args" and edit.place not in given:
+            call = ToolCall(tape.turns[edit.turn - 1].calls[edit.call or 0].name, edit.args)
+            if call.signature not in known:
+                raise UsageError(
+                    f"--set-args {edit.place}: with no command no tool runs, and the recording has no result for "
+                    f"{call}. Give the agent's command after --, or the result with --set-result {edit.place}=TEXT"
+                )
+
+
+def run_builtin(plan: Plan, setting: Setting) -> Outcome:
+    assert plan.tape is not None
+    for exchange in _model_calls(plan.tape):
+        check_route(exchange, setting.upstreams, plan.tape.source)
+    run = LiveRun(plan, setting, has_files=False)
+    run.engine.hooks.unattended += 1
+    run.start()
+    interruption = setting.interruption or Interruption()
+    try:
+        with (
+            Client(run.urls, may_pause=setting.pause is not None) as client,
+            interruption.told_to(lambda _: run.interrupt()),
+        ):
+            agent = Agent(run.engine, client, plan.tape)
+            agent.run()
+    except KeyboardInterrupt:
+        return run.finish(130, interrupted=True)
+    if interruption.number or isinstance(run.engine.error, Interrupted):
+        return run.finish(130, interrupted=True)._replace(problem=None)
+    outcome = run.finish()
+    return outcome._replace(
+        problem=outcome.problem or agent.failure,
+        notes=(*outcome.notes, *filter(None, [agent.note])),
+        lacks_result=agent.lacks_result,
+    )

@@ -1,0 +1,85 @@
+"""Runs the user's command behind the proxy."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from replay.apis.providers import BASE_URLS
+from replay.engine.hooks import holds_frameworks, hook_names, require_tool_choice
+from replay.engine.offline import rerun
+from replay.engine.outcome import Outcome
+from replay.engine.plan import Plan
+from replay.errors import UsageError
+from replay.model.entries import Hook, ToolRun
+from replay.runner.child import Child, check_command, from_here, signals_handled
+from replay.runner.live_run import LiveRun, Setting, check_playable
+from replay.tools.inject.replay_hook import link
+
+LAST_WORDS_SECONDS = 1
+
+
+def run_command(
+    plan: Plan,
+    command: Sequence[str],
+    setting: Setting,
+    quiet: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Outcome:
+    """Run an agent behind the proxy. `meanwhile` is work to do while it starts."""
+    check_command(command)
+    check_playable(plan)
+    require_tool_choice(plan)
+    run = LiveRun(plan, setting)
+    try:
+        child = Child(from_here(command) if run.copy else command, _variables(run), run.copy, quiet, setting.log)
+    except UsageError:
+        run.finish()
+        raise
+    run.patience.give_up = child.end
+    run.start()
+
+    def end_pauses(number: int) -> None:
+        run.interrupt()  # or an agent that finishes its request before it ends would wait for ever
+        child.end()
+
+    with child.passing_signals_on(setting.interruption, end_pauses if setting.pause else None):
+        run.wait_until_serving()
+        meanwhile()
+        status = child.wait()
+    return run.finish(status, interrupted=child.signalled is not None)
+
+
+def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
+    """Serve an agent that the user starts. Ctrl-C is how such a run ends, so it is no interruption."""
+    check_playable(plan)
+    require_tool_choice(plan)
+    ended = threading.Event()
+    with signals_handled(lambda number: ended.set()):
+        run = LiveRun(plan, setting)
+        run.start()
+        while not ended.wait(LAST_WORDS_SECONDS) and not run.patience.is_over:
+            continue
+        ended.wait(LAST_WORDS_SECONDS)
+        return run.finish()
+
+
+def _variables(run: LiveRun) -> dict[str, str]:
+    """What brings the agent to the proxy, and the hook into the agent."""
+    inject = str(Path(link.__file__).parent.parent)
+    python_path = os.pathsep.join(filter(None, (inject, os.environ.get("PYTHONPATH"))))
+    variables = {link.URL_VARIABLE: run.url, link.NAMES_VARIABLE: " ".join(hook_names(run.plan))}
+    variables[link.FRAMEWORKS_VARIABLE] = "1" if holds_frameworks(run.plan) else ""
+    if run.copy:
+        python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in python_path.split(os.pathsep))
+        variables |= {link.HOME_VARIABLE: str(Path.cwd()), "PWD": str(run.copy)}
+    return run.variables() | variables | {"PYTHONPATH": python_path}
+
+
+def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
+    """Record a play in which the recorded requests stand in for the agent."""
+    run = LiveRun(plan, Setting(BASE_URLS, output, force))
+    for _ in rerun(run.engine):
+        continue
+    run.carry_over(Hook, ToolRun)
+    return run.finish()

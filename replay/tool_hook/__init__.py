@@ -1,1 +1,0 @@
-"""Holds tools still from inside the agent's process."""

@@ -1,0 +1,112 @@
+"""The hook for an agent in this very process: a notebook, a test or a script."""
+
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+from replay.errors import HookError, UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def hook_module(name: str = "") -> Any:
+    """A child of `replay record` has the hook loaded already, and two copies would not share their state."""
+    package = "replay_hook" if "replay_hook" in sys.modules else "replay.tools.inject.replay_hook"
+    return importlib.import_module(f"{package}.{name}" if name else package)
+
+
+def tool(function: F) -> F:
+    """Mark a function that runs the model's tool calls. Outside a recording or a replay, this does nothing."""
+    hook_module().connect_from_environment()
+    wrapping = hook_module("wrapping")
+    wrapper: F = wrapping.hooked(function)
+    wrapping.decorated.add(wrapper)
+    return wrapper
+
+
+def names_for(functions: Sequence[Callable[..., Any]]) -> list[str]:
+    """A name for each function by which a later run can find it: `Class.method`, with its module if two share that."""
+    names = [str(each.__qualname__).rpartition("<locals>.")[2] for each in functions]
+    pairs = zip(names, functions, strict=True)
+    return [f"{each.__module__}:{name}" if names.count(name) > 1 else name for name, each in pairs]
+
+
+def find_functions(name: str, namespaces: Sequence[Mapping[str, Any]]) -> list[FunctionType]:
+    """What a name means in the nearest namespace that has it. Nothing is imported: it may come from a cassette."""
+    module, _, path = name.rpartition(":")
+    first, *rest = path.split(".")
+    places = [vars(sys.modules[module])] if module in sys.modules else []
+    for namespace in places if module else [*namespaces, *map(vars, _own_modules())]:
+        found = namespace.get(first)
+        for step in rest:
+            found = inspect.getattr_static(found, step, None)
+        # As on the command line, a bare name also means each method of that name.
+        methods = (vars(each).get(first) for each in list(namespace.values()) if isinstance(each, type) and not rest)
+        if functions := list(dict.fromkeys(filter(None, map(_plain_function, (found, *methods))))):
+            return functions
+    return []
+
+
+def _own_modules() -> list[ModuleType]:
+    files = {
+        module: vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType
+    }
+    library = (sys.base_prefix + os.sep + "lib", str(Path(__file__).parent.parent) + os.sep)
+    own = [
+        module for module, file in files.items() if file and "-packages" not in file and not file.startswith(library)
+    ]
+    return [sys.modules["__main__"], *own]
+
+
+def _plain_function(found: object) -> FunctionType | None:
+    found = getattr(found, "__func__", found)
+    found = inspect.unwrap(found) if callable(found) and not isinstance(found, type) else found
+    return found if isinstance(found, FunctionType) else None
+
+
+@contextmanager
+def hooked_in_place(found: Callable[..., Any], name: str) -> Iterator[None]:
+    """Swap the function's code, so that tables and other references made earlier lead to the hook too."""
+    function = _plain_function(found)
+    if function is None:
+        raise HookError(f"hook {found!r} is no Python function")
+    undo = hook_module("swapping").swap(function, lambda original: hook_module("wrapping").hooked(original, name))
+    try:
+        yield
+    finally:
+        undo()
+
+
+@contextmanager
+def frameworks_held() -> Iterator[None]:
+    attachment = hook_module("frameworks.attaching").Attachment()
+    try:
+        attachment.watch()
+        yield
+    finally:
+        attachment.undo()
+
+
+@contextmanager
+def linked(url: str, reroutes: dict[str, str], endpoints: dict[str, str]) -> Iterator[None]:
+    link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
+    if link.current is not None:
+        raise UsageError("a recording or a replay is already on in this process; end it first")
+    for package in (*clients.HTTPX, "http.client"):  # the proxy has loaded aiohttp
+        if importlib.util.find_spec(package):
+            importlib.import_module(package)
+    clients.patch_loaded()
+    link.current = link.Link(url, link.Halt)
+    link.current.reroutes, link.current.endpoints = reroutes, endpoints
+    try:
+        for wrapper in list(wrapping.decorated):
+            wrapping.announce(wrapper.__wrapped__, None)
+        yield
+    finally:
+        link.current = None

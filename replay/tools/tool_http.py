@@ -1,0 +1,112 @@
+"""Lets vcrpy record and play the HTTP that tools make, and keeps it away from model calls."""
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import vcr
+from vcr.persisters.filesystem import FilesystemPersister
+from vcr.serialize import serialize
+
+from replay.apis.http import (
+    CREDENTIAL_HEADER,
+    credential_fields,
+    credential_parameters,
+    credentials_in,
+    without_credentials,
+)
+from replay.cassette import FORMAT
+from replay.files import written_whole
+from replay.secrets.placeholders import SHOWN, StandIns, lookalikes_in
+from replay.secrets.redaction import Secrets, known_secrets
+from replay.secrets.restore import EnvironmentValues, Restorer, unrestored
+from replay.secrets.roles import Role, changed_bytes
+from replay.tools.in_place import hook_module
+from replay.values import REDACTED, loads_or_text
+
+FORM_BODY = re.compile(r"[\w.%-]+=\S*")
+
+
+@contextmanager
+def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()) -> Iterator[None]:
+    secrets, proxy = known_secrets(), hook_module("link").current.url
+    values = EnvironmentValues([restore] if isinstance(restore, str) else restore)
+
+    def comparable(text: str) -> str:
+        """A request is only matched, so it must read alike with any secret, and with a placeholder for one."""
+        return SHOWN.sub(REDACTED, secrets.scrub(text))
+
+    def comparable_body(text: str) -> str:
+        secrets.add(credential_fields(loads_or_text(text)))
+        return comparable(without_credentials(f"?{text}")[1:] if FORM_BODY.fullmatch(text) else text)
+
+    def restored(written: str) -> str:
+        stand_ins = StandIns(FORMAT, lookalikes_in(written))
+        text = stand_ins.read(written)
+        restorer = Restorer(values, stand_ins.by_text)
+        for warning in unrestored(str(path), restorer.missing, set(stand_ins.by_text)):
+            warnings.warn(warning, stacklevel=1)
+        return str(restorer.restore(text))
+
+    def before_request(request: Any) -> Any:
+        if request.uri.startswith(proxy) or threading.current_thread().name == "replay-proxy":
+            return None
+        secrets.add(credentials_in((name, str(value)) for name, value in request.headers.items()))
+        secrets.add(credential_parameters(request.uri))
+        request.body = _changed_body(request.body, comparable_body)
+        request.uri = comparable(without_credentials(request.uri))
+        request.headers = _safe_headers(request.headers, secrets)
+        return request
+
+    def before_response(response: dict[str, Any]) -> dict[str, Any]:
+        """vcrpy calls this before it saves a response, and again when it loads one."""
+        body = _changed_body(response["body"]["string"], secrets.redact if recording else restored)
+        headers = {
+            name: [str(len(body))] if name.lower() == "content-length" else value
+            for name, value in _safe_headers(response["headers"], secrets).items()
+        }
+        return {**response, "headers": headers, "body": {"string": body}}
+
+    if recording:
+        path.unlink(missing_ok=True)
+    recorder = vcr.VCR()
+    recorder.register_persister(_PrivateFile)
+    with recorder.use_cassette(
+        str(path),
+        record_mode="all" if recording else "none",
+        match_on=("method", "uri", "body"),
+        decode_compressed_response=True,
+        before_record_request=before_request,
+        before_record_response=before_response,
+    ):
+        yield
+
+
+class _PrivateFile:
+    """vcrpy's own way to save lets everyone read the file."""
+
+    load_cassette = FilesystemPersister.load_cassette
+
+    @staticmethod
+    def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
+        with written_whole(Path(path)) as file:
+            file.write(serialize(cassette, serializer).encode())
+
+
+def _changed_body(body: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(body, bytes):
+        return changed_bytes(body, change)
+    return change(body) if isinstance(body, str) else body
+
+
+def _safe_headers(headers: Any, secrets: Secrets) -> dict[str, Any]:
+    def scrubbed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [scrubbed(item) for item in value]
+        return secrets.scrub(value, Role.LABEL) if isinstance(value, str) else value
+
+    return {name: scrubbed(value) for name, value in headers.items() if not CREDENTIAL_HEADER.search(name)}

@@ -1,1 +1,0 @@
-"""Self-contained pages, and the parts that `replay ui` shares with them. Every recorded text is escaped."""
