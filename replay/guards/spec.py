@@ -18,6 +18,7 @@ from replay.guards.curate import Curator
 from replay.guards.spending import Cap, MaxCost, MaxTotalTokens
 from replay.guards.spiral import Spiral
 from replay.guards.stall import Stall
+from replay.model.prices import Price
 
 BUILT_IN: dict[str, type[Guard]] = {
     "spiral": Spiral,
@@ -45,13 +46,15 @@ class Spec(NamedTuple):
     exempt: frozenset[str] = frozenset()
     reset_on_user: bool = False
     is_cap: bool = False
+    uses_price_list: bool = False  # it caps dollars, and has no price from the user
 
 
-def specs_for(guards: GuardLike | Iterable[GuardLike]) -> list[Spec]:
-    return [spec_for(guard) for guard in ([guards] if isinstance(guards, str | Guard | type) else guards)]
+def specs_for(guards: GuardLike | Iterable[GuardLike], price: Price | None = None) -> list[Spec]:
+    """Read one guard or many. `price` is the command's, and holds for a cap on cost that has none of its own."""
+    return [spec_for(guard, price) for guard in ([guards] if isinstance(guards, str | Guard | type) else guards)]
 
 
-def spec_for(guard: GuardLike) -> Spec:
+def spec_for(guard: GuardLike, price: Price | None = None) -> Spec:
     if isinstance(guard, str):
         spec = _parse(guard)
     elif isinstance(guard, Guard):
@@ -64,7 +67,11 @@ def spec_for(guard: GuardLike) -> Spec:
         made = spec.make()
     except Exception as error:
         raise GuardError(f"guard {spec.label!r} cannot be made: {error}") from error
-    return spec._replace(is_cap=isinstance(made, Cap))
+    if isinstance(made, MaxCost) and made.price is None and price is not None:
+        made.price = price
+        spec = spec._replace(make=partial(copy.deepcopy, made))
+    uses_price_list = isinstance(made, MaxCost) and made.price is None
+    return spec._replace(is_cap=isinstance(made, Cap), uses_price_list=uses_price_list)
 
 
 def sweep(text: str) -> list[str]:

@@ -9,6 +9,9 @@ import anthropic
 import pytest
 
 import replay
+from replay.guards.spec import specs_for
+from replay.guards.trials import decisions
+from replay.model.prices import Price
 
 from harness import as_json, report
 from scripted_model import say
@@ -67,6 +70,18 @@ def test_a_cap_on_cost_holds_at_a_price_that_the_user_gives(model):
         agent(model="my-own")
     assert "Cost: unknown" in report("show b.jsonl").stdout
     assert 0 < as_json("show b.jsonl --price 3/15")["totals"]["cost"] <= 0.05
+
+
+def test_a_cap_on_cost_uses_the_price_of_the_command_unless_it_has_its_own(model):
+    def stops_at(guard, price=None):
+        return [action.turn for action in decisions(replay.load("run.jsonl"), specs_for(guard, price))]
+
+    model.brain = endless
+    with replay.record("run.jsonl"):
+        agent(turns=12)
+    assert stops_at("max-cost=1") == []
+    assert stops_at("max-cost=1", Price(300, 300)) == stops_at("max-cost=1,price=300/300") != []
+    assert stops_at("max-cost=1,price=1/1", Price(300, 300)) == []
 
 
 def test_a_cap_agrees_with_its_recording_when_conversations_come_in_another_order(model):
