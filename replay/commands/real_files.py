@@ -2,10 +2,11 @@
 
 import os
 import re
+import stat
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from replay.cassette import MAX_WORKSPACE_BYTES
@@ -16,7 +17,7 @@ from replay.files import private_file
 from replay.model.entries import Ending, Snapshot
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS, from_here
-from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp
+from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, is_cache, is_installed
 from replay.values import dumps
 
 # What any `replay` command writes, such as a second bisection in the same folder.
@@ -26,13 +27,14 @@ EARLIER_MARK = ".before-fork"
 
 
 class RealFiles:
-    """A change to a `guarded` file ends the forks. Any other change under `roots` is only told of."""
+    """The user's files under `roots`. A change to one that the recorded run changed ends the forks."""
 
     def __init__(self, roots: Sequence[Path] = (), outputs: Sequence[Path] = ()) -> None:
         self._listers = {root: Lister(root, []) for root in roots}
         self._outputs = [output.resolve() for output in (*outputs, DEFAULT_FOLDER)]
         self._at_first = self._stamps()
         self._guarded: dict[Path, tuple[int, ...] | None] = {}
+        self._logs: set[Path] = set()  # guarded files that may grow
         self._contents: dict[Path, bytes] = {}
         self._breach: UsageError | None = None
         self._lock = threading.Lock()
@@ -44,7 +46,9 @@ class RealFiles:
         folders = [Path(), Path(header_of(tape).workspace or ""), *scripts]
         roots = list(dict.fromkeys(folder.resolve() for folder in folders if os.path.isdir(folder)))  # noqa: PTH112  # Path raises on a long name
         files = cls(roots, [output])
-        files._guard(_changed_by(tape, roots, files._at_first))
+        changed = _changed_by(tape, roots, files._at_first)
+        files._logs = _written_during(tape, files._at_first) - changed
+        files._guard(sorted(changed | files._logs))
         return files
 
     def breach(self) -> UsageError | None:
@@ -52,6 +56,7 @@ class RealFiles:
         with self._lock:
             if self._breach is None:
                 changed = [path for path, stamp in self._guarded.items() if _stamp_of(path) != stamp]
+                changed = [path for path in changed if not self._only_grew(path)]
                 self._breach = self._error_for(changed) if changed else None
             return self._breach
 
@@ -59,6 +64,14 @@ class RealFiles:
         """The files that were made, changed or deleted since the watch began."""
         before, now = self._at_first, self._stamps()
         return sorted(_shown(path) for path in before.keys() | now.keys() if before.get(path) != now.get(path))
+
+    def _only_grew(self, path: Path) -> bool:
+        """An agent's own log loses nothing by growing."""
+        try:
+            before, now = self._contents[path], path.read_bytes()
+        except (OSError, KeyError):
+            return False
+        return path in self._logs and len(now) > len(before) and now.startswith(before)
 
     def _guard(self, paths: Iterable[Path]) -> None:
         room = MAX_WORKSPACE_BYTES
@@ -81,6 +94,8 @@ class RealFiles:
                 printed_to.add((status.st_ino, status.st_dev))
         stamps: dict[Path, Stamp] = {}
         for root, lister in self._listers.items():
+            stamps |= islice(_every_file(root), MAX_PATHS)
+            # What git tracks comes on top, or a large ignored folder could crowd it out.
             with suppress(InputError):  # a .gitignore that cannot be understood
                 stamps |= {root / name: Stamp(*stamp) for name, stamp in lister.list(MAX_PATHS).files.items()}
         return {
@@ -122,18 +137,36 @@ class RealFiles:
         return None
 
 
-def _changed_by(tape: Run, roots: Collection[Path], stamps: dict[Path, Stamp]) -> list[Path]:
-    """The files that the recorded run changed.
+def _every_file(root: Path) -> Iterator[tuple[Path, Stamp]]:
+    """The files in a folder, with those that git ignores, but for caches, installed packages and git's own."""
+    for folder, folders, names in os.walk(root):
+        folders[:] = [
+            name for name in folders if not (name == ".git" or is_cache(name) or is_installed(Path(folder, name)))
+        ]
+        for path in (Path(folder, name) for name in names):
+            with suppress(OSError):
+                each = path.lstat()
+                if stat.S_ISREG(each.st_mode):
+                    yield (
+                        path,
+                        Stamp(each.st_ctime_ns, each.st_mtime_ns, each.st_size, each.st_mode, each.st_ino, each.st_dev),
+                    )
 
-    With no workspace to tell, they are taken to be those that its calls name, and those last written while it ran.
-    """
-    if snapshots := tape.all(Snapshot):
-        names = {name for snapshot in snapshots if snapshot.turn for name in snapshot.files}
-        return [root / name for root in roots for name in sorted(names)]
+
+def _changed_by(tape: Run, roots: Collection[Path], existing: Iterable[Path]) -> set[Path]:
+    """The files that the recorded run changed. Of those that its workspace lacks, any that a call names may be one."""
+    snapshots = tape.all(Snapshot)
+    recorded = {root / name for root in roots for snapshot in snapshots for name in snapshot.files}
+    changed = {root / name for root in roots for snapshot in snapshots if snapshot.turn for name in snapshot.files}
     named = {name for call in tape.calls for name in FILE_NAME.findall(dumps(call.args))}
-    recorded, seconds = _stamp_of(Path(tape.source)), (tape.first(Ending) or Ending("")).seconds or 0
-    end = recorded[0] if recorded else 0
-    return [path for path, stamp in stamps.items() if path.name in named or end - seconds * 1e9 < stamp.modified <= end]
+    return changed | {path for path in existing if path.name in named and path not in recorded}
+
+
+def _written_during(tape: Run, stamps: dict[Path, Stamp]) -> set[Path]:
+    """The files that were last written while the recorded run went on."""
+    cassette, seconds = _stamp_of(Path(tape.source)), (tape.first(Ending) or Ending("")).seconds or 0
+    end = cassette[0] if cassette else 0
+    return {path for path, stamp in stamps.items() if end - seconds * 1e9 < stamp.modified <= end}
 
 
 def _stamp_of(path: Path) -> tuple[int, ...] | None:

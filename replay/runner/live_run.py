@@ -177,7 +177,7 @@ class LiveRun:
         self._flaw: str | None = None
         self.upstreams = upstream.served_upstreams(plan, setting.upstreams)
         self.folder: Path | None = None  # the recorded workspace, or a fork's copy of it
-        self._files, workspace = None, None
+        self._files, workspace, not_copied = None, None, None
         first_seen = first_seen_turn(plan)
         self._server, self._owns_server = setting.server or ProxyServer(setting.port), setting.server is None
         with ExitStack() as undo:
@@ -191,9 +191,10 @@ class LiveRun:
                 self.folder = workspace.root
                 self._files = RunFiles(plan, workspace, self._write, self._warn, first_seen)
             elif has_files and setting.own_files:
-                from replay.runner.workspace import Workspace
+                from replay.runner.workspace import copy_of_own_folder
 
-                self.folder, self._in_copy = Workspace.copy_of([setting.own_files]).root, True
+                self.folder, not_copied = copy_of_own_folder(setting.own_files, setting.output)
+                self._in_copy = True
             undo.callback(self._remove_copy)
             header = _header(plan, setting.upstreams, self.folder if setting.workspace else None)
             if plan.tape and setting.output:
@@ -217,6 +218,7 @@ class LiveRun:
         self.url = self._server.url_of(self._served)
         self.urls = {provider: f"{self.url}/{provider}" for provider in self.upstreams}
         self.recording.keep_secret([self.url.removeprefix("http://"), *(plan.tape.secrets if plan.tape else ())])
+        self._warn(not_copied)
         if first_snapshot:
             self._write(first_snapshot)
         if first_seen > 1 and has_files and self._files is None and plan.forks:

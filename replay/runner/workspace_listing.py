@@ -1,4 +1,4 @@
-"""Which files belong to a workspace, and how large it may be."""
+"""Which files belong to a workspace: what git would track, less the files of credentials, and within limits."""
 
 import os
 import re
@@ -16,40 +16,14 @@ from replay.cassette import MAX_WORKSPACE_BYTES, MAX_WORKSPACE_FILE_BYTES
 from replay.errors import InputError
 from replay.secrets.surroundings import CREDENTIAL_FILES
 
-# What git knows of a repository beyond its `.gitignore` files: its other lists of patterns, and the tracked files.
-
 # A hook of git's sets these for its own repository.
 OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
-def exclude_files(top: Path) -> list[Path]:
-    """The user's global list, then the repository's own, which overrules it. With no git, the usual places."""
-    settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
-    users = _git(top, "config", "--path", "core.excludesFile").removesuffix("\n") or settings / "git" / "ignore"
-    if not (top / ".git").exists():
-        return [top / users]
-    own = _git(top, "rev-parse", "--git-path", "info/exclude").removesuffix("\n") or ".git/info/exclude"
-    return [top / users, top / own]
-
-
-def tracked_though_ignored(top: Path) -> list[str]:
-    """No pattern applies to a file that git tracks."""
-    return _git(top, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
-    command = ["git", "-c", "core.fsmonitor=false", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError:
-        return ""
-    return "" if done.returncode else os.fsdecode(done.stdout)
-
-
-# Which files and folders belong to a workspace now: what git would track, less the files that hold credentials.
-
-NEVER = GitIgnoreSpec.from_lines([".git", "__pycache__", ".replay-*.part", *CREDENTIAL_FILES.split()])
+MAX_PATHS = 100_000
+NEARLY_ALL = 0.9
+NEVER = GitIgnoreSpec.from_lines([".git", "__pycache__", ".replay-*.part"])
+CREDENTIALS = GitIgnoreSpec.from_lines(CREDENTIAL_FILES.split())
 IGNORE_FILE = ".gitignore"
 
 
@@ -74,6 +48,9 @@ class Stamp(NamedTuple):
     mode: int
     inode: int
     device: int
+
+
+SIZE = Stamp._fields.index("size")
 
 
 class Listing(NamedTuple):
@@ -148,7 +125,7 @@ class Lister:
     def _path_if_kept(self, folder: str, name: str, is_folder: bool, rules: Rules) -> str:
         is_ours = any(folder == home and own.fullmatch(name) for home, own in self._own)
         path = folder.removeprefix(self._top) + name
-        if is_ours or "\\" in name or NEVER.match_file(path.lower()):
+        if is_ours or "\\" in name or NEVER.match_file(path.lower()) or holds_credentials(path):
             return ""
         return path if folder + name in self._tracked or not _ignored(folder + name, is_folder, rules) else ""
 
@@ -177,6 +154,19 @@ class Lister:
         if any(_ignored(str(folder), True, rules) for folder in folders[:top]):
             return tuple(patterns._replace(folder=self._top) for patterns in excludes)
         return rules
+
+
+def holds_credentials(path: str) -> bool:
+    return CREDENTIALS.match_file(path.lower())
+
+
+def is_cache(name: str) -> bool:
+    return name in ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache") or name.startswith(".replay-")
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether a package manager filled this folder."""
+    return folder.name == "node_modules" or os.path.isfile(folder / "pyvenv.cfg")  # noqa: PTH113  # Path may raise
 
 
 def _names_for(output: Path) -> re.Pattern[str]:
@@ -212,14 +202,39 @@ def _ignored(path: str, is_folder: bool, rules: Rules) -> bool:
     return False
 
 
-# Refuses a workspace that is too large, before any file is read, and says what to leave out.
+# Git's own answers, for what `.gitignore` files do not say.
 
-MAX_PATHS = 100_000
-NEARLY_ALL = 0.9
-SIZE = Stamp._fields.index("size")
+
+def exclude_files(top: Path) -> list[Path]:
+    """The user's global list, then the repository's own, which overrules it. With no git, the usual places."""
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
+    users = _git(top, "config", "--path", "core.excludesFile").removesuffix("\n") or settings / "git" / "ignore"
+    if not (top / ".git").exists():
+        return [top / users]
+    own = _git(top, "rev-parse", "--git-path", "info/exclude").removesuffix("\n") or ".git/info/exclude"
+    return [top / users, top / own]
+
+
+def tracked_though_ignored(top: Path) -> list[str]:
+    """No pattern applies to a file that git tracks."""
+    return _git(top, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
+    command = ["git", "-c", "core.fsmonitor=false", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError:
+        return ""
+    return "" if done.returncode else os.fsdecode(done.stdout)
+
+
+# Limits.
 
 
 def check_limits(listing: Listing) -> None:
+    """Refuse a workspace that is too large, before any file is read, and say what to leave out."""
     sizes = [stamp[SIZE] for stamp in listing.files.values()]
     by_path = zip(listing.files, sizes, strict=True)
     if len(sizes) + len(listing.folders) > MAX_PATHS:

@@ -171,3 +171,49 @@ def test_two_bisections_with_default_names_keep_out_of_each_others_way(model):
     with waiting_for_the_model(model, command):
         assert as_json(command, 1)["changed_files"] == []
     assert [len(json.loads(path.read_text())["forks"]) for path in Path("cassettes").glob("*/bisect.json")] == [2, 2]
+
+
+def git(*arguments):
+    done = subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@a.test", *arguments], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_copy_of_ones_own_folder_has_its_ignored_files_and_its_history(model):
+    Path("data").mkdir()
+    record(model, "look", "data/in.csv")
+    Path(".gitignore").write_text("data/\n.env\nbig\n")
+    Path("data/other.csv").write_text("42")
+    Path("data/in.csv").write_text("mine")
+    Path(".env").write_text("MODE=fast")
+    with Path("big").open("wb") as file:
+        file.truncate(300 * 2**20)
+    for command in ("init", "add .", "commit -m first"):
+        git(*command.split())
+    history = git("log", "--all")
+    check = "grep -q 42 data/other.csv && grep -q fast .env && git log | grep -q first && git branch new"
+    done = replay(f"{SAMPLES} --json --check '{check}' {COMMAND}")
+    assert json.loads(done.stdout)["good"]["value"] == 1
+    assert "copies lack big" in done.stderr
+    assert (Path("data/in.csv").read_text(), git("log", "--all"), git("branch", "--list", "new")) == (
+        "mine",
+        history,
+        b"",
+    )
+    assert (copies(), Path(".env").read_text()) == ([], "MODE=fast")
+
+
+@pytest.mark.parametrize("options", ["", "--workspace ."])
+def test_a_real_file_that_git_ignores_is_guarded_too(model, monkeypatch, options):
+    Path("out").mkdir()
+    Path(".gitignore").write_text("out/\n")
+    record(model, "look", "out/result.txt", options=options)
+    Path("out/result.txt").write_text("mine")
+    monkeypatch.setenv("GO_HOME", "1")
+    assert "out/result.txt changed" in replay(f"{SAMPLES} {COMMAND}", 2).stderr
+    assert Path("out/result.txt.before-fork").read_text() == "mine"
+
+
+def test_a_log_that_only_grows_is_named_and_stops_nothing(model):
+    record(model, "look", "stray")
+    assert as_json(f"{SAMPLES} {COMMAND}")["changed_files"] == ["stray.log"]
