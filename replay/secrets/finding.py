@@ -8,7 +8,7 @@ from typing import NamedTuple
 from replay.apis.http import CREDENTIAL_PARAMETER
 from replay.secrets.placeholders import Secret
 
-# Finds credentials that can be told by their look alone: well-known keys, private keys, and passwords in URLs.
+# By look alone: well-known keys, private keys, and passwords in URLs.
 
 
 def _at_word_start(prefix: str) -> str:
@@ -99,7 +99,7 @@ def _private_keys(text: str) -> Iterator[tuple[int, int]]:
         yield start.start(), last.end()
 
 
-# Tells which environment variables hold secrets, and which part of each is secret.
+# In variables: which of them hold a secret, and which part of each is secret.
 
 SHORTEST = 6
 NO_SECRET = re.compile(r"\d{1,7}|true|false|none|null|enabled|disabled|default", re.IGNORECASE)
@@ -107,7 +107,8 @@ NO_SECRET = re.compile(r"\d{1,7}|true|false|none|null|enabled|disabled|default",
 # These match a name in capitals, with "_" between its words and at both ends.
 SURE_NAME = re.compile(
     r"(?:(?:API|ACCESS|SECRET|PRIVATE)_?KEY|SECRET|PASSWORD|PASSWD|PASSPHRASE)\d*_"
-    r"|(?:TOKEN|_PASS|_PAT|._PWD|_CREDENTIALS?|API_?KEYS|_AUTHORIZATION)\d*_$"
+    r"|(?:TOKEN|_PASS|_PAT|._PWD?|_CREDS?|_CREDENTIALS?|API_?KEYS|_AUTHORIZATION)\d*_$"
+    r"|(?:DB|PG|SQL|ROOT|ADMIN|USER|MAIL|SMTP|FTP|SSH|KEY|STORE)(?:PASS|PWD?)\d*_$"
 )
 POSSIBLE_NAME = re.compile(r"(?:_KEY|TOKEN|_PASS|_PAT|._PWD|_AUTH)\d*_")
 ABOUT_A_SECRET = re.compile(
@@ -123,6 +124,8 @@ CONNECTION_PASSWORD = re.compile(r"(?:^|[; ])(?:password|pwd|accountkey)=(?P<val
 
 SAMPLE = re.compile(
     r"pass(?:word)?\d*|secret\d*|change[-_ ]?(?:me|this|it)|todo|<.*>|[x*.]+|(?:\w+-)+(?:x+|\.+)"
+    r"|postgres(?:ql)?|mysql|mariadb|mongo(?:db)?|rabbitmq|minio(?:admin)?"
+    r"|airflow|docker|localhost|test(?:ing)?|develop(?:ment)?"
     r"|(?:.*[-_ ])?(?:your|example|placeholder|dummy|fake|here)(?:[-_ ].*)?",
     re.IGNORECASE,
 )
@@ -165,7 +168,7 @@ def worth_hiding(value: str) -> bool:
 def short_passwords(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
     """Those that would be found by chance, if they were looked for everywhere."""
     for name, value in variables:
-        is_password = re.search("PASSWORD|PASSWD|_PASS_$|._PWD_$", in_words(name)) and _holds_a_secret(name, value)
+        is_password = re.search("PASSWORD|PASSWD|PASS_$|.PWD?_$", in_words(name)) and _holds_a_secret(name, value)
         if is_password and not worth_hiding(value) and (value.isdigit() or not NO_SECRET.fullmatch(value)):
             yield Secret.named(value, name)
 
@@ -184,7 +187,7 @@ def unnamed_keys(variables: Iterable[tuple[str, str]]) -> Iterator[Secret]:
 
 
 def is_sample(value: str) -> bool:
-    """Whether this is what a template has in the place of a secret."""
+    """Whether this is what a template, or a set-up for development, has in the place of a secret."""
     return len(value) < 100 and SAMPLE.fullmatch(value) is not None and not LONG_RUN.search(value.replace("x", ""))
 
 
@@ -216,7 +219,7 @@ def _holds_a_secret(name: str, value: str) -> bool:
     return bool(POSSIBLE_NAME.search(words)) and not is_path and not PLAIN_WORD.fullmatch(value)
 
 
-# Finds a random-looking value that is assigned to a secret's name: in a variable, a setting, an option or code.
+# In any text: a random-looking value that is assigned to a secret's name, in a setting, an option or code.
 
 QUOTE = r"""\\{0,7}["'`]"""
 SIGN = rf"""
@@ -232,7 +235,7 @@ JUDGED = 200  # a longer value is judged by this many characters, and not search
 # A pattern that starts with a literal is many times quicker than one with alternatives. These read lower-case bytes.
 AFTER_A_NAME = [
     re.compile(rf"{word}(?P<rest>[\w-]{{0,24}}+)(?P<sign>{SIGN}){OPENING}".encode(), re.VERBOSE)
-    for word in ("key", "token", "secret", "pass", "pwd", "auth", "credential")
+    for word in ("key", "token", "secret", "pass", "pw", "auth", "cred")
 ]
 LONGEST_NAME = 80
 NAME_BACKWARDS = re.compile(r"[A-Za-z0-9_-]*")
@@ -321,7 +324,7 @@ def names_a_secret(name: str) -> bool:
 
 def is_secret(name: str, value: str, is_variable: bool = False) -> bool:
     """Whether a value that was given a secret's name is one, and no example, path or template."""
-    is_password = "pass" in name.lower() or "pwd" in name.lower()
+    is_password = "pass" in name.lower() or "pw" in name.lower()
     if len(value) < (SHORTEST_PASSWORD if is_password else SHORTEST_KEY) or FILLED_IN_LATER.search(value):
         return False
     if looks_random(value):

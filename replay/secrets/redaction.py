@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -64,16 +64,21 @@ class Occurrence(NamedTuple):
 
 
 class Secrets:
-    def __init__(self, environment: Mapping[str, str], others: Iterable[Variable] = ()) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], in_command: Sequence[Variable] = (), in_files: Sequence[Variable] = ()
+    ) -> None:
         self._spellings: dict[str, Spelling] = {}
         self._by_word: dict[str, Spelling] = {}
         self._values: set[str] = set()
         self._labels: dict[str, str] = {}
         self._label_counts: Counter[str] = Counter()
         self._digests = Digests(may_create_key=True)
-        variables = [*sorted(environment.items()), *others]
+        variables = [*sorted(environment.items()), *in_command, *in_files]
         self._short = {str(secret): secret for secret in short_passwords(variables)}
-        self.add(secret for secret in secrets_in(variables) if secret not in self._values)
+        # A stock password in a file's URL would take a word such as "postgres" out of all code and prose.
+        stock = {secret for secret in secrets_in(in_files) if is_sample(secret)}
+        stock -= {*secrets_in([*environment.items(), *in_command])} if stock else set()
+        self.add(secret for secret in secrets_in(variables) if secret not in self._values and secret not in stock)
 
     @property
     def count(self) -> int:
@@ -233,7 +238,7 @@ def known_secrets() -> Secrets:
     """All that this command can know: from the environment, its own arguments, and the project's `.env` files."""
     words = command_line()
     in_files = [(name, value) for name, value in env_file_variables(words) if not is_sample(value)]
-    secrets = Secrets(os.environ, [*command_variables(words), *in_files])
+    secrets = Secrets(os.environ, [*command_variables(words)], in_files)
     secrets.add(unnamed_keys(in_files))
     return secrets
 

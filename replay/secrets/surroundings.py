@@ -21,7 +21,8 @@ CREDENTIAL_FILES = """
     secrets.toml secrets.json secrets.yaml secrets.yml secrets.ini secrets.properties secrets.*.toml *.secrets.toml
     credentials.json .credentials.json credentials.toml credentials.yaml credentials.yml credentials.ini
     client_secret*.json service[-_]account*.json serviceaccount*.json *-firebase-adminsdk-*.json
-    application_default_credentials.json token.pickle master.key
+    application_default_credentials.json token.pickle master.key /auth.json /token.json .composer
+    **/.codex/auth.json
     *.tfvars *.tfvars.json *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json
     id_rsa id_dsa id_ecdsa id_ed25519 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx
 """

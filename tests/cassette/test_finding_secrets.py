@@ -139,3 +139,15 @@ def test_short_encoded_and_cut_off_values_are_found():
     assert secrets.scrub("abc: DB_PASSWORD=abc") == "abc: DB_PASSWORD=[REDACTED]"
     assert secrets.scrub(base64.b64encode(PLAIN.encode()).decode()) == "[REDACTED]=="
     assert secrets.scrub(f"say {PLAIN[:10]}…") == "say [REDACTED]…"
+
+
+@pytest.mark.parametrize("name", ["DB_PW", "DBPASS", "MYSQL_ROOT_PW", "API_CREDS"])
+def test_a_password_under_a_short_name_is_found(name):
+    assert Secrets({name: PLAIN}).scrub(f"say {PLAIN}") == "say [REDACTED]"
+    assert Secrets({}).scrub(f"{name}={RANDOM}") == f"{name}=[REDACTED]"
+
+
+def test_a_stock_password_in_an_env_file_leaves_code_and_prose_whole():
+    Path(".env").write_text("DB_PASSWORD=postgres\nJWT_SECRET=testing\nDB_URL=postgres://postgres:postgres@db/app\n")
+    text = "import numpy.testing  # for the postgresql driver"
+    assert known_secrets().scrub(text) == text

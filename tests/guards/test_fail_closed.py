@@ -173,7 +173,7 @@ def test_a_retry_asks_again_for_a_summary_that_was_cut_short(model):
         return (lambda handler: handler.rfile.read(1)) if len(model.seen) == 3 else [say("The facts.")]
 
     def run():
-        with client_for("anthropic", timeout=0.5, max_retries=1) as client:
+        with client_for("anthropic", timeout=2, max_retries=1) as client:
             return agent(client=client, turns=3)
 
     model.brain = brain

@@ -37,6 +37,11 @@ class Floor:
     amount: object
 
 
+@dataclasses.dataclass
+class Swap:
+    token: str
+
+
 class Model(pydantic.BaseModel):
     amount: int
 
@@ -74,6 +79,7 @@ class Bank:
     def __init__(self, amount):
         self.amount, self.lock, self.opened, self.api_key = amount, threading.Lock(), time.time(), uuid.uuid4().hex
         self.folder, self.itself = Path(tempfile.mkdtemp()), self
+        self.log = Path("logs", f"{uuid.uuid4()}-1.log")
 
 
 KINDS = {
@@ -91,6 +97,7 @@ KINDS = {
     "keys that are no text": lambda amount: {(1, amount): True},
     "nested": lambda amount: {"all": [Limit(Attrs(Model(amount=amount)))]},
     "another class": lambda amount: (Limit if amount == 100 else Floor)(1),
+    "a token that is a currency": lambda amount: Swap("USDC" if amount == 100 else "ETH"),
     "in a context": Context,
     "beside a client": Order,
     "in a service": Bank,

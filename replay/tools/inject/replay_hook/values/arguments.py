@@ -24,6 +24,7 @@ Path = tuple[Any, ...]
 TYPES, ORIGIN = "(types)", "(origin)"
 # An object that is bigger is the agent's state, which each run would store again.
 MAX_PARTS, MAX_CONTEXT_PARTS, MAX_CONTEXT_TEXT = 10_000, 200, 200
+LONGEST_WORD = 10
 
 _CONTEXT = re.compile(r"(context|ctx|client|session|connection|runtime|state|deps|agent|logger|tracer)$", re.IGNORECASE)
 _SECRET = re.compile(r"(api_?key|secret(_?key)?|password|token|credentials?|auth|headers)$", re.IGNORECASE)
@@ -147,7 +148,7 @@ class Arguments:
         made_anew = set(_made_by_factories(value))
         return {
             name: self._unread(item, (*path, name))
-            if (_SECRET.search(name) and isinstance(item, (str, dict))) or (name in made_anew and _is_fresh(item, name))
+            if _is_credential(item, name) or (name in made_anew and _is_fresh(item, name))
             else self._part(item, (*path, name), in_context, in_object=True)
             for name, item in fields.items()
         }
@@ -204,11 +205,19 @@ def _is_fresh(value: object, name: object) -> bool:
     """Whether a value looks as if each run makes it anew: an id, a time or a local address."""
     if isinstance(value, (datetime.date, datetime.time)) or name_of(type(value)) == "uuid:UUID":
         return True
-    if isinstance(value, str):
-        return bool(_FRESH_TEXT.search(_portable(value)))
+    if isinstance(value, (str, PurePath)):
+        text = _portable(str(value))
+        return bool(_FRESH_TEXT.search(text)) or str(os.getpid()) in re.findall(r"\d+", text)
     if isinstance(value, float):
         return value > 1e9 or round(value, 4) != value  # a clock's reading, or a duration
     return isinstance(value, int) and (value > 1e9 or bool(_ID.search(str(name))))
+
+
+def _is_credential(value: object, name: str) -> bool:
+    """A short `token` is a word or a currency, such as "ETH"."""
+    if name.lower() == "token" and isinstance(value, str) and value.isalpha() and len(value) <= LONGEST_WORD:
+        return False
+    return bool(_SECRET.search(name)) and isinstance(value, (str, dict))
 
 
 def _is_private(value: object, name: object) -> bool:
