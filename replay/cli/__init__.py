@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,29 +48,45 @@ QUESTIONS = {
     },
 }
 COMMANDS = {name: summary for commands in QUESTIONS.values() for name, summary in commands.items()}
+# With --json, Click's `meta` has standard output under this key until the command's one document is printed.
+DOCUMENT_STREAM = "replay.document_stream"
 
 
 def complain(message: object) -> None:
+    """Print a warning or an error on standard error."""
     from replay.secrets.shown import shown_text
 
     click.echo(f"replay: {visible(shown_text(str(message)))}", err=True)
 
 
+def _print_error_document(ctx: click.Context, message: str) -> None:
+    """With --json, an error is the command's document, unless it has printed one already."""
+    import json
+
+    from replay.secrets.shown import shown_text
+
+    if stream := ctx.meta.pop(DOCUMENT_STREAM, None):
+        click.echo(json.dumps({"error": shown_text(message)}), stream)
+
+
 @contextmanager
-def _errors_on_one_line() -> Iterator[None]:
+def _errors_on_one_line(ctx: click.Context) -> Iterator[None]:
     try:
         yield
+        return
     except click.exceptions.NoArgsIsHelpError:
         raise
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "replay"
-        complain(f"{' '.join(error.format_message().split())} See {command} --help")
-        sys.exit(2)
+        message, status = f"{' '.join(error.format_message().split())} See {command} --help", 2
+        complain(message)
     except ReplayError as error:
-        complain(error)
-        sys.exit(error.exit_status)
+        message, status = str(error), error.exit_status
+        complain(message)
     except KeyboardInterrupt:
-        sys.exit(130)
+        message, status = "interrupted", 130
+    _print_error_document(ctx, message)
+    sys.exit(status)
 
 
 class Commands(click.Group):
@@ -95,11 +112,13 @@ class Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         note_command(args)
         ctx.call_on_close(lambda: note_command([]))
-        with _errors_on_one_line():
+        if "--json" in takewhile(lambda word: word != "--", args):  # known now, since parsing may be what fails
+            ctx.meta[DOCUMENT_STREAM] = sys.stdout
+        with _errors_on_one_line(ctx):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _errors_on_one_line():
+        with _errors_on_one_line(ctx):
             return super().invoke(ctx)
 
 

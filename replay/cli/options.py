@@ -9,12 +9,11 @@ from typing import TextIO
 import click
 
 from replay.apis.text_calls import checked_pattern
-from replay.cli import completion
+from replay.cli import DOCUMENT_STREAM, completion
 from replay.model.failures import error_text_for
 from replay.model.prices import Price
 from replay.values import Json
 
-DOCUMENT_STREAM = "replay.document_stream"
 FILE = click.Path(path_type=Path)
 
 
@@ -28,8 +27,9 @@ def _price(ctx: click.Context, parameter: click.Parameter, text: str | None) -> 
 def _keep_stdout(ctx: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
     """With --json, whatever a user's guard prints goes to standard error."""
     if wanted:
-        ctx.meta[DOCUMENT_STREAM] = sys.stdout
         ctx.find_root().with_resource(redirect_stdout(sys.stderr))
+    else:
+        ctx.meta.pop(DOCUMENT_STREAM, None)  # any "--json" among the arguments was another option's value
     return wanted
 
 
@@ -135,7 +135,8 @@ force = click.option("--force", is_flag=True, help="Overwrite the output if it e
 
 
 def document_stream() -> TextIO:
-    stream: TextIO = click.get_current_context().meta[DOCUMENT_STREAM]
+    """Where the one document of --json goes. After this call, an error is told only on standard error."""
+    stream: TextIO = click.get_current_context().meta.pop(DOCUMENT_STREAM)
     return stream
 
 

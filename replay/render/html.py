@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from replay.render import words
 from replay.render.html_text import arguments_of, diff_block, diff_of, duration, fields_in, shortened, text_block
@@ -78,3 +78,9 @@ def page_templates() -> jinja2.Environment:
         "text_block": _after_redaction(text_block),
     }
     return environment
+
+
+def notebook_frame(page: str) -> str:
+    """A page in a frame of its own, so that its styles and a notebook's leave each other alone."""
+    source = escape(page.replace('<a href="#', '<a href="about:srcdoc#'))
+    return f'<iframe title="replay" sandbox srcdoc="{source}" style="width:100%;height:560px;border:0"></iframe>'

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from markupsafe import escape
-
 from replay.guards.spiral import find_spirals
 from replay.model.entries import ForkPoint
 from replay.model.prices import Price, totals
 from replay.model.run import Action, Run, Turn
 from replay.render import words
 from replay.render.file_changes import FileChange, FileChanges
-from replay.render.html import page_templates
+from replay.render.html import notebook_frame, page_templates
 from replay.render.html_text import Pictures, Sent, figures_of, sent_in
 from replay.render.turns import Context, folded
 from replay.secrets.redaction import known_secrets
@@ -196,6 +194,5 @@ def run_page(run: Run, price: Price | None = None, open_turn: int | None = None)
 
 
 def run_frame(run: Run) -> str:
-    """The page in a frame of its own, so that its styles and a notebook's leave each other alone."""
-    page = escape(run_page(shown_run(run, known_secrets())).replace('<a href="#', '<a href="about:srcdoc#'))
-    return f'<iframe title="replay" sandbox srcdoc="{page}" style="width:100%;height:560px;border:0"></iframe>'
+    """A run's page for a notebook."""
+    return notebook_frame(run_page(shown_run(run, known_secrets())))

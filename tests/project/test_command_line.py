@@ -1,5 +1,6 @@
 """What the command says of itself: --help, and completion in a shell."""
 
+import json
 import os
 import re
 import shutil
@@ -148,6 +149,41 @@ def test_an_option_that_cannot_work_gets_one_line(command, cause):
     Path("empty").mkdir()
     Path("broken.py").write_text("1 / 0")
     assert cause in refusal(command)
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("ui", "guard-hook")])
+def test_with_json_a_usage_error_is_json_for_every_command(name):
+    done = report(f"{name} --nonsense --json", 2)
+    assert "--nonsense" in done.stderr
+    assert done.stderr == f"replay: {json.loads(done.stdout)['error']}\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "show nowhere --json",
+        "show --json",
+        "shwo run.jsonl --json",
+        "show run.jsonl --price 3 --json",
+        "show run.jsonl --json --follow",
+        "diff run.jsonl nowhere --json",
+        "backtest run.jsonl --json --guard noisy.py:Mine",
+        "tune run.jsonl --json",
+        "import nowhere -o out --json",
+        "export run.jsonl --to vcr -o run.jsonl --json",
+        "record -o new.jsonl --json -- no-such-agent",
+    ],
+)
+def test_with_json_an_error_is_the_one_document(command):
+    shutil.copy(SPIRAL, "run.jsonl")
+    Path("noisy.py").write_text("print('loading'); 1 / 0")
+    done = report(command, 2)
+    assert done.stderr.endswith(f"replay: {json.loads(done.stdout)['error']}\n")
+
+
+@pytest.mark.parametrize("command", ["show nowhere --grep --json", "record -o new.jsonl -- no-such-agent --json"])
+def test_a_json_that_is_not_our_flag_asks_for_no_document(command):
+    assert report(command, 2).stdout == ""
 
 
 def test_an_export_can_go_to_a_pipe():

@@ -48,7 +48,9 @@ def command(paths: tuple[str, ...], output: Path, text_calls: str | None, force:
             written.append(target)
     if not written and not damaged:
         raise InputError(f"no runs were found in {', '.join(paths):.200}. replay reads {READ}")
-    if written and as_json:
+    if not written and as_json:
+        options.print_json({"error": damaged[0]["error"]})
+    elif as_json:
         options.print_json({"cassettes": list(map(str, written)), "skipped_files": skipped, "damaged_files": damaged})
     elif written:
         left = f", and skipped {plural(skipped, 'file')}" if skipped else ""
