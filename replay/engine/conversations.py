@@ -58,7 +58,6 @@ class Conversations:
         self.turns = 0
         self.calls: dict[Place, ToolCall] = {}
         self._error_text = plan.failure_rule()
-        self._first_rules = plan.tape_header.first_rules
         self._text_calls = TextCalls(plan.call_pattern())
         self._lineage = Lineage(self._text_calls)
         self._count = 0
@@ -171,7 +170,7 @@ class Conversations:
             turn = parent.turns[-1] = self._text_calls.read_answered(turn, text)
             self.calls.update((call.place, call) for call in turn.calls)
             self._open_calls[turn.conversation].update((call.place, call) for call in turn.calls)
-        reported = not self._first_rules and is_report(text)
+        reported = is_report(text)
         request.brings_result = parent.answered_in_text = any(call.in_text or reported for call in turn.calls)
 
     def take_results(self, request: AgentRequest) -> list[tuple[Result, ToolCall, bool]]:
@@ -196,7 +195,7 @@ class Conversations:
     def answer(self, result: Result) -> ToolCall:
         """Give a call its result."""
         place = (result.turn, result.call)
-        self.calls[place] = self.calls[place].answered(result, self._error_text, self._first_rules)
+        self.calls[place] = self.calls[place].answered(result, self._error_text)
         return self.calls[place]
 
     def calls_of(self, turn: int) -> list[ToolCall]:
@@ -251,8 +250,7 @@ class Conversations:
 
     def note_unanswered(self, request: AgentRequest) -> None:
         """The agent may take a request with no reply to be too long, and summarise it."""
-        if not self._first_rules:
-            self._lineage.add_failure(request)
+        self._lineage.add_failure(request)
 
     def close(self, request: AgentRequest, shown: Object, calls: Sequence[ToolCall]) -> None:
         """Note the reply that the agent got, and the calls that it now has to run."""
@@ -263,10 +261,9 @@ class Conversations:
         request.body, request.incoming = {}, request.incoming._replace(body=None)  # or memory grows with the square
         self._uncontinued.setdefault((dialect.name, *request.key), []).append(request)
         self._latest[dialect.name, *request.key] = request
-        if not self._first_rules:
-            self._lineage.add(request)
-            if not calls and (request.turns[-1].is_empty or dialect.is_cut(shown)):
-                self._lineage.add_failure(request)
+        self._lineage.add(request)
+        if not calls and (request.turns[-1].is_empty or dialect.is_cut(shown)):
+            self._lineage.add_failure(request)
         if request.parent and request.normal and dialect.from_model(request.normal[-1]):
             request.resumed = request.normal[next(dialect.replies_in(request.normal)).start :]
             self._latest[dialect.name, *dialect.key([*request.resumed, *dialect.echo(shown)])] = request

@@ -25,7 +25,7 @@ from replay.engine.requests import AgentRequest, OtherRequest
 from replay.engine.summaries import Summaries
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
-from replay.guards.driver import Driver, refusals_in, stop_in
+from replay.guards.session import GuardSession, refusals_in, stop_in
 from replay.guards.trials import COMMAND_LIMITS, SPIRALLED
 from replay.model.entries import CUT_REPLY, Bound, Exchange, Fault, Response, SpendEstimate
 from replay.model.run import Action, ToolCall, Turn
@@ -51,22 +51,22 @@ class Engine:
         self.stopped_by_error = False  # the agent got an error for a stop, and so may fail
         self.reason_to_cut: Callable[[], str | None] = lambda: None  # asked before each live call
         self._sink, self._files = sink, files
-        self._driver = Driver(plan.guards, past_stops=plan.keep_going)
+        self._guards = GuardSession(plan.guards, past_stops=plan.keep_going)
         self._meter, history = SpendMeter(plan.limits_listed_cost), ModelHistory()
         self.conversations = Conversations(plan)
         self.journal = Journal(sink, self.conversations, history, self._meter)
         self.playback = Playback(plan, sink.scrub, self.journal.warn)
         self.edits = Edits(plan, self.playback, self.conversations, self.journal)
-        self._references = References(plan.tape)
+        self._references = References()
         self.model = LiveModel(plan, self.conversations, history, self._meter, self._references)
         self.hooks = HookCheck(plan, sink)
         self.tools = HeldTools(plan, self.playback, self.conversations, self.journal, sink, files)
         self._points = Checkpoints(plan, self.playback, self.conversations, self.journal, sink, pause)
-        self._purse = Purse(plan, self._driver, self._meter, sleep, lambda: self.conversations.turns + 1)
+        self._purse = Purse(plan, self._guards, self._meter, sleep, lambda: self.conversations.turns + 1)
         self._others = OtherRequests(plan, self.playback, self.model, self.journal, sink, self._purse, self._meter)
         self._retries = Retries(self.conversations, sleep)
         self._summaries = Summaries(
-            self.conversations, self.playback, self.model, self.journal, self._driver, self._retries, self._call_model
+            self.conversations, self.playback, self.model, self.journal, self._guards, self._retries, self._call_model
         )
         self._unseen_calls = unseen_calls_warning(plan)
         self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
@@ -115,7 +115,7 @@ class Engine:
 
     def _read(self, incoming: Incoming) -> AgentRequest | OtherRequest:
         dialect = dialect_for(incoming.target)
-        if dialect is None or self.playback.has_as_other(incoming):
+        if dialect is None:
             return OtherRequest()
         return self.conversations.read(dialect, self._references.read(dialect, incoming), self._sink.keep_secret)
 
@@ -142,7 +142,7 @@ class Engine:
         given = await self._points.before_guards(request, "after_call", turn)
         actions: list[Action] = []
         for call in (self.conversations.calls[each.place] for each in calls):  # as a pause has left them
-            verdicts = self._driver.after_call(request.conversation, call)
+            verdicts = self._guards.after_call(request.conversation, call)
             own = [action for action in given if action.call == call.position]
             actions += self._points.settle(request, "after_call", turn, [call], verdicts, own)
             if stop_in(actions):
@@ -163,7 +163,7 @@ class Engine:
         else:
             estimate = self._meter.estimate(source.demand.bound(), idle=True)
         turn = NextTurn(self.conversations.turns + 1, request.conversation, request.from_user, estimate)
-        verdicts = self.playback.with_cap_stop(request, turn.number, self._driver.before_turn(turn))
+        verdicts = self.playback.with_cap_stop(request, turn.number, self._guards.before_turn(turn, caps=False))
         actions = self._points.settle(request, "before_turn", turn.number, [], verdicts, given)
         actions = await self._points.after_guards(request, "before_turn", turn.number, actions)
         if stop := stop_in(actions):
@@ -256,7 +256,7 @@ class Engine:
         finally:
             self._purse.settle(grant, used)
         if turn and exchange.asked_by:
-            self._driver.judge(turn)  # it has no calls, but caps count it
+            self._guards.judge(turn)  # it has no calls, but caps count it
         return exchange, turn
 
     async def _afford(self, request: AgentRequest, call: LiveCall) -> Grant:
@@ -291,7 +291,7 @@ class Engine:
         given = await self._points.before_guards(request, "before_call", turn.number)
         if request.turns[-1] is not turn:
             turn, relay.is_rewritten = request.turns[-1], True
-        actions = self._points.settle(request, "before_call", turn.number, turn.calls, self._driver.judge(turn), given)
+        actions = self._points.settle(request, "before_call", turn.number, turn.calls, self._guards.judge(turn), given)
         actions = await self._points.after_guards(request, "before_call", turn.number, actions)
         if stop := self._carry_out(actions):
             relay.hide(turn)
@@ -336,8 +336,7 @@ class Engine:
 
     async def _tell_of_stop(self, request: AgentRequest, stop: Action, relay: Relay) -> None:
         """An answer in the agent's own structure would pass for the model's, so such an agent gets an error."""
-        was_text = self.plan.tape_header.first_rules and self.playback.is_replayed(request)
-        if was_text or takes_text(request.dialect, request.record.settings):
+        if takes_text(request.dialect, request.record.settings):
             await relay.say(request.record.settings, stop)
         else:
             self.stopped_by_error = True

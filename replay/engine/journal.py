@@ -10,7 +10,7 @@ from replay.engine.model_history import ModelHistory
 from replay.engine.ports import Incoming, Sink
 from replay.engine.requests import AgentRequest
 from replay.guards.base import refusal_text
-from replay.guards.driver import refusals_in, stop_in
+from replay.guards.session import refusals_in, stop_in
 from replay.model.entries import Edit, Exchange, ForkPoint, Request, Response, Result
 from replay.model.run import Action, Turn
 

@@ -206,11 +206,6 @@ def argument_difference(
     An argument that was the model's own call is never context, whatever its type. Any of `ids` stands for any other.
     """
     from_model = {name for name, value in recorded.args.items() if call and _is_the_call(value, call)}
-    if recorded.context is None:
-        # Format 1 does not mark context, so there only what came from the model can be compared.
-        given = [call.name, *call.args.values()] if call and isinstance(call.args, dict) else []
-        known = from_model | {name for name, value in recorded.args.items() if value in given}
-        context = {(name,) for name in {*recorded.args, *actual} - known}
 
     def compared(value: Json, path: Path) -> Json:
         def kept(step: str | int) -> bool:

@@ -1,18 +1,17 @@
 """The model's view of a conversation: the agent's history, with edits, and what guards hid, added and took out."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from replay.apis import DIALECTS
 from replay.apis.base import Dialect
 from replay.apis.parts import Editor, ResultEdit
 from replay.engine.ports import Incoming
 from replay.engine.requests import AgentRequest, Sequel
 from replay.guards.base import advice_text, refusal_text
-from replay.model.entries import Edit, Exchange
-from replay.model.run import Action, Place, Run, ToolCall, Turn
+from replay.model.entries import Edit
+from replay.model.run import Action, Place, ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Json, Object, as_text, dumps, group_by
 
 # Carries out what guards did where the agent tells a result as a user's message, and maybe drops the reply.
@@ -299,11 +298,8 @@ def reply_of(turn: Turn) -> Object:
 class References:
     """Keeps the parts that the agent has got, to put each in the place of a reference to it."""
 
-    def __init__(self, tape: Run | None) -> None:
+    def __init__(self) -> None:
         self._parts: dict[str, Object] = {}
-        # Cassettes of format 1 hold references. To match, a request has to keep the same ones.
-        requests = (each.request for each in (tape.all(Exchange) if tape else ()) if each.request.is_model_call)
-        self._on_tape = {DIALECTS[each.api].reference(message) for each in requests for message in each.added}
 
     def hold(self, dialect: Dialect, shown: Object) -> None:
         self._parts.update(dialect.named_parts(shown))
@@ -311,16 +307,16 @@ class References:
     def read(self, dialect: Dialect, incoming: Incoming) -> Incoming:
         """The request as it is judged, matched and recorded."""
         try:
-            body = self.spelt_out(dialect, incoming.body, self._on_tape)
+            body = self.spelt_out(dialect, incoming.body)
         except SHAPE_ERRORS:
             return incoming  # whoever reads it next says what is wrong with it
         return incoming if body is incoming.body else incoming._replace(body=body, spelt_out=True)
 
-    def spelt_out(self, dialect: Dialect, body: Object, keep: Container[str | None] = ()) -> Object:
+    def spelt_out(self, dialect: Dialect, body: Object) -> Object:
         """The body with the parts that it refers to. A reference to a part from outside the run stays."""
         history = dialect.history(body) if self._parts else []
         names = map(dialect.reference, history)
-        found = {at: self._parts[name] for at, name in enumerate(names) if name in self._parts and name not in keep}
+        found = {at: self._parts[name] for at, name in enumerate(names) if name in self._parts}
         if not found:
             return body
         return {**body, dialect.history_field: [found.get(at, message) for at, message in enumerate(history)]}

@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from replay.apis.text_calls import checked_pattern, pattern_in
+from replay.apis.text_calls import checked_pattern
 from replay.engine.budget import Budget
 from replay.engine.matching import Masks
 from replay.engine.states import State
 from replay.errors import UsageError
 from replay.guards.spec import Spec
-from replay.guards.spending import MaxCost
 from replay.guards.trials import decisions, first_departure
 from replay.model.entries import Edit, Exchange, Header, Skip
 from replay.model.failures import ERROR_TEXT, error_text_in
@@ -51,7 +50,7 @@ class Plan(NamedTuple):
 
     def call_pattern(self) -> str | None:
         """Likewise, the pattern for calls in text."""
-        return checked_pattern(self.text_calls) or pattern_in(self.tape_header)
+        return checked_pattern(self.text_calls) or self.tape_header.text_calls
 
     @property
     def calls_model(self) -> bool:
@@ -87,8 +86,7 @@ class Plan(NamedTuple):
     @property
     def limits_listed_cost(self) -> bool:
         """Whether a limit in dollars goes by the price list."""
-        caps = [spec.make() for spec in self.guards if spec.is_cap]
-        return any(isinstance(each, Budget | MaxCost) and each.price is None for each in (self.budget, *caps))
+        return any(spec.uses_price_list for spec in self.guards) or bool(self.budget and self.budget.price is None)
 
     def control(self) -> "Plan":
         """The same fork from the same first live turn, without the changes whose effect is in question."""

@@ -12,7 +12,7 @@ from replay.engine.requests import AgentRequest
 from replay.engine.states import State, Trigger
 from replay.engine.tape import RecordedRequest, Tape
 from replay.errors import Diverged, NotReachedError
-from replay.guards.driver import stop_in
+from replay.guards.session import stop_in
 from replay.guards.trials import COMMAND_LIMITS, Disagreement, by_user, decisions, disagreement
 from replay.model.entries import OTHER_API, Exchange, Fault, Request
 from replay.model.run import Action, Run, Turn
@@ -159,10 +159,6 @@ class Playback:
         """Whether the upcoming exchange is an attempt that the agent did not have to ask for."""
         place = self._places.get(request)
         return bool(place and place.upcoming and place.upcoming.retry)
-
-    def has_as_other(self, incoming: Incoming) -> bool:
-        """Whether a model call is on the tape as no model call: the version that recorded it could not read it."""
-        return incoming.target in self.tape.other_targets and bool(self.tape.find(_as_other(incoming), None, None))
 
     def other(self, incoming: Incoming) -> tuple[Request, Exchange | None]:
         """A request that is no model call as it is recorded, and its recorded answer, or None to make it live."""

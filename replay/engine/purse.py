@@ -12,7 +12,7 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Sleep
 from replay.engine.relay import Relay
 from replay.guards.base import NextTurn
-from replay.guards.driver import Driver, stop_in
+from replay.guards.session import GuardSession
 from replay.guards.trials import BUDGET, FORK_TURNS
 from replay.model.entries import Bound, Event, Response, SpendEstimate
 from replay.model.run import Action, Turn
@@ -46,10 +46,10 @@ class Purse:
     """A run's caps, its command's budget and its live turns. A call that only others' shares keep out waits."""
 
     def __init__(
-        self, plan: Plan, driver: Driver, meter: SpendMeter, sleep: Sleep | None, next_turn: Callable[[], int]
+        self, plan: Plan, guards: GuardSession, meter: SpendMeter, sleep: Sleep | None, next_turn: Callable[[], int]
     ) -> None:
         self._plan, self._budget = plan, plan.budget
-        self._driver, self._meter = driver, meter
+        self._guards, self._meter = guards, meter
         self._sleep, self._next_turn = sleep, next_turn
         self._line: list[object] = plan.budget.line if plan.budget else []
         self._is_shared = False
@@ -113,7 +113,7 @@ class Purse:
 
     def _out_of_money(self, wish: Wish, bound: Bound, idle: bool) -> Action | None:
         turn = NextTurn(self._next_turn(), wish.conversation or 1, False, self._meter.estimate(bound, idle))
-        if stop := stop_in(self._driver.afford(turn)):
+        if stop := self._guards.cap_stop(turn):
             return stop
         shortfall = self._budget.shortfall(bound, idle) if self._budget else None
         return self._stop(wish, BUDGET, shortfall) if shortfall else None

@@ -23,8 +23,6 @@ class RecordedTools:
     def __init__(self, tape: Run, masks: Masks, scrub: Callable[[str], str], dry_run: bool) -> None:
         runs = tape.all(ToolRun)
         self.hooked = {hook.function for hook in tape.all(Hook)}
-        # Format 1 has no line for a run that was cancelled, so there a call with no run proves nothing.
-        self.has_every_run = all(run.context is not None for run in runs)
         self.places_run = {(run.turn, run.call) for run in runs}
         self._tape = tape
         self._masks = masks
@@ -242,10 +240,7 @@ class Substitutes:
 
     def _should_have_a_run(self, function: str, was: ToolCall) -> bool:
         """Whether the recording would show it, had the function been called for this call."""
-        recorded = self._recorded
-        if function not in recorded.hooked or was.refused or was.result is None:
-            return False
-        return recorded.has_every_run or was.place in recorded.places_run
+        return function in self._recorded.hooked and not was.refused and was.result is not None
 
     def _from_result(self, function: str, args: Object, was: ToolCall | None) -> ToolRun | None:
         """For a function with no run of its own, the text that the agent gave."""

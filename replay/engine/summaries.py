@@ -10,7 +10,7 @@ from replay.engine.model_history import with_summary
 from replay.engine.playback import Playback
 from replay.engine.relay import Relay
 from replay.engine.requests import AgentRequest
-from replay.guards.driver import Driver
+from replay.guards.session import GuardSession
 from replay.model.entries import CUT_REPLY, Exchange
 from replay.model.run import Action, Turn
 
@@ -25,7 +25,7 @@ class Summaries:
     playback: Playback
     model: LiveModel
     journal: Journal
-    driver: Driver
+    guards: GuardSession
     retries: Retries
     call_model: Callable[[AgentRequest, LiveCall, Exchange, Relay], Awaitable[tuple[Exchange, Turn | None]]]
 
@@ -35,7 +35,7 @@ class Summaries:
             copy = recorded._replace(request=request.record, conversation=self.conversations.start())
             turn = self.journal.exchange(request, copy._replace(inside=request.incoming.inside))
             if turn:
-                self.driver.judge(turn)  # it has no calls, but caps count it
+                self.guards.judge(turn)  # it has no calls, but caps count it
             if turn and relay and recorded.asked_by == CUT_REPLY:
                 relay.queue(recorded.response)
                 relay.hide(turn)

@@ -47,7 +47,6 @@ class Tape:
         self.end = len(run.turns) + 1  # the first turn that it does not have
         self.requests = _recorded_requests(run)
         self.made_inside = group_by(self.requests, lambda each: each.first.inside)  # by the tool run that made them
-        self.other_targets = {each.request.target for each in self.requests if not each.request.is_model_call}
         self._imported = header_of(run).imported_from is not None
         self._masks = masks
         self._scrub = scrub

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # The signals that ask a program to end, for the runs that must pass them on.
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ENDING = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 
 
 @contextmanager

@@ -402,6 +402,5 @@ def _header(plan: Plan, upstreams: Mapping[str, str], workspace: Path | None) ->
         parent=Path(plan.tape.source).name if plan.tape else None,
         error_pattern=earlier.error_pattern if plan.error_text is ERROR_TEXT else plan.error_text.pattern,
         text_calls=plan.text_calls or earlier.text_calls,
-        first_rules=earlier.first_rules,
         workspace=str(workspace) if workspace else earlier.workspace,
     )

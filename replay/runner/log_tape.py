@@ -10,7 +10,7 @@ from replay.apis.base import Dialect
 from replay.apis.composers import CHAT, Composer, composer_for, own_name, schema_of
 from replay.apis.http import target_of
 from replay.apis.providers import PROVIDERS
-from replay.apis.text_calls import AUTOMATIC, NO_TEXT_CALLS, pattern_in
+from replay.apis.text_calls import AUTOMATIC, NO_TEXT_CALLS
 from replay.engine.engine import Engine
 from replay.engine.model_history import user_message
 from replay.engine.offline import MemorySink, serve_now
@@ -64,7 +64,7 @@ def tape_of(log: Run, model: str | None, text_calls: str | None) -> tuple[Run, l
 
 def _pattern_for(log: Run) -> str | None:
     """A reader that knows its agent's rule turns the search for calls in text off. The fork's guards need it."""
-    pattern = pattern_in(header_of(log))
+    pattern = header_of(log).text_calls
     return AUTOMATIC if pattern == NO_TEXT_CALLS and any(call.in_text for call in log.calls) else pattern
 
 

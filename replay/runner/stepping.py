@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from replay.engine.edits import check_at
 from replay.engine.ports import Checkpoint, Interrupted
 from replay.errors import UsageError
-from replay.guards.driver import refusals_in
+from replay.guards.session import refusals_in
 from replay.guards.trials import USER
 from replay.model.entries import Edit
 from replay.model.run import Action, ToolCall
