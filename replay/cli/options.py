@@ -10,7 +10,6 @@ import click
 
 from replay.apis.text_calls import checked_pattern
 from replay.cli import DOCUMENT_STREAM, completion
-from replay.model.failures import error_text_for
 from replay.model.prices import Price
 from replay.values import Json
 
@@ -34,7 +33,7 @@ def _keep_stdout(ctx: click.Context, parameter: click.Parameter, wanted: bool) -
 
 
 cassette = click.argument("cassette", shell_complete=completion.paths)
-agent = click.argument("agent", nargs=-1, metavar="[-- COMMAND...]", shell_complete=completion.paths)
+agent = click.argument("command", nargs=-1, metavar="[-- COMMAND...]", shell_complete=completion.paths)
 guard = click.option(
     "--guard",
     "guards",
@@ -79,9 +78,7 @@ upstream = click.option(
 )
 error_pattern = click.option(
     "--error-pattern",
-    "error_text",
     metavar="REGEX",
-    callback=lambda ctx, parameter, text: error_text_for(text),
     help='Count a tool result as failed if it holds a match. By default, it has failed if it starts with "error".',
 )
 text_calls = click.option(
@@ -100,7 +97,6 @@ price = click.option(
 )
 budget = click.option(
     "--budget",
-    "dollars",
     type=float,
     metavar="USD",
     help="The most that all of this command's live model calls may cost together, in dollars.",

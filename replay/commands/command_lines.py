@@ -37,8 +37,8 @@ def command_line(name: str, paths: Sequence[str], options: Options, own: Flags |
         common = {flag: value for flag, value in common.items() if flag in TAKEN_BY[name]}
     words = ["replay", name, *(f"./{path}" if path.startswith("-") else path for path in paths)]
     words += _words({**(own or {}), **common})
-    if options.agent and name in RUNS_AN_AGENT:
-        words += ["--", *options.agent]
+    if options.command and name in RUNS_AN_AGENT:
+        words += ["--", *options.command]
     if name in RUNS_AN_AGENT:
         words = list(map(known_secrets().scrub, words))  # before quoting, which may spell a secret in another way
     return " ".join(map(shell_word, words))
@@ -92,7 +92,7 @@ def _flags_of(options: Options) -> Flags:
         "--text-calls": options.text_calls,
         "--upstream": options.upstream and public(options.upstream),
         "--price": options.price and "/".join(f"{rate:g}" for rate in options.price),
-        "--budget": options.dollars and f"{options.dollars:g}",
+        "--budget": options.budget and f"{options.budget:g}",
         "--jobs": options.jobs if options.jobs > 1 else None,
         "--shared-folder": options.shared_folder,
         "--keep-copies": options.keep_copies,

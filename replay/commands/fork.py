@@ -101,7 +101,7 @@ def ready_to_fork(recorded: Run, options: Options, variation: Variation, agent: 
         warn(warning)
     if variation.control and not plan.has_changes:
         raise UsageError("--control needs something to compare: an edit, --model or --append-system")
-    if variation.control and options.agent:
+    if variation.control and options.command:
         require_tool_choice(plan.control())  # it replays the call that an edit replaces
     return _ready(plan, options, agent, warn)
 
@@ -146,7 +146,7 @@ def _ready(plan: Plan, options: Options, agent: Launch | None, warn: Warn) -> Re
 
 def _own_files(plan: Plan, options: Options, output: Path, warn: Warn) -> Snapshot | None:
     """What each fork starts from, so that none sees another's files. A recorded workspace needs none."""
-    if not options.agent or options.shared_folder or plan.tape is None or plan.tape.first(Snapshot):
+    if not options.command or options.shared_folder or plan.tape is None or plan.tape.first(Snapshot):
         return None
     try:
         files = Workspace(Path(), [output]).changes(0)
@@ -160,8 +160,8 @@ def real_files(plan: Plan, options: Options, setting: Setting, output: Path) -> 
     """The user's files that the forks are meant to leave alone, which is none unless they work in copies."""
     assert plan.tape is not None
     in_copies = setting.own_files is not None or plan.tape.first(Snapshot) is not None
-    if options.agent and in_copies and not options.shared_folder:
-        return RealFiles.around(plan.tape, options.agent, output)
+    if options.command and in_copies and not options.shared_folder:
+        return RealFiles.around(plan.tape, options.command, output)
     return RealFiles()
 
 

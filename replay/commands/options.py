@@ -1,51 +1,309 @@
-"""How the user wants runs to be made, and what a fork is to change."""
+"""The options of every command, named as the Python arguments and the flags are.
 
+Every command loads this file, so it imports the rest of the package only where it is used.
+"""
+
+# ruff: noqa: RUF009  # `_option` makes a `field`
+
+import math
+import os
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from replay.engine.budget import Budget
-from replay.engine.matching import Masks
-from replay.engine.plan import Mode, Plan, ToolMode
-from replay.guards.spec import specs_for
-from replay.model.entries import Edit
-from replay.model.failures import ERROR_TEXT
-from replay.model.prices import Price
-from replay.model.run import Run
+from replay.errors import UsageError
+
+if TYPE_CHECKING:
+    from replay.engine.edits import EditsLike
+    from replay.engine.plan import Mode, Plan, ToolMode
+    from replay.guards.spec import GuardLike, Spec
+    from replay.model.entries import Edit
+    from replay.model.prices import Price
+    from replay.model.run import Run
+
+CONFIDENCE = 0.9
+MAX_FORKS = 60
+MOST_JOBS = 256
+MOST_FORK_TURNS = 100_000
+TOOL_MODES = ("recorded", "dry-run", "live", "skip")
+EXPECTATIONS = ("acts", "quiet")
+
+PathLike = str | os.PathLike[str]
+Warn = Callable[[str], object]
+Reader = Callable[[Any], Any]  # from what a user gave to what is kept. Its ValueError says what the option takes
 
 
-class Options(NamedTuple):
-    """What `record`, `fork`, `bisect` and `ui` have in common, as the user gave it."""
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a text")
+    return value
 
-    agent: Sequence[str] = ()
-    guards: Sequence[str] = ()
-    hooks: Sequence[str] = ()
-    tools: ToolMode | None = None
-    ignore: Sequence[str] = ()
-    restore: Sequence[str] = ()
-    error_text: re.Pattern[str] = ERROR_TEXT
-    text_calls: str | None = None
-    upstream: str | None = None
-    price: Price | None = None
-    dollars: float | None = None
-    check: str | None = None
-    jobs: int = 1
-    shared_folder: bool = False
-    keep_copies: bool = False
-    fork_turns: int | None = None
 
-    def plan(self, mode: Mode, tape: Run | None = None) -> Plan:
-        """Each plan gets a budget of its own."""
-        budget = None if self.dollars is None else Budget(self.dollars, self.price)
-        plan = Plan(mode, tape, specs_for(self.guards), self.hooks, self.tools, Masks(self.ignore), self.error_text)
-        return plan._replace(budget=budget, text_calls=self.text_calls)
+def _switch(value: object) -> bool:
+    if value not in (True, False):
+        raise ValueError("True or False")
+    return bool(value)
+
+
+def _path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path")
+    return Path(value)
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    texts = _listed(value)
+    if not all(isinstance(each, str) for each in texts):
+        raise ValueError("a text, or a list of texts")
+    return texts
+
+
+def _command(value: object) -> tuple[str, ...]:
+    try:
+        words = shlex.split(value) if isinstance(value, str) else _listed(value)
+    except ValueError:
+        raise ValueError("a command whose quotes are closed") from None
+    if not all(isinstance(word, str | os.PathLike) for word in words):
+        raise ValueError("a list of words, such as ['python', 'agent.py']")
+    return tuple(map(os.fspath, words))
+
+
+def _guards(value: object) -> tuple["GuardLike", ...]:
+    guards = _listed(value)
+    if others := [each for each in guards if not isinstance(each, str)]:
+        from replay.guards.base import Guard
+
+        if not all(issubclass(each if isinstance(each, type) else type(each), Guard) for each in others):
+            raise ValueError("names such as 'spiral', or subclasses of replay.Guard")
+    return guards
+
+
+def _edits(value: object) -> "EditsLike":
+    if isinstance(value, Mapping):
+        return dict(value)
+    edits = _listed(value)
+    if not all(isinstance(each, str) for each in edits):
+        raise ValueError("a mapping from the turn or the call to its new value")
+    return edits
+
+
+def _price(value: object) -> "Price":
+    from replay.model.prices import Price
+
+    try:
+        return Price.parse(value if isinstance(value, str) else "/".join(map(str, _listed(value))))
+    except ValueError:
+        example = "3/15" if isinstance(value, str) else "(3, 15)"
+        raise ValueError(f"dollars for a million tokens in and out, such as {example}") from None
+
+
+def _dollars(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ValueError("a number of dollars above 0, such as 2.50")
+    return value
+
+
+def _confidence(value: object) -> float:
+    if not isinstance(value, float) or not 0.5 <= value < 1:
+        raise ValueError("a number from 0.5 to below 1, such as 0.9")
+    return value
+
+
+def _error_pattern(value: object) -> str:
+    from replay.model.failures import error_text_for
+
+    return error_text_for(_text(value)).pattern
+
+
+def _text_calls(value: object) -> str | None:
+    from replay.apis.text_calls import checked_pattern
+
+    return checked_pattern(_text(value))
+
+
+def _whole(least: int, most: float = math.inf) -> Reader:
+    def read(value: Any) -> int:
+        if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+            raise ValueError(f"a whole number from {least} {'up' if most == math.inf else f'to {most:,}'}")
+        return int(value)
+
+    return read
+
+
+def _one_of(choices: Sequence[str]) -> Reader:
+    def read(value: object) -> str:
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise ValueError(f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}")
+        return value.lower()
+
+    return read
+
+
+def _option(read: Reader, default: object = None) -> Any:
+    return field(default=default, metadata={"read": read})
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Options:
+    """What the user asked for, checked. Each command reads the fields that concern it, and None means the default."""
+
+    # How runs are read
+    error_pattern: str | None = _option(_error_pattern)
+    text_calls: str | None = _option(_text_calls)
+    price: "Price | None" = _option(_price)
+    ignore: Sequence[str] = _option(_texts, ())
+    restore: Sequence[str] = _option(_texts, ())
+    labels: Path | None = _option(_path)
+    solved: Sequence[str] = _option(_texts, ())
+    unsolved: Sequence[str] = _option(_texts, ())
+
+    # How an agent is run
+    command: Sequence[str] = _option(_command, ())
+    port: int | None = _option(_whole(1, 65535))
+    guards: "Sequence[GuardLike]" = _option(_guards, ())
+    hooks: Sequence[str] = _option(_texts, ())
+    tools: "ToolMode | None" = _option(_one_of(TOOL_MODES))
+    upstream: str | None = _option(_text)
+    budget: float | None = _option(_dollars)
+    workspace: Path | None = _option(_path)
+    output: Path | None = _option(_path)
+    force: bool = _option(_switch, False)
+
+    # A play
+    expect: Literal["acts", "quiet"] | None = _option(_one_of(EXPECTATIONS))
+    keep_going: bool = _option(_switch, False)
+    copy: bool = _option(_switch, False)
+
+    # What a fork changes
+    at: int | None = _option(_whole(1))
+    set_result: "EditsLike" = _option(_edits, ())
+    set_args: "EditsLike" = _option(_edits, ())
+    say: "EditsLike" = _option(_edits, ())
+    append_system: str | None = _option(_text)
+    model: str | None = _option(_text)
+
+    # How forks are made and judged
+    check: str | None = _option(_text)
+    fork_turns: int | None = _option(_whole(1, MOST_FORK_TURNS))
+    samples: int | None = _option(_whole(1))
+    control: bool = _option(_switch, False)
+    jobs: int = _option(_whole(1, MOST_JOBS), 1)
+    shared_folder: bool = _option(_switch, False)
+    keep_copies: bool = _option(_switch, False)
+
+    # A bisection
+    files: bool = _option(_switch, False)
+    confidence: float = _option(_confidence, CONFIDENCE)
+    max_forks: int = _option(_whole(0), MAX_FORKS)
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            given = getattr(self, option.name)
+            if given is option.default:
+                continue
+            try:
+                value = option.default if given is None else option.metadata["read"](given)
+            except ValueError as wanted:
+                raise UsageError(f"{flag_for(option.name)} takes {wanted}, and not {given!r:.80}") from None
+            object.__setattr__(self, option.name, value)
+
+    @classmethod
+    def of(cls, **given: object) -> Self:
+        """Options in any form that a user may give, such as `price=(3, 15)`, or one guard where a list is kept."""
+        if unknown := sorted(given.keys() - {option.name for option in fields(cls)}):
+            raise UsageError(f"there is no option {unknown[0]!r}")
+        return cls(**given)  # type: ignore[arg-type]  # `__post_init__` checks and converts them
+
+    @property
+    def error_text(self) -> re.Pattern[str]:
+        """The rule for which tool results have failed."""
+        from replay.model.failures import error_text_for
+
+        return error_text_for(self.error_pattern)
+
+    @property
+    def edits(self) -> list["Edit"]:
+        from replay.engine.edits import edits_in
+
+        return list(edits_in(self.set_result, self.set_args, self.say))
+
+    @property
+    def is_experiment(self) -> bool:
+        return self.samples is not None or self.control
+
+    @property
+    def guard_names(self) -> list[str]:
+        """Each guard as it was written, or for a class or an object, the name of its class."""
+        return [
+            each if isinstance(each, str) else getattr(each, "__name__", type(each).__name__) for each in self.guards
+        ]
+
+    def specs(self) -> list["Spec"]:
+        """The guards, ready to be made. A cap on cost with no price of its own counts at `price`."""
+        from replay.guards.spec import specs_for
+
+        return specs_for(self.guards, self.price)
+
+    def load(self, source: "PathLike | Run", warn: Warn = lambda warning: None, *, to_play: bool = False) -> "Run":
+        """The run at a path, or one that is loaded already, as `error_pattern` and `text_calls` read it."""
+        from replay.importers import load_run, load_tape, with_all_recognised
+        from replay.model.run import Run
+
+        if isinstance(source, Run):
+            run = with_all_recognised(source, self.text_calls) if self.text_calls else source
+        elif isinstance(source, str | os.PathLike):
+            run = (load_tape if to_play else load_run)(os.fspath(source), self.text_calls)
+            for warning in run.warnings:
+                warn(warning)
+        else:
+            raise UsageError(f"give the path of a run, or a run from replay.load, and not {source!r:.80}")
+        return run.with_error_text(self.error_text)
+
+    def with_secrets(self, run: "Run", warn: Warn) -> "Run":
+        """The run with its redacted values back, for an agent, a check or a live model."""
+        from replay.secrets.restore import restored
+
+        run, warnings = restored(run, self.restore)
+        for warning in warnings:
+            warn(warning)
+        return run
+
+    def plan(self, mode: "Mode", tape: "Run | None" = None) -> "Plan":
+        """What the engine is to do. Each plan gets a budget of its own."""
+        from replay.engine.budget import Budget
+        from replay.engine.edits import with_edits
+        from replay.engine.matching import Masks
+        from replay.engine.plan import Plan
+
+        plan = Plan(
+            mode,
+            tape,
+            guards=self.specs(),
+            hooks=self.hooks,
+            tools=self.tools if tape else None,
+            masks=Masks(self.ignore),
+            error_text=self.error_text,
+            text_calls=self.text_calls,
+            budget=None if self.budget is None else Budget(self.budget, self.price),
+            keep_going=self.keep_going,
+            copy=self.copy,
+        )
+        if mode != "fork":
+            return plan
+        plan = plan._replace(at=self.at, append_system=self.append_system, model=self.model, fork_turns=self.fork_turns)
+        return with_edits(plan, self.edits)
 
 
 class Variation(NamedTuple):
-    """How a fork is to differ from its recording, and how often it is made."""
-
     at: int | None = None
-    edits: Sequence[Edit] = ()
+    edits: Sequence["Edit"] = ()
     append_system: str | None = None
     model: str | None = None
     samples: int | None = None
@@ -53,5 +311,9 @@ class Variation(NamedTuple):
 
     @property
     def repeats(self) -> int | None:
-        """None for one fork that is no part of an experiment."""
         return self.samples or (1 if self.control else None)
+
+
+def flag_for(name: str) -> str:
+    """How the command line spells an option."""
+    return {"guards": "--guard", "hooks": "--hook", "command": "COMMAND"}.get(name, f"--{name.replace('_', '-')}")

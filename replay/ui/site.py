@@ -45,7 +45,7 @@ class Site(NamedTuple):
 
     def guards_in(self, fields: Fields) -> Sequence[str]:
         """The guards that a page has chosen, or else those of the start. A page cannot have another file loaded."""
-        given = self.workbench.options.guards
+        given = self.workbench.options.guard_names
         chosen = list(dict.fromkeys(filter(None, fields.all("guard")))) if "guard" in fields else given
         for name in map(name_in, chosen):
             if name not in BUILT_IN and name not in map(name_in, given):

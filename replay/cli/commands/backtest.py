@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 import tempfile
 from functools import partial
@@ -16,6 +15,7 @@ from replay.errors import InputError
 from replay.guards.spec import specs_for, sweep
 from replay.importers.folders import Corpus, ReadingRules
 from replay.importers.labels import Globs
+from replay.model.failures import error_text_for
 from replay.model.prices import Price
 from replay.render import documents
 from replay.secrets.shown import shown_document
@@ -43,7 +43,7 @@ def command(
     solved: tuple[str, ...],
     unsolved: tuple[str, ...],
     listed: bool,
-    error_text: re.Pattern[str],
+    error_pattern: str | None,
     text_calls: str | None,
     price: Price | None,
     html: Path | None,
@@ -64,7 +64,9 @@ def command(
     specs_for(names)
     if html:
         refuse_to_overwrite(html, force, [*paths, str(labels)] if labels else paths)
-    runs = Corpus(paths, ReadingRules(Globs(solved, unsolved), error_text, text_calls), labels, complain)
+    runs = Corpus(
+        paths, ReadingRules(Globs(solved, unsolved), error_text_for(error_pattern), text_calls), labels, complain
+    )
     tally = Tally(names)
     # One row for each run and guard would fill memory, so the rows wait on disk.
     with tempfile.TemporaryFile("w+") as results:

@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from replay.runner.live_run import Setting
 from replay.secrets.own_copies import require_whole_files
 from replay.values import plural
 
-FOR_FILES = ("cassette", "check", "files", "restore", "error_text", "text_calls", "as_json")
+FOR_FILES = ("cassette", "check", "files", "restore", "error_pattern", "text_calls", "as_json")
 
 
 @click.command("bisect")
@@ -132,16 +133,16 @@ def command(
 def _search(
     recorded: Run, given: Options, folder: ProbeFolder, confidence: float, max_forks: int
 ) -> tuple[Bisection, End]:
-    agent = agent_runs.launcher(given.agent, as_json=True) if given.agent else None
+    agent = agent_runs.launcher(given.command, as_json=True) if given.command else None
     ready, turns = ready_to_bisect(recorded, given, agent, complain)
     bisection = Bisection(ready.plan, turns, folder, confidence)
     if bisection.judged:
         complain(f"carrying on from {plural(len(bisection.judged), 'fork')} in {folder.path}")
     if count := bisection.forks_left(max_forks):
-        complain(f"up to {ceiling_line(ready.ceiling, count, given.dollars, 'fork')}")
+        complain(f"up to {ceiling_line(ready.ceiling, count, given.budget, 'fork')}")
         complain(f"a fork at turn 1 that goes as the recording did takes {spend(totals(recorded.turns, given.price))}")
     else:
-        given = given._replace(shared_folder=True)  # no fork is made, so no copy is needed
+        given = replace(given, shared_folder=True)  # no fork is made, so no copy is needed
     judge = Judge(given.check, whole_run=True)
     forker = forker_for(ready, given, Setting(ready.upstreams), judge, folder.path, complain)
     return bisection, bisection.run(forker, given.check, max_forks, _progress_printer(bisection.tape))

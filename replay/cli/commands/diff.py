@@ -1,4 +1,3 @@
-import re
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from replay.cli.saving import save
 from replay.commands.diff.compare import diff
 from replay.commands.diff.report import show_diff
 from replay.engine.matching import Masks
+from replay.model.failures import error_text_for
 from replay.model.prices import Price
 from replay.render import documents
 from replay.render.console import Terminal
@@ -30,7 +30,7 @@ def command(
     a: str,
     b: str,
     ignore: tuple[str, ...],
-    error_text: re.Pattern[str],
+    error_pattern: str | None,
     text_calls: str | None,
     price: Price | None,
     html: Path | None,
@@ -42,7 +42,7 @@ def command(
     Ids, timings, token usage and streaming are ignored. A text that differs only in a time or a duration counts as a
     difference, but other differences are reported first. The exit status is 1 if the runs differ.
     """
-    first, second = shown_runs([open_run(path, error_text, text_calls) for path in (a, b)])
+    first, second = shown_runs([open_run(path, error_text_for(error_pattern), text_calls) for path in (a, b)])
     found = diff(first, second, Masks(ignore))
     if html:
         from replay.commands.diff.page import diff_page

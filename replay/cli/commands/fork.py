@@ -113,9 +113,9 @@ def command(
     edits = edits_in(*([_from_file(each) for each in texts] for texts in (set_result, set_args, say)))
     variation = Variation(at, edits, append_system, model, samples, control)
     repeats = variation.repeats
-    if repeats and port and not given.agent:
+    if repeats and port and not given.command:
         raise click.UsageError("--samples has to start the agent many times, so it needs the agent's command.")
-    agent = agent_runs.launcher(given.agent, as_json) if given.agent or port else None
+    agent = agent_runs.launcher(given.command, as_json) if given.command or port else None
     ready = ready_to_fork(tape, given, variation, agent, complain)
 
     output = output or fresh_name(f"{Path(tape.source).stem}-fork", "" if repeats else ".jsonl")
@@ -129,7 +129,7 @@ def command(
         for trial in trials:
             refuse_to_overwrite(trial.output, force, [tape.source])
         forker = forker_for(ready, given, setting, Judge(given.check), output, complain)
-        complain(ceiling_line(ready.ceiling, len(trials), given.dollars, "fork" if control else "sample"))
+        complain(ceiling_line(ready.ceiling, len(trials), given.budget, "fork" if control else "sample"))
         _experiment(forker, Results(trials, given.price), agent is not None, as_json, given.price)
 
 

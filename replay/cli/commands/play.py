@@ -1,4 +1,3 @@
-import re
 import sys
 from pathlib import Path
 
@@ -8,10 +7,9 @@ from replay.apis.providers import BASE_URLS
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import complain, options
 from replay.cli.inputs import open_tape, with_secrets
-from replay.engine.matching import Masks
+from replay.commands.options import Options
 from replay.engine.plan import Plan, ToolMode
 from replay.errors import UsageError
-from replay.guards.spec import specs_for
 from replay.guards.trials import try_guards, unmet
 from replay.model.entries import Snapshot
 from replay.model.prices import Price
@@ -60,13 +58,13 @@ def command(
     copy: bool,
     ignore: tuple[str, ...],
     restore: tuple[str, ...],
-    error_text: re.Pattern[str],
+    error_pattern: str | None,
     text_calls: str | None,
     price: Price | None,
     port: int | None,
     force: bool,
     as_json: bool,
-    agent: tuple[str, ...],
+    command: tuple[str, ...],
 ) -> None:
     """Show where guards act on a recording. No key and no network are needed.
 
@@ -75,10 +73,24 @@ def command(
     With COMMAND, your agent runs and gets the recorded replies. If it sends a request that differs from the recorded
     one, the play ends there with exit status 1.
     """
-    tape = open_tape(cassette, error_text, text_calls)
+    agent, given = (
+        command,
+        Options(
+            guards=guards,
+            hooks=hooks,
+            tools=tools,
+            ignore=ignore,
+            error_pattern=error_pattern,
+            text_calls=text_calls,
+            price=price,
+            keep_going=keep_going,
+            copy=copy,
+        ),
+    )
+    tape = open_tape(cassette, given.error_text, text_calls)
     if agent or port:
         tape = with_secrets(tape, restore)
-    plan = Plan("play", tape, specs_for(guards), hooks, tools, Masks(ignore), error_text, keep_going, copy=copy)
+    plan = given.plan("play", tape)
     if output:
         refuse_to_overwrite(output, force, [tape.source])
     if agent or port:

@@ -1,13 +1,10 @@
-import re
 from pathlib import Path
 
 import click
 
 from replay.cassette.paths import fresh_name
 from replay.cli import agent_runs, options
-from replay.engine.budget import Budget
-from replay.engine.plan import Plan
-from replay.guards.spec import specs_for
+from replay.commands.options import Options
 from replay.model.prices import Price
 from replay.runner.child import check_command
 from replay.runner.live_run import Setting
@@ -41,15 +38,15 @@ def command(
     hooks: tuple[str, ...],
     workspace: Path | None,
     upstream: str | None,
-    dollars: float | None,
-    error_text: re.Pattern[str],
+    budget: float | None,
+    error_pattern: str | None,
     text_calls: str | None,
     price: Price | None,
     port: int | None,
     progress: bool | None,
     force: bool,
     as_json: bool,
-    agent: tuple[str, ...],
+    command: tuple[str, ...],
 ) -> None:
     """Run COMMAND against the real model, and record every model call and tool result.
 
@@ -58,10 +55,10 @@ def command(
     Guards are enforced from outside, with no change to the agent. If one stops the run, or the budget is spent,
     the exit status is 3.
     """
-    budget = None if dollars is None else Budget(dollars, price)
-    plan = Plan(
-        "record", guards=specs_for(guards), hooks=hooks, error_text=error_text, budget=budget, text_calls=text_calls
-    )
+    agent = command
+    plan = Options(
+        guards=guards, hooks=hooks, error_pattern=error_pattern, text_calls=text_calls, budget=budget, price=price
+    ).plan("record")
     upstreams = upstreams_for(upstream)
     if agent:
         check_command(agent)

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import click
@@ -8,6 +7,7 @@ from replay.cli.inputs import open_run
 from replay.cli.saving import save
 from replay.commands.show import search, show_file, show_matches
 from replay.errors import UsageError
+from replay.model.failures import error_text_for
 from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
 from replay.model.run import Run
@@ -49,7 +49,7 @@ def command(
     grep: str | None,
     file: str | None,
     follow: bool,
-    error_text: re.Pattern[str],
+    error_pattern: str | None,
     text_calls: str | None,
     price: Price | None,
     html: Path | None,
@@ -67,10 +67,10 @@ def command(
     if follow:
         from replay.cli.follow import follow as follow_recording
 
-        follow_recording(cassette, error_text, text_calls, price)
+        follow_recording(cassette, error_text_for(error_pattern), text_calls, price)
         return
     pattern = None if grep is None else _pattern(grep)
-    run = shown_run(open_run(cassette, error_text, text_calls))
+    run = shown_run(open_run(cassette, error_text_for(error_pattern), text_calls))
     if pattern:
         _print_matches(run, pattern, price, as_json)
     elif file is not None and as_json:

@@ -13,6 +13,7 @@ from replay.commands.tune.report import TuneReport, show_tune
 from replay.errors import InputError
 from replay.importers.folders import Corpus, ReadingRules
 from replay.importers.labels import Globs
+from replay.model.failures import error_text_for
 from replay.render import documents
 from replay.render.console import Terminal
 
@@ -57,7 +58,7 @@ def command(
     labels: Path | None,
     solved: tuple[str, ...],
     unsolved: tuple[str, ...],
-    error_text: re.Pattern[str],
+    error_pattern: str | None,
     text_calls: str | None,
     html: Path | None,
     force: bool,
@@ -73,7 +74,9 @@ def command(
     """
     if html:
         refuse_to_overwrite(html, force, [*paths, str(labels)] if labels else paths)
-    runs = Corpus(paths, ReadingRules(Globs(solved, unsolved), error_text, text_calls), labels, complain)
+    runs = Corpus(
+        paths, ReadingRules(Globs(solved, unsolved), error_text_for(error_pattern), text_calls), labels, complain
+    )
     profiles = list(many_runs.with_progress(runs, profile_of))
     report = TuneReport(tune(profiles, target), runs.skipped, runs.damaged)
     if html:

@@ -93,7 +93,7 @@ def _check(given: Options, paths: tuple[str, ...], output: Path) -> None:
             raise InputError(f"{path} does not exist. Check the path")
     if output.exists() and not output.is_dir():
         raise OutputError(f"{output} is a file; name a folder")
-    if given.agent:
-        check_command(given.agent)
+    if given.command:
+        check_command(given.command)
     given.plan("record")
     upstreams_for(given.upstream)

@@ -51,7 +51,7 @@ def question_of(tape: Run, options: Options) -> dict[str, str]:
     parts: dict[str, Json] = {
         "cassette": turns,
         "check": options.check and scrub(options.check),
-        "command": [scrub(word) for word in options.agent],
+        "command": [scrub(word) for word in options.command],
         "set of guards": list(options.guards),
         **({"--fork-turns": options.fork_turns} if options.fork_turns else {}),
     }

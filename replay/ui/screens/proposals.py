@@ -22,7 +22,7 @@ class ProposalScreen(NamedTuple):
 
 
 def record_screen(site: Site, fields: Fields) -> Screen:
-    return Screen("record", offers(site.guards_in(fields), site.workbench.options.guards))
+    return Screen("record", offers(site.guards_in(fields), site.workbench.options.guard_names))
 
 
 def record(site: Site, fields: Fields) -> Screen | GoTo:

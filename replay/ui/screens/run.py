@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -78,7 +79,7 @@ class RunScreen:
 
     @property
     def offers(self) -> list[GuardOffer]:
-        return offers(self.guards, self._options.guards)
+        return offers(self.guards, self._options.guard_names)
 
     @cached_property
     def matches(self) -> Sequence[Match]:
@@ -111,7 +112,7 @@ class RunScreen:
 
     @property
     def play_command(self) -> str:
-        return command_line("play", [self.path], self._options._replace(guards=self.guards))
+        return command_line("play", [self.path], replace(self._options, guards=self.guards))
 
 
 def screen(site: Site, fields: Fields) -> Screen:

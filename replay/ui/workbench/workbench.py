@@ -54,17 +54,17 @@ class Workbench:
 
     def __init__(self, options: Options, folder: Path, workspace: Path | None = None) -> None:
         self.options, self.folder = options, folder
-        self.budget = None if options.dollars is None else Budget(options.dollars, options.price)
+        self.budget = None if options.budget is None else Budget(options.budget, options.price)
         self.started: list[StartedJob] = []
         self._workspace = workspace
-        self._agent = self._run_agent if options.agent else None
+        self._agent = self._run_agent if options.command else None
         self._is_closed = False
         self._lock = threading.Lock()
 
     def recording(self, guards: Sequence[str], breakpoints: Breakpoints = NO_BREAKPOINTS) -> Proposal:
         if self._agent is None:
             raise UsageError("there is no agent to run. Start with its command, as in: replay ui -- python agent.py")
-        options = self.options._replace(guards=guards)
+        options = replace(self.options, guards=guards)
         plan = options.plan("record")._replace(tools=None, budget=self.budget)
         most = ceiling(Run(()), plan.guards, None, None, options.price)
         ready = Ready(plan, self._agent, upstreams_for(options.upstream), most)
@@ -87,7 +87,7 @@ class Workbench:
         breakpoints: Breakpoints = NO_BREAKPOINTS,
     ) -> Proposal:
         """`source` names the tape as a command takes it. Only a single fork can be paused."""
-        options, repeats = self.options._replace(guards=guards), variation.repeats
+        options, repeats = replace(self.options, guards=guards), variation.repeats
         warnings: list[str] = []
         ready = self._checked(ready_to_fork(tape, options, variation, self._agent, warnings.append))
 
@@ -107,7 +107,7 @@ class Workbench:
         )
 
     def bisection(self, source: str, tape: Run, guards: Sequence[str], max_forks: int, confidence: float) -> Proposal:
-        options = self.options._replace(guards=guards)
+        options = replace(self.options, guards=guards)
         warnings: list[str] = []
         ready, turns = ready_to_bisect(tape, options, self._agent, warnings.append)
         latest_fork = ready.plan._replace(at=min(turns[-1], len(tape.turns)))  # it replays the most, so it is checked
@@ -132,7 +132,7 @@ class Workbench:
         source, breakpoints = str(job.output), job.stepper.breakpoints
         tape = load_tape(source, job.options.text_calls).with_error_text(job.options.error_text)
         breakpoints = replace(breakpoints, turns=breakpoints.turns | {turn})
-        return self.fork(source, tape, job.options.guards, Variation(at=turn), breakpoints)._replace(replaces=job)
+        return self.fork(source, tape, job.options.guard_names, Variation(at=turn), breakpoints)._replace(replaces=job)
 
     def start(self, proposal: Proposal) -> StartedJob:
         if proposal.replaces:
@@ -156,7 +156,7 @@ class Workbench:
             each.job.stop()
 
     def _run_agent(self, plan: Plan, setting: Setting) -> Outcome:
-        return run_command(plan, self.options.agent, setting)
+        return run_command(plan, self.options.command, setting)
 
     def _checked(self, ready: Ready) -> Ready:
         """What would fail at the start is said now. The budget becomes the shared one."""
