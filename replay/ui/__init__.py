@@ -1,5 +1,5 @@
 """`replay ui`: a debugger in the browser.
 
-`server.py` hands a request to a function in `screens/`, and `rendering.py` fills the template that this names. Screens
-read runs through `catalog/`, and start new ones through `workbench/`.
+`server.py` hands a request to a function in `screens/`, and fills the template that this names. Screens read runs
+through `catalog/`, and start new ones through `workbench/`.
 """

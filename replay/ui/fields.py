@@ -1,13 +1,45 @@
-"""What a page sends: the fields of its address and of its form."""
+"""What a page sends: the fields of its address and of its form, and the recorded text that was edited in them."""
 
 import re
 from collections.abc import Iterable
 
 from replay.errors import UsageError
-from replay.ui.text_boxes import as_edited
+from replay.render.words import UNSAFE
+from replay.secrets.roles import Role
+from replay.secrets.shown import shown_secrets
 from replay.values import group_by
 
 LARGEST = 10**9
+# A browser's text box loses a carriage return and hides other control characters, so each is shown as an escape in
+# these brackets. So is a secret, which the page never gets, and which must still be in the text after an edit.
+OPENS, CLOSES = "\u27ea", "\u27eb"
+NEEDS_ESCAPE = re.compile(f"{UNSAFE.pattern}|{OPENS}")
+ESCAPE = re.compile(rf"{OPENS}(\\r|\\x[0-9a-f]{{2}}|\\u[0-9a-f]{{4}}){CLOSES}")
+HIDDEN = re.compile(rf"{OPENS}secret \d+{CLOSES}")
+
+_placeholders: dict[str, str] = {}  # by the secret that each hides
+
+
+def to_edit(text: str) -> str:
+    """Recorded text as a text box shows it."""
+
+    def hidden(secret: str, spelling: object) -> str:
+        return _placeholders.setdefault(secret, f"{OPENS}secret {len(_placeholders) + 1}{CLOSES}")
+
+    return shown_secrets().replaced(text, Role.TEXT, hidden, _with_visible_characters)
+
+
+def _with_visible_characters(text: str) -> str:
+    return NEEDS_ESCAPE.sub(lambda found: OPENS + found[0].encode("unicode_escape").decode() + CLOSES, text)
+
+
+def as_edited(text: str) -> str:
+    """The text that a box stands for, with its secrets and control characters back."""
+    secrets = {placeholder: secret for secret, placeholder in _placeholders.copy().items()}
+    text = HIDDEN.sub(
+        lambda found: _with_visible_characters(secrets[found[0]]) if found[0] in secrets else found[0], text
+    )
+    return ESCAPE.sub(lambda found: found[1].encode().decode("unicode_escape"), text)
 
 
 class Fields:
@@ -42,7 +74,7 @@ class Fields:
         return {int(each[1]): self.text(each[0]) for each in found if each}
 
     def edited(self, name: str) -> dict[int, str]:
-        """The same, of boxes that were filled with recorded text."""
+        """The fields `name.0`, `name.1` and so on, of boxes that were filled with recorded text."""
         return {position: as_edited(text) for position, text in self.by_position(name).items()}
 
 

@@ -2,20 +2,47 @@
 
 import asyncio
 import os
+import re
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
 from urllib.parse import parse_qsl
 
+import jinja2
 from aiohttp import web
 
+from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
+from replay.commands.experiment import GRADES
 from replay.errors import ReplayError, UsageError
+from replay.render.html import page_templates
+from replay.render.html_text import indented_json, without_colours
 from replay.runner.child import ENDING
-from replay.ui.fields import Fields
-from replay.ui.rendering import assets, render
+from replay.runner.stepping import PAUSE_LIMIT
+from replay.ui.catalog.listing import FILTERS
+from replay.ui.fields import Fields, to_edit
 from replay.ui.screens import ACTIONS, SCREENS
-from replay.ui.site import GoTo, Screen, Site
+from replay.ui.screens.run import MOST_MATCHES
+from replay.ui.site import GoTo, Screen, Site, address, address_of
 from replay.values import utf8
+
+SHARED = files("replay.render") / "templates"
+OWN = files("replay.ui")
+START_OPTION = re.compile(r"--(?:budget|check|fork-turns|hook|price|restore|shared-folder|text-calls|tools|upstream)\b")
+NAMES = {
+    "address": address,
+    "address_of": address_of,
+    "CONFIDENCE": CONFIDENCE,
+    "FILTERS": FILTERS,
+    "GRADES": GRADES,
+    "MAX_FORKS": MAX_FORKS,
+    "MOST_MATCHES": MOST_MATCHES,
+    "PAUSE_LIMIT": PAUSE_LIMIT,
+}
+
 
 LOOPBACK = "127.0.0.1"
 HOSTS = (LOOPBACK, "localhost")
@@ -58,7 +85,8 @@ async def _serve(site: Site, listener: socket.socket, announce: Callable[[str], 
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     for number in ENDING:
-        asyncio.get_running_loop().add_signal_handler(number, ended.set)
+        with suppress(NotImplementedError):  # on Windows, Ctrl-C cancels this task instead
+            asyncio.get_running_loop().add_signal_handler(number, ended.set)
     try:
         await web.SockSite(runner, listener).start()
         announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/{token}/")
@@ -108,3 +136,59 @@ async def _answer(site: Site, request: web.Request) -> web.Response:
 
 def _html(text: str, status: int = 200) -> web.Response:
     return web.Response(body=utf8(text), status=status, content_type="text/html", charset="utf-8")
+
+
+# From a screen to HTML: a whole page, or the parts of it that a page has asked for again.
+
+
+def _sentence(message: str) -> str:
+    """A message is worded to follow "replay: ". A first word that is a name or a path keeps its case."""
+    if message.partition(" ")[0].isalpha():
+        message = message[0].upper() + message[1:]
+    return message.removesuffix(".") + "."
+
+
+def _start_options(message: str) -> list[str]:
+    """The options in a message that only the start of `replay ui` can give."""
+    return list(dict.fromkeys(START_OPTION.findall(message)))
+
+
+def _moment(timestamp: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp):%Y-%m-%d %H:%M}"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    shared = page_templates()
+    assert shared.loader is not None
+    own = jinja2.PrefixLoader({"ui": jinja2.PackageLoader("replay.ui")})
+    templates = shared.overlay(loader=jinja2.ChoiceLoader([own, shared.loader]), auto_reload=False)
+    templates.globals = shared.globals | NAMES
+    templates.filters = shared.filters | {
+        "indented_json": indented_json,
+        "moment": _moment,
+        "sentence": _sentence,
+        "start_options": _start_options,
+        "to_edit": to_edit,
+        "without_colours": without_colours,
+    }
+    return templates
+
+
+def render(site: Site, screen: Screen, parts: Sequence[str] = ()) -> str:
+    """A part is a macro `part_NAME`, of the screen or of the frame, which makes the element whose id is NAME."""
+    own = _templates().get_template(f"ui/{screen.name}.html").module
+    frame = _templates().get_template("ui/frame.html").module
+    if not (parts := screen.parts or parts):
+        return str(vars(frame)["page"](site, own, screen.shown))
+    macros = vars(frame) | vars(own)
+    return "".join(macros[f"part_{name}"](site, screen.shown) for name in parts if f"part_{name}" in macros)
+
+
+@cache
+def assets() -> dict[str, tuple[str, str]]:
+    """The scripts and the style sheet by name, each with its media type."""
+    scripts = [*(OWN / "static").iterdir(), SHARED / "scripts" / "marking.js"]
+    sheets = [sheet for home in (SHARED, OWN) for sheet in sorted((home / "style").iterdir(), key=str)]
+    found = {script.name: (script.read_text("utf-8"), "text/javascript") for script in scripts}
+    return found | {"style.css": ("".join(sheet.read_text("utf-8") for sheet in sheets), "text/css")}

@@ -12,7 +12,7 @@ import pytest
 
 import replay as library
 from replay.model.entries import Snapshot
-from replay.ui.text_boxes import as_edited, to_edit
+from replay.ui.fields import as_edited, to_edit
 
 from harness import edit, message_list, replay, report
 from scripted_model import call, say

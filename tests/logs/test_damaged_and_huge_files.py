@@ -10,9 +10,8 @@ import pytest
 import replay
 from replay import values
 from replay.importers import content
-from replay.ui.catalog.file_reader import FileReader
-from replay.ui.catalog.open_runs import ReadingOptions
-from replay.ui.catalog.scanning import files_now
+from replay.ui.catalog.files import ReadingOptions, files_now
+from replay.ui.catalog.reader import FileReader
 
 from harness import refusal, report
 from made_up_logs import compacted, saved

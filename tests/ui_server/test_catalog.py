@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import shutil
 import threading
@@ -20,9 +21,8 @@ from replay.commands.show import Hit
 from replay.errors import ReplayError
 from replay.model.run import Run
 from replay.ui.catalog.catalog import Catalog
-from replay.ui.catalog.fork_parents import with_parents
-from replay.ui.catalog.listing import SORTS, Query, rows_for
-from replay.ui.catalog.summary import ListedRun, Summary
+from replay.ui.catalog.listing import SORTS, Query, rows_for, with_parents
+from replay.ui.catalog.reader import ListedRun, RunSummary
 
 import talk
 from harness import SPIRAL, edit, lines_of, message_list
@@ -219,14 +219,14 @@ def test_forks_sit_under_the_right_one_of_two_parents_with_one_name(model):
 @pytest.mark.parametrize(("fork", "path"), [("/top/out/f", "../b/runs#1"), ("/other/f", ".../b/runs#1")])
 def test_a_parent_is_found_in_a_file_of_many_and_no_whole_path_is_kept(fork, path):
     assert path_to_parent(Run((), "/top/b/runs", index=1), Path(fork)) == path
-    runs = [Summary(ListedRun(f"{folder}#{n}", ""), f"/top/{folder}/runs", n) for folder in "ab" for n in (0, 1)]
-    assert with_parents([*runs, Summary(ListedRun("fork", ""), fork, 0, "runs", path)])["fork"].parent == "b#1"
+    runs = [RunSummary(ListedRun(f"{folder}#{n}", ""), f"/top/{folder}/runs", n) for folder in "ab" for n in (0, 1)]
+    assert with_parents([*runs, RunSummary(ListedRun("fork", ""), fork, 0, "runs", path)])["fork"].parent == "b#1"
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 8), max_size=8), st.sampled_from(list(SORTS)), st.sampled_from(["", "1", "3"]))
 def test_each_run_has_one_row_whatever_the_headers_say(parents, sort, text):
-    summaries = [Summary(ListedRun(f"{n}", f"{n}"), f"/runs/{n}", 0, f"{p}", f"{p}") for n, p in enumerate(parents)]
+    summaries = [RunSummary(ListedRun(f"{n}", f"{n}"), f"/runs/{n}", 0, f"{p}", f"{p}") for n, p in enumerate(parents)]
     rows, matching = rows_for(Query(text, sort=sort), with_parents(summaries).values(), {})
     assert sorted(row.run.name for row in rows) == [str(n) for n in range(len(parents)) if text in str(n)]
     assert matching == len(rows)
@@ -259,11 +259,12 @@ def test_a_reader_that_dies_is_replaced_and_none_is_left_behind():
     put("a.jsonl")
     with catalog_of(".") as catalog:
         settled(catalog)
-        catalog._worker._process.kill()
+        (first,) = multiprocessing.active_children()
+        first.kill()
         put("b.jsonl")
         assert [row.run.outcome for row in settled(catalog, lambda listing: listing.total == 2).rows] == [
             "finished"
         ] * 2
-        reader = catalog._worker._process
-    assert reader.returncode is not None
+        assert multiprocessing.active_children() not in ([], [first])
+    assert multiprocessing.active_children() == []
     assert "catalog" not in [thread.name for thread in threading.enumerate()]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from replay.importers import load_run
 from replay.render.words import shell_word, visible
-from replay.ui.text_boxes import as_edited, to_edit
+from replay.ui.fields import as_edited, to_edit
 
 from harness import SPIRAL, copy_example, message_list
 from scripted_model import decide

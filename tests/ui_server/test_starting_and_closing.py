@@ -3,6 +3,8 @@
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -10,7 +12,7 @@ import pytest
 
 from harness import SPIRAL, as_json, refusal
 from talk import retrying
-from ui import serving_ui
+from ui import Ui, serving_ui
 
 
 def test_an_agent_that_crashes_is_not_blamed_on_its_base_url():
@@ -56,6 +58,22 @@ def test_closing_it_leaves_no_process_behind(model, ending):
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     [kept] = Path("cassettes").glob("run-*")
     assert len(as_json(f"show {kept}")["turns"]) == len(model.seen) == 2
+
+
+def test_its_reader_imports_no_file_of_the_working_folder_and_ends_when_the_server_is_killed():
+    shutil.copy(SPIRAL, "run.jsonl")
+    Path("selectors.py").write_text("open('imported', 'w'); 1 / 0")
+    command = [Path(sys.executable).with_name("replay"), "ui", "--no-open", "run.jsonl"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            Ui(server.stdout.readline().strip(), server).once_it_says("turns 2-4")
+            descendants = psutil.Process(server.pid).children(recursive=True)
+        finally:
+            server.kill()
+    _, alive = psutil.wait_procs(descendants, timeout=2)
+    assert descendants
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert not Path("imported").exists()
 
 
 @pytest.mark.parametrize(

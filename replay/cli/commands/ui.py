@@ -14,7 +14,7 @@ from replay.importers import split_index
 from replay.runner.child import check_command
 from replay.runner.upstream import upstreams_for
 from replay.ui.catalog.catalog import Catalog
-from replay.ui.catalog.open_runs import ReadingOptions
+from replay.ui.catalog.files import ReadingOptions
 from replay.ui.server import serve
 from replay.ui.site import Site, address
 from replay.ui.workbench.workbench import Workbench

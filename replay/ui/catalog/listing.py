@@ -1,14 +1,16 @@
-"""Filters and sorts runs, and puts forks under their parents."""
+"""The list of runs: filtered, sorted, and with each fork under its parent."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+from replay.cassette.paths import ELSEWHERE, tail_of, with_index
 from replay.commands.show import Hit
-from replay.ui.catalog.summary import OUTCOMES, ListedRun
+from replay.ui.catalog.reader import OUTCOMES, ListedRun, RunSummary
 from replay.values import group_by
 
 NUMBER = re.compile(r"[0-9]+")
@@ -34,7 +36,7 @@ SORTS: dict[str, Callable[[ListedRun], Any]] = {
 
 @dataclass(frozen=True)
 class Query:
-    """`text` is looked for in names and in all turns, in any case. `only` is one of FILTERS, and `sort` of SORTS."""
+    """Which runs to list. `text` is sought in names and turns. `only` is one of FILTERS, and `sort` of SORTS."""
 
     text: str = ""
     only: str = ""
@@ -43,7 +45,7 @@ class Query:
     limit: int = 100
 
 
-class Row(NamedTuple):
+class ListRow(NamedTuple):
     """`depth` counts the rows that it sits under. A run that matches by its name alone has no `hit`."""
 
     run: ListedRun
@@ -51,8 +53,8 @@ class Row(NamedTuple):
     hit: Hit | None
 
 
-class Listing(NamedTuple):
-    rows: list[Row]
+class RunList(NamedTuple):
+    rows: list[ListRow]
     matching: int
     total: int
     skipped: int  # files in no format that is read
@@ -60,7 +62,7 @@ class Listing(NamedTuple):
     skipped_names: Sequence[str] = ()
 
 
-def rows_for(query: Query, runs: Iterable[ListedRun], hits: Mapping[str, Hit]) -> tuple[list[Row], int]:
+def rows_for(query: Query, runs: Iterable[ListedRun], hits: Mapping[str, Hit]) -> tuple[list[ListRow], int]:
     """The first rows, and how many there are in all."""
     text = query.text.casefold()
     kept = (run for run in runs if _passes(run, query.only))
@@ -73,7 +75,7 @@ def rows_for(query: Query, runs: Iterable[ListedRun], hits: Mapping[str, Hit]) -
         return known + [run for run in siblings if key(run) is None]
 
     first = islice(_walk(under, in_order), max(0, min(query.limit, len(matching))))
-    return [Row(run, depth, hits.get(run.address)) for run, depth in first], len(matching)
+    return [ListRow(run, depth, hits.get(run.address)) for run, depth in first], len(matching)
 
 
 def _passes(run: ListedRun, only: str) -> bool:
@@ -105,3 +107,43 @@ def _newest_in_family(under: Mapping[str | None, list[ListedRun]]) -> Callable[[
         if run.parent:
             newest[run.parent] = max(newest.get(run.parent, 0), newest.get(run.address, 0), run.modified)
     return lambda run: max(run.modified, newest.get(run.address, 0))
+
+
+def with_parents(summaries: Sequence[RunSummary]) -> dict[str, ListedRun]:
+    """The runs by address, each fork with its listed parent. A path in a header is only compared, and never opened."""
+    runs = {each.listed.address: each.listed for each in summaries}
+    forks = [each for each in summaries if each.parent_name]
+    if not forks:
+        return runs
+    places = _Places(summaries)
+    parents = {fork.listed.address: parent.listed.address for fork in forks if (parent := places.parent_of(fork))}
+    _break_cycles(parents)
+    return runs | {address: replace(runs[address], parent=parent) for address, parent in parents.items()}
+
+
+class _Places:
+    def __init__(self, summaries: Sequence[RunSummary]) -> None:
+        self._by_path = {with_index(each.real_path, each.position): each for each in summaries}
+        self._by_name = group_by(self._by_path.values(), lambda each: each.real_path.rpartition("/")[2])
+
+    def parent_of(self, fork: RunSummary) -> RunSummary | None:
+        folder, name, path = posixpath.dirname(fork.real_path), fork.parent_name or "", fork.parent_path
+        if path and not path.startswith(f"{ELSEWHERE}/"):
+            return self._by_path.get(posixpath.normpath(f"{folder}/{path}"))
+        namesakes = [each for each in self._by_name.get(name, ()) if each is not fork]
+        if path:
+            namesakes = [each for each in namesakes if with_index(tail_of(each.real_path), each.position) == path]
+        else:  # an older header has only the name
+            namesakes = [each for each in namesakes if each.real_path == f"{folder}/{name}"] or namesakes
+        return namesakes[0] if len(namesakes) == 1 else None
+
+
+def _break_cycles(parents: dict[str, str]) -> None:
+    reached_from: dict[str, str] = {}
+    for start in sorted(parents):
+        address = start
+        while address in parents and address not in reached_from:
+            reached_from[address] = start
+            address = parents[address]
+        if reached_from.get(address) == start:
+            del parents[address]

@@ -15,7 +15,7 @@ from replay.model.patterns import TimedPattern
 from replay.model.run import Run, Turn
 from replay.render.run_page import RunView
 from replay.secrets.shown import shown_run
-from replay.ui.catalog.summary import ListedRun
+from replay.ui.catalog.reader import ListedRun
 from replay.ui.fields import Fields
 from replay.ui.screens.guard_choice import GuardOffer, GuardTrial, offers, tried_on
 from replay.ui.screens.stepping import Debugger, debugger_for

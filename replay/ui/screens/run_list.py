@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from replay.commands.command_lines import command_line
-from replay.ui.catalog.listing import FILTERS, SORTS, Listing, Query
+from replay.ui.catalog.listing import FILTERS, SORTS, Query, RunList
 from replay.ui.fields import Fields
 from replay.ui.site import Screen, Site
 
@@ -16,7 +16,7 @@ MOST_ROWS = 5000
 class RunListScreen(NamedTuple):
     paths: Sequence[str]
     query: Query
-    listing: Listing
+    listing: RunList
     beside: str  # the run that the chosen one is to be compared with
     command_line: str
     longer: int | None  # the limit that shows more rows
