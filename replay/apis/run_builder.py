@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from replay.apis import DIALECTS
 from replay.apis.composers import with_other_args
-from replay.apis.text_calls import TextCalls, pattern_in, task_after, with_text_calls
+from replay.apis.text_calls import TextCalls, task_after, with_text_calls
 from replay.model.entries import Edit, Ending, Exchange, Header, Result, ToolRun
 from replay.model.failures import ERROR_TEXT, error_text_in
-from replay.model.marks import BARE_LABEL, without_digests
 from replay.model.patterns import Searcher
 from replay.model.run import Action, Entry, Place, Run, Setup, ToolCall, Turn
 from replay.values import Object, dumps
@@ -28,33 +27,27 @@ class RunBuilder:
         self._calls: dict[Place, ToolCall] = {}
         self._setups: dict[int, Setup] = {}
         self._conversations: set[int] = set()
-        self._bare_results: dict[tuple[int, str], list[tuple[int, Result]]] = {}  # by conversation and call id
 
     def add(self, entry: Entry) -> None:
         self._entries.append(entry)
-        if isinstance(entry, Exchange) and self._bare_results and entry.request.is_model_call:
-            self._complete_labels(entry)
         if isinstance(entry, Exchange) and entry.reply is not None:
             self._add_turn(self._turn_of(entry))
         elif isinstance(entry, Header):
             self._header, self._error_text = entry, error_text_in(entry)
-            self._text_calls = TextCalls(pattern_in(entry))
+            self._text_calls = TextCalls(entry.text_calls)
         elif isinstance(entry, Turn):
             self._add_turn(entry)
         elif isinstance(entry, Result):
             self._find_call_behind(entry)
             call = self._call(entry.turn, entry.call)
-            self._calls[call.place] = call.answered(entry, first_rules=self._header.first_rules)
-            if BARE_LABEL.search(entry.text):
-                key = self._turns[entry.turn - 1].conversation, self._calls[entry.turn, entry.call].id
-                self._bare_results.setdefault(key, []).append((len(self._entries) - 1, entry))
+            self._calls[call.place] = call.answered(entry)
         elif isinstance(entry, ToolRun) and entry.turn is not None and entry.call is not None:
             call = replace(self._call(entry.turn, entry.call), seconds=entry.seconds)
             text = outcome_text(entry.outcome)
             if call.result is None and text is not None:
                 failed = "raised" in entry.outcome and not entry.outcome.get("intended")
                 result = Result(entry.turn, entry.call, text, error=failed)
-                call = replace(call.answered(result, first_rules=self._header.first_rules), delivered=False)
+                call = replace(call.answered(result), delivered=False)
             self._calls[call.place] = call
         elif isinstance(entry, Edit):
             self._check_edit(entry)
@@ -75,7 +68,7 @@ class RunBuilder:
         old, call = self._turns[edit.turn - 1], self._call(edit.turn, edit.call or 0)
         if old.exchange is None:
             raise ValueError(f"turn {edit.turn} has no reply to edit")
-        exchange = with_other_args(old.exchange, call, edit.args, pattern_in(self._header))
+        exchange = with_other_args(old.exchange, call, edit.args, self._header.text_calls)
         new = self._turns[edit.turn - 1] = replace(self._turn_of(exchange), prompt=old.prompt)
         self._calls.update((each.place, each) for each in new.calls)
         at = next(at for at in reversed(range(len(self._entries))) if self._entries[at] is old.exchange)
@@ -87,19 +80,6 @@ class RunBuilder:
             turn = self._text_calls.read_answered(self._turns[result.turn - 1], result.text)
             self._turns[result.turn - 1] = turn
             self._calls.update((call.place, call) for call in turn.calls)
-
-    def _complete_labels(self, exchange: Exchange) -> None:
-        """A result of format 1 says only "[image]". The request that brought it comes later, and holds the image."""
-        dialect = DIALECTS[exchange.request.api]
-        for wire in (each for message in exchange.request.added for each in dialect.results(message)):
-            waiting = self._bare_results.get((exchange.conversation, wire.call_id), [])
-            found = next((pair for pair in waiting if pair[1].text == without_digests(wire.text)), None)
-            if found is None:
-                continue
-            waiting.remove(found)
-            index, result = found
-            self._entries[index] = result._replace(text=wire.text)
-            self._calls[result.turn, result.call] = replace(self._calls[result.turn, result.call], result=wire.text)
 
     def _call(self, turn: int, position: int) -> ToolCall:
         if (turn, position) not in self._calls:
@@ -141,7 +121,7 @@ class RunBuilder:
             entries=tuple(self._entries),
             warnings=tuple(warnings),
         )
-        return _with_edited_prompts(with_text_calls(run, pattern_in(self._header))).with_error_text(self._error_text)
+        return _with_edited_prompts(with_text_calls(run, self._header.text_calls)).with_error_text(self._error_text)
 
 
 def _with_edited_prompts(run: Run) -> Run:

@@ -234,7 +234,7 @@ class TextCalls:
 
 def pattern_in(header: Header) -> str | None:
     """The pattern by which a cassette was recorded."""
-    return header.text_calls or (NO_TEXT_CALLS if header.first_rules else None)
+    return header.text_calls
 
 
 def with_text_calls(run: Run, pattern: str | None = None) -> Run:

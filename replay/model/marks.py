@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 
 from replay.values import Json, canonical, utf8
 
@@ -9,8 +10,6 @@ from replay.values import Json, canonical, utf8
 
 DIGEST = " sha256:"
 LABEL = re.compile(rf"\[([^\[\]\n]{{0,80}}){DIGEST}[0-9a-f]{{12}}\]")
-# Cassettes of format 1 give only the kind, as in "[image]", alone on a line. With ^ in front, a search is much slower.
-BARE_LABEL = re.compile(r"\[(?<!.\[)\w*+\]$", re.MULTILINE)
 
 
 def label(kind: str, content: Json) -> str:
@@ -43,6 +42,20 @@ class Redacted(str):
         redacted = cls(text)
         redacted.pattern = pattern
         return redacted
+
+
+def matches_recorded(recorded: str, actual: str, masked: Callable[[str], str] = str) -> bool:
+    """Whether a text is the recorded one, but for its redacted secrets and for what `masked` takes out."""
+    if recorded == actual or masked(recorded) == masked(actual):
+        return True
+    if not isinstance(recorded, Redacted):
+        return False
+    pattern = with_each_word(recorded.pattern, actual)
+    if isinstance(actual, Redacted):
+        if masked(recorded.pattern) == masked(actual.pattern):
+            return True
+        actual = with_each_word(actual.pattern, recorded)
+    return fits(pattern, actual) or fits(masked(pattern), masked(actual))
 
 
 def wildcard(words: int) -> str:

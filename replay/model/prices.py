@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay.model.entries import Bound
-from replay.model.run import Turn
+from replay.model.turns import Turn
 from replay.model.usage import STANDARD_TERMS, Extras, Usage
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ def message(role, text):
     return item(type="message", role=role, content=[{"type": kind, "text": text}])
 
 
-def totals(sent, received):
-    usage = {"input_tokens": sent, "output_tokens": received, "cached_input_tokens": 0}
+def totals(sent, received, cached):
+    usage = {"input_tokens": sent, "output_tokens": received, "cached_input_tokens": cached}
     return {"type": "event_msg", "payload": {"type": "token_count", "info": {"total_token_usage": usage}}}
 
 
@@ -31,16 +31,16 @@ DONE = message("assistant", "Done.")
 @pytest.mark.parametrize(
     "lines",
     [
-        [totals(10, 1), CALL, OUTPUT, totals(30, 3), DONE],
-        [CALL, totals(10, 1), OUTPUT, DONE, totals(30, 3)],
-        [CALL, OUTPUT, totals(10, 1), totals(10, 1), DONE, totals(30, 3)],
+        [totals(10, 1, 4), CALL, OUTPUT, totals(30, 3, 13), DONE],
+        [CALL, totals(10, 1, 4), OUTPUT, DONE, totals(30, 3, 13)],
+        [CALL, OUTPUT, totals(10, 1, 4), totals(10, 1, 4), DONE, totals(30, 3, 13)],
     ],
     ids=["before the reply", "after the reply", "after the result, and twice"],
 )
 def test_running_totals_become_each_turns_tokens(lines):
     run = replay.load(saved([*START, *lines], "rollout.jsonl"))
     assert calls_of(run) == [[("shell", "text")], []]
-    assert [turn.usage for turn in run.turns] == [Usage(10, 1), Usage(20, 2)]
+    assert [turn.usage for turn in run.turns] == [Usage(10, 1, cache_read=4), Usage(20, 2, cache_read=9)]
 
 
 def test_a_developers_message_is_not_the_users():
@@ -48,9 +48,9 @@ def test_a_developers_message_is_not_the_users():
     assert (turn.prompt, [(aside.role, aside.text) for aside in turn.asides]) == ("Go.", [("system", "Be brief.")])
 
 
-PARENT = [*START, CALL, OUTPUT, totals(10, 1), DONE, totals(30, 3)]
+PARENT = [*START, CALL, OUTPUT, totals(10, 1, 4), DONE, totals(30, 3, 13)]
 FORKED = {"type": "session_meta", "payload": {"id": "f", "forked_from_id": "s"}}
-OWN = [message("user", "Again."), DONE, totals(70, 7)]
+OWN = [message("user", "Again."), DONE, totals(70, 7, 38)]
 
 
 def at(second, lines):
@@ -63,7 +63,7 @@ def test_a_fork_has_only_its_own_turns_and_tokens(parent):
         saved([*PARENT, message("user", "Later."), DONE], parent)
     lines = at(0, [FORKED, *PARENT, OWN[0]]) + at(0 if parent else 5, OWN[1:])
     (turn,) = replay.load(saved(lines, "2026/01/02/fork.jsonl")).turns
-    assert (turn.prompt, turn.usage) == ("Again.", Usage(40, 4))
+    assert (turn.prompt, turn.usage) == ("Again.", Usage(40, 4, cache_read=25))
 
 
 def test_a_fork_that_cannot_be_told_from_its_parent_is_refused():

@@ -37,7 +37,14 @@ def one_call(api, model, usage, **fields):
 def cost_of(path, *options):
     totals = as_json(["show", path, *options])["totals"]
     assert totals["cost_is_floor"] == bool(totals["cost_leaves_out"])
+    if not options:
+        assert replay.load(str(path)).cost == totals["cost"]
     return totals["cost"], totals["cost_leaves_out"]
+
+
+def test_a_run_with_no_known_price_has_no_cost():
+    assert replay.load(one_call("anthropic", "claude-haiku-4-5", TOKENS)).cost == pytest.approx(HAIKU)
+    assert replay.load(one_call("anthropic", "my-own-model", TOKENS)).cost is None
 
 
 @needs_data
