@@ -1,12 +1,11 @@
 """Guards for the OpenAI Agents SDK. Importing this does not import the framework."""
 
-from collections.abc import Callable
 from typing import Any
 
+from replay.guards.session import OnAction
 from replay.guards.spec import GuardLike
 from replay.integrations.frameworks import needing
 from replay.integrations.referee import Referee
-from replay.model.run import Action
 
 __all__ = ["guards"]
 
@@ -14,7 +13,7 @@ __all__ = ["guards"]
 def guards(
     *guards: GuardLike,
     error_pattern: str | None = None,
-    on_action: Callable[[Action], object] | None = None,
+    on_action: OnAction | None = None,
     hooks: Any = None,
 ) -> Any:
     """Run hooks: `Runner.run(agent, prompt, hooks=replay.openai_agents.guards("spiral"))`.

@@ -1,19 +1,16 @@
 """Guards for pydantic-ai. Importing this does not import the framework."""
 
-from collections.abc import Callable
 from typing import Any
 
+from replay.guards.session import OnAction
 from replay.guards.spec import GuardLike
 from replay.integrations.frameworks import needing
 from replay.integrations.referee import Referee
-from replay.model.run import Action
 
 __all__ = ["guards"]
 
 
-def guards(
-    *guards: GuardLike, error_pattern: str | None = None, on_action: Callable[[Action], object] | None = None
-) -> Any:
+def guards(*guards: GuardLike, error_pattern: str | None = None, on_action: OnAction | None = None) -> Any:
     """A capability: `Agent(model, capabilities=[replay.pydantic_ai.guards("spiral")])`.
 
     Each run gets guards of its own. A stop raises `replay.Stopped`.

@@ -1,1 +1,1 @@
-"""Guards: the interface, the built-in ones, `--guard` parsing, and the driver that drives them everywhere."""
+"""Guards: the interface, the built-in ones, `--guard` parsing, and the session that asks them everywhere."""

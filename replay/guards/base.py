@@ -1,55 +1,40 @@
 """What a guard is given and what it may answer. The built-in guards use nothing else."""
 
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 from replay.model.entries import SpendEstimate
 from replay.model.run import Place, ToolCall, Turn
 
-V = TypeVar("V", bound=tuple[object, ...])
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a guard answers. Verdicts of different kinds are never equal."""
+
+    message: str
 
 
-def _verdict(kind: type[V]) -> type[V]:
-    """Makes a named tuple equal only to its own kind. As plain tuples, `Refuse("x")` and `Stop("x")` are equal."""
-
-    def equal(self: V, other: object) -> bool:
-        return type(other) is type(self) and tuple.__eq__(self, other)
-
-    for name, method in (("__eq__", equal), ("__ne__", object.__ne__)):
-        setattr(kind, name, method)
-    return kind
-
-
-@_verdict
-class Advise(NamedTuple):
+class Advise(Verdict):
     """Add a note to the call's result."""
 
-    message: str
 
-
-@_verdict
-class Refuse(NamedTuple):
+class Refuse(Verdict):
     """Do not run the call. The model gets the message as an error result."""
 
-    message: str
 
-
-@_verdict
-class Stop(NamedTuple):
+class Stop(Verdict):
     """End the run."""
 
-    message: str
 
-
-@_verdict
-class Curate(NamedTuple):
+@dataclass(frozen=True)
+class Curate(Verdict):
     """Change what the model is sent from now on.
 
     `edits` gives, by `call.place`, the text to send in place of a result, or None to leave the call out.
     With `summary`, a model gets that instruction and the edited calls, and its answer follows the last edit's text.
     """
 
-    message: str
     edits: Mapping[Place, str | None]
     summary: str | None = None
 
@@ -60,7 +45,7 @@ class NextTurn(NamedTuple):
     number: int
     conversation: int
     from_user: bool  # the user has said something since the turn before
-    outlook: SpendEstimate | None  # None where the source has no token counts
+    outlook: SpendEstimate | None  # the most that it can use. None where the source has no token counts
 
 
 class Guard:
@@ -100,10 +85,12 @@ def refusal_text(message: str) -> str:
 
 
 def advice_text(message: str) -> str:
+    """What is added to the result of a call that earned advice."""
     return f"[Note: {message}]"
 
 
 def at_least(minimum: int, value: object, what: str) -> int:
+    """Check a guard's whole-number option, which the message calls `what`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
         raise ValueError(f"{what} must be a whole number, {minimum} or more")
     return value

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from replay.errors import GuardError, ReplayError, Stopped
-from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
+from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop, advice_text, refusal_text
 from replay.guards.spec import Spec, crash_report
 from replay.model.run import Action, Kind, Moment, ToolCall, Turn
 
@@ -190,3 +190,16 @@ def refusals_in(actions: Sequence[Action]) -> dict[int, Action]:
 
 def stop_in(actions: Sequence[Action]) -> Action | None:
     return next((action for action in actions if action.action == "stop"), None)
+
+
+def refusal_texts(turn: Turn, judged: Sequence[Action]) -> dict[int, str]:
+    """By position, what the model gets for each call that must not run. After a stop, none may."""
+    refusals, stop = refusals_in(judged), stop_in(judged)
+    reasons = {call.position: refusals.get(call.position, stop) for call in turn.calls}
+    return {position: refusal_text(action.message) for position, action in reasons.items() if action}
+
+
+def advice_for(call: ToolCall, actions: Sequence[Action]) -> str:
+    """The notes to add to a call's result, or an empty text."""
+    notes = (each.message for each in actions if each.action == "advise" and each.call == call.position)
+    return "\n".join(map(advice_text, notes))

@@ -107,7 +107,7 @@ class MaxCost(Cap):
         if worst is None:
             raise GuardError(
                 f"max-cost knows no price for the model {bound.model!r}. Give one, in dollars for a million tokens "
-                f"in and out: --guard max-cost={self.limit:g},price=3/15"
+                f"in and out: max-cost={self.limit:g},price=3/15"
             )
         return worst
 

@@ -17,7 +17,7 @@ from zlib import crc32
 from replay.errors import GuardError, InputError
 from replay.files import state_folder, written_whole
 from replay.guards.base import Guard, NextTurn
-from replay.guards.driver import Driver, stop_in
+from replay.guards.session import GuardSession
 from replay.guards.spec import Spec, specs_for, with_full_path
 from replay.integrations.claude_code_events import (
     BATCH,
@@ -39,200 +39,26 @@ from replay.secrets.redaction import known_secrets
 from replay.secrets.roles import Walk, role_of_loose
 from replay.values import Object, dumps, utf8
 
-# Makes turns of one agent's events, and takes them to the driver.
-
-CONVERSATION = 1  # each agent has a driver of its own
+CONVERSATION = 1  # each agent has a session of its own
 CALLS_KEPT = 500
 UNSEEN = ("a reply that the hook was not shown",)  # so that no guard takes it for an empty one
-
-
-class AgentTurns:
-    """Where one agent's run stands, between two events.
-
-    No event marks the start of a reply, and a batch event marks its end. Until a batch event has been seen, a result
-    or a refusal is taken to end the reply.
-    """
-
-    def __init__(self) -> None:
-        self.stop: Action | None = None
-        self._turn = 0
-        self._calls_in_turn = 0  # 0 once the turn is over
-        self._sees_batches = False
-        self._prompt: str | None = None
-        self._places: dict[str, Place | None] = {}  # by a call's id. None when it needs no result, or has had it
-
-    def take(self, event: HookEvent, driver: Driver) -> list[Action]:
-        if event.name == PROMPT:
-            if event.source in (*FROM_USER, *FROM_TIMER) and not self.stop:
-                self._take_prompt(event.prompt, driver)
-            self._calls_in_turn = 0
-            return []
-        if self.stop:
-            return [self.stop]
-        self._sees_batches |= event.name == BATCH
-        step = self._take_call if event.name == BEFORE else self._take_result
-        actions = [action for use in event.uses for action in step(use, driver)]
-        is_settled = event.name != BEFORE or _any_acts(actions)
-        if event.name == BATCH or (is_settled and not self._sees_batches):
-            self._calls_in_turn = 0
-        self.stop = stop_in(actions)
-        return actions
-
-    def _take_prompt(self, prompt: str, driver: Driver) -> None:
-        if self._turn or self._prompt is not None:
-            # The user speaks after a reply with no calls. That is over, so there is nothing left to act on.
-            self._begin_turn(driver, None)
-        self._prompt = prompt
-
-    def _begin_turn(self, driver: Driver, call: ToolCall | None) -> list[Action]:
-        self._turn += 1
-        prompt, self._prompt = self._prompt, None
-        actions = driver.before_turn(NextTurn(self._turn, CONVERSATION, prompt is not None, None))
-        if stop := stop_in(actions):
-            return [stop]
-        calls, attachments = ((call,), ()) if call else ((), UNSEEN)
-        return driver.judge(Turn(self._turn, CONVERSATION, calls=calls, prompt=prompt, attachments=attachments))
-
-    def _take_call(self, use: ToolUse, driver: Driver) -> list[Action]:
-        position = self._calls_in_turn
-        turn = self._turn if position else self._turn + 1
-        call = ToolCall(use.name, use.args, use.id, turn, position)
-        actions = driver.judge_another(CONVERSATION, call) if position else self._begin_turn(driver, call)
-        self._calls_in_turn += 1
-        self._places[use.id] = None if _any_acts(actions) else call.place
-        if len(self._places) > CALLS_KEPT:
-            del self._places[next(iter(self._places))]
-        return actions
-
-    def _take_result(self, use: ToolUse, driver: Driver) -> list[Action]:
-        if use.interrupted:  # it says nothing of what the call gives
-            self._places[use.id] = None
-            return []
-        # A call that fails its tool's own checks, such as an edit of text that is not there, is only told afterwards.
-        actions = [] if use.id in self._places else self._take_call(use, driver)
-        if (place := self._places[use.id]) is None:
-            return actions
-        self._places[use.id] = None
-        call = ToolCall(use.name, use.args, use.id, *place).answered(Result(*place, use.result, use.is_error))
-        return actions + driver.after_call(CONVERSATION, call)
-
-
-def _any_acts(actions: Sequence[Action]) -> bool:
-    return any(action.acts for action in actions)
-
-
-# The files that hold state between events: a folder for each session, with a file for each agent.
-
+TIMEOUT_SECONDS = 10
 KEPT_SECONDS = 7 * 24 * 3600
 CHECK_BYTES = 4
+TEXT_CODES = ("SHORT_BINUNICODE", "BINUNICODE")  # pickle's opcodes for a text
 
 
-def name_for(*ids: str) -> str:
-    """An id may hold anything, so it is never a path itself."""
-    return blake2b(utf8(dumps(ids)), digest_size=16).hexdigest()
-
-
-def folder_of(session: str) -> Path:
-    return state_folder() / "guard-hook" / name_for(session)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Have a session's folder to oneself. The lock goes with the process, however that ends."""
-    if not folder.is_dir():
-        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.parent.mkdir(mode=0o700, exist_ok=True)
-        _remove_old(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)
-
-
-def read(path: Path) -> bytes | None:
-    if not path.exists():
-        return None
-    content = path.read_bytes()
-    check, saved = content[:CHECK_BYTES], content[CHECK_BYTES:]
-    if check != _check_of(saved):
-        raise InputError(f"the state in {path} is damaged")
-    return saved
-
-
-def write(path: Path, saved: bytes) -> None:
-    """Call it under the lock. A process that is killed leaves the earlier state whole."""
-    with written_whole(path) as file:
-        file.write(_check_of(saved) + saved)
-
-
-def _check_of(saved: bytes) -> bytes:
-    return crc32(saved).to_bytes(CHECK_BYTES)
-
-
-def remove(folder: Path) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_old(sessions: Path) -> None:
-    """A session that is killed never says that it has ended."""
-    for folder in sessions.iterdir():
-        with suppress(FileNotFoundError):
-            if folder.stat().st_mtime < time.time() - KEPT_SECONDS:
-                remove(folder)
-
-
-# Keeps secrets out of the saved state. Guards still see each event as it is, and may compare it with earlier ones.
-
-TEXT_CODES = ("SHORT_BINUNICODE", "BINUNICODE")
-
-
-class Hiding:
-    def __init__(self, event: HookEvent) -> None:
-        self._secrets = known_secrets()
-        self._values: dict[str, str] = {}  # by placeholder
-        walk = Walk(lambda text, role: self._hidden(text), notice=self._secrets.notice_fields)
-        walk.api([event.prompt, *([use.args, use.result] for use in event.uses)])
-
-    def hidden(self, pickled: bytes) -> bytes:
-        return _with_texts_changed(pickled, self._hidden)
-
-    def revealed(self, pickled: bytes) -> bytes:
-        """A secret that this event holds goes back, so that a repeat of a call is still equal to it."""
-        if not self._values:
-            return pickled
-        return _with_texts_changed(pickled, lambda text: WRITTEN.sub(lambda at: self._values.get(at[0], at[0]), text))
-
-    def _hidden(self, text: str) -> str:
-        return self._secrets.replaced(text, role_of_loose(text), self._placeholder)
-
-    def _placeholder(self, secret: str, spelling: object) -> str:
-        placeholder = self._secrets.placeholder(secret, None)
-        self._values[placeholder] = secret
-        return placeholder
-
-
-def _with_texts_changed(pickled: bytes, change: Callable[[str], str]) -> bytes:
-    """A guard may keep any object, and only its pickle lists all the texts in it."""
-    pieces = []
-    for (code, value, start), (_, _, end) in pairwise(pickletools.genops(pickled)):
-        if code.name in TEXT_CODES and isinstance(value, str):
-            text = change(value).encode("utf-8", "surrogatepass")
-            pieces += [pickle.BINUNICODE, len(text).to_bytes(4, "little"), text]
-        elif code.name != "FRAME":  # a frame is optional, and states a length that no longer holds
-            pieces.append(pickled[start:end])
-    return b"".join([*pieces, pickle.STOP])
-
-
-# Answers one event.
+def settings_for(guards: Sequence[str]) -> Object:
+    """The block for settings.json. Its command depends on neither the agent's folder nor its PATH."""
+    usable_specs(guards)  # first as they were typed, so that an error names them so
+    options = [word for spec in usable_specs(list(map(with_full_path, guards))) for word in ("--guard", spec.label)]
+    command = shlex.join([sys.executable, "-P", "-m", "replay", "guard-hook", *options])
+    run = {"hooks": [{"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}]}
+    return {"hooks": {event: [{"matcher": "*", **run} if event in TOOL_EVENTS else run] for event in EVENTS}}
 
 
 def usable_specs(guards: Sequence[str]) -> list[Spec]:
-    """Refuses a guard that would go wrong in silence, for want of what a hook is not shown."""
+    """Read the guards, and refuse any that would silently go wrong for want of what a hook is not shown."""
     specs = specs_for(guards)
     for spec in specs:
         kind = type(spec.make())
@@ -253,13 +79,14 @@ def usable_specs(guards: Sequence[str]) -> list[Spec]:
 
 
 def handle(event: HookEvent, specs: Sequence[Spec]) -> Object:
-    folder = folder_of(event.session)
+    """The answer to one event."""
+    folder = _folder_of(event.session)
     if event.name == END:
-        remove(folder)
+        _remove(folder)
     if event.name == END or event.name not in EVENTS:
         return {}
-    path = folder / name_for(event.agent, *(spec.label for spec in specs))
-    with locked(folder):
+    path = folder / _file_name(event.agent, *(spec.label for spec in specs))
+    with _locked(folder):
         try:
             return answer_to(event.name, _advance(path, event, specs))
         except Exception:
@@ -268,31 +95,193 @@ def handle(event: HookEvent, specs: Sequence[Spec]) -> Object:
 
 
 def _advance(path: Path, event: HookEvent, specs: Sequence[Spec]) -> list[Action]:
-    agent, driver = AgentTurns(), Driver(specs)
-    hiding = Hiding(event)
-    if saved := read(path):
-        pickled_agent, memory = map(hiding.revealed, pickle.loads(saved))
-        earlier = pickle.loads(pickled_agent)
-        if not (earlier.stop and event.source in FROM_USER):  # a user who goes on after a stop gets fresh guards
-            agent = earlier
-            driver.restore(memory)
-    actions = agent.take(event, driver)
-    if agent.stop and event.agent and event.name == BATCH:
+    """Show one event to the guards, whose state is in the file at `path`."""
+    agent, session, secrets = AgentTurns(), GuardSession(specs), StateSecrets(event)
+    if saved := _read_state(path):
+        earlier, memory = pickle.loads(secrets.revealed(saved))
+        if not (memory.stop and event.source in FROM_USER):  # a user who goes on after a stop gets fresh guards
+            agent, session.memory = earlier, memory
+    actions = agent.take(event, session)
+    if session.stop and event.agent and event.name == BATCH:
         path.unlink(missing_ok=True)  # and so does a subagent that is resumed, which comes with no prompt
-    else:
-        write(path, pickle.dumps([hiding.hidden(pickle.dumps(agent)), hiding.hidden(driver.save())]))
+        return actions
+    try:
+        state = pickle.dumps((agent, session.memory))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise GuardError(f"the state of the guards cannot be saved: {error}") from error
+    _write_state(path, secrets.hidden(state))
     return actions
 
 
-# The block for Claude Code's settings.json.
+class AgentTurns:
+    """Where one agent's run stands, between two events.
 
-TIMEOUT_SECONDS = 10
+    No event marks the start of a reply, and a batch event marks its end. Until a batch event has been seen, a result
+    or a refusal is taken to end the reply.
+    """
+
+    def __init__(self) -> None:
+        self._turn = 0
+        self._calls_in_turn = 0  # 0 once the turn is over
+        self._sees_batches = False
+        self._prompt: str | None = None
+        self._places: dict[str, Place | None] = {}  # by a call's id. None when it needs no result, or has had it
+
+    def take(self, event: HookEvent, session: GuardSession) -> list[Action]:
+        if event.name == PROMPT:
+            if event.source in (*FROM_USER, *FROM_TIMER) and not session.stop:
+                self._take_prompt(event.prompt, session)
+            self._calls_in_turn = 0
+            return []
+        if session.stop:
+            return [session.stop]
+        self._sees_batches |= event.name == BATCH
+        step = self._take_call if event.name == BEFORE else self._take_result
+        actions = [action for use in event.uses for action in step(use, session)]
+        is_settled = event.name != BEFORE or _any_acts(actions)
+        if event.name == BATCH or (is_settled and not self._sees_batches):
+            self._calls_in_turn = 0
+        return actions
+
+    def _take_prompt(self, prompt: str, session: GuardSession) -> None:
+        if self._turn or self._prompt is not None:
+            # The user speaks after a reply with no calls. That is over, so there is nothing left to act on.
+            self._begin_turn(session, None)
+        self._prompt = prompt
+
+    def _begin_turn(self, session: GuardSession, call: ToolCall | None) -> list[Action]:
+        self._turn += 1
+        prompt, self._prompt = self._prompt, None
+        session.before_turn(NextTurn(self._turn, CONVERSATION, prompt is not None, None))
+        if session.stop:
+            return [session.stop]
+        calls, attachments = ((call,), ()) if call else ((), UNSEEN)
+        return session.judge(Turn(self._turn, CONVERSATION, calls=calls, prompt=prompt, attachments=attachments))
+
+    def _take_call(self, use: ToolUse, session: GuardSession) -> list[Action]:
+        position = self._calls_in_turn
+        turn = self._turn if position else self._turn + 1
+        call = ToolCall(use.name, use.args, use.id, turn, position)
+        actions = session.judge_another(CONVERSATION, call) if position else self._begin_turn(session, call)
+        self._calls_in_turn += 1
+        self._places[use.id] = None if _any_acts(actions) else call.place
+        if len(self._places) > CALLS_KEPT:
+            del self._places[next(iter(self._places))]
+        return actions
+
+    def _take_result(self, use: ToolUse, session: GuardSession) -> list[Action]:
+        if use.interrupted:  # it says nothing of what the call gives
+            self._places[use.id] = None
+            return []
+        # A call that fails its tool's own checks, such as an edit of text that is not there, is only told afterwards.
+        actions = [] if use.id in self._places else self._take_call(use, session)
+        if (place := self._places[use.id]) is None:
+            return actions
+        self._places[use.id] = None
+        call = ToolCall(use.name, use.args, use.id, *place).answered(Result(*place, use.result, use.is_error))
+        return actions + session.after_call(CONVERSATION, call)
 
 
-def settings_for(guards: Sequence[str]) -> Object:
-    """A hook runs in whatever folder the agent is in, and with its PATH, so the command depends on neither."""
-    usable_specs(guards)  # first as they were typed, so that an error names them so
-    options = [word for spec in usable_specs(list(map(with_full_path, guards))) for word in ("--guard", spec.label)]
-    command = shlex.join([sys.executable, "-P", "-m", "replay", "guard-hook", *options])
-    run = {"hooks": [{"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}]}
-    return {"hooks": {event: [{"matcher": "*", **run} if event in TOOL_EVENTS else run] for event in EVENTS}}
+def _any_acts(actions: Sequence[Action]) -> bool:
+    return any(action.acts for action in actions)
+
+
+# The state between events: a folder for each Claude Code session, with a file for each agent
+
+
+def _file_name(*ids: str) -> str:
+    """A digest of the ids. An id may hold anything, so it is never a path itself."""
+    return blake2b(utf8(dumps(ids)), digest_size=16).hexdigest()
+
+
+def _folder_of(session: str) -> Path:
+    return state_folder() / "guard-hook" / _file_name(session)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock a session's folder, and make it if need be. The lock goes with the process, however that ends."""
+    if not folder.is_dir():
+        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        _remove_old(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _read_state(path: Path) -> bytes | None:
+    if not path.exists():
+        return None
+    content = path.read_bytes()
+    check, saved = content[:CHECK_BYTES], content[CHECK_BYTES:]
+    if check != _check_of(saved):
+        raise InputError(f"the state in {path} is damaged")
+    return saved
+
+
+def _write_state(path: Path, saved: bytes) -> None:
+    """Replace a state file, under the lock. A process that is killed leaves the earlier state whole."""
+    with written_whole(path) as file:
+        file.write(_check_of(saved) + saved)
+
+
+def _check_of(saved: bytes) -> bytes:
+    return crc32(saved).to_bytes(CHECK_BYTES)
+
+
+def _remove(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_old(sessions: Path) -> None:
+    """Remove the folders of old sessions. One that is killed never says that it has ended."""
+    for folder in sessions.iterdir():
+        with suppress(FileNotFoundError):
+            if folder.stat().st_mtime < time.time() - KEPT_SECONDS:
+                _remove(folder)
+
+
+class StateSecrets:
+    """Keeps secrets out of the saved state. Guards still see each event as it is, and may compare it with others."""
+
+    def __init__(self, event: HookEvent) -> None:
+        self._secrets = known_secrets()
+        self._values: dict[str, str] = {}  # by placeholder
+        walk = Walk(lambda text, role: self._hidden(text), notice=self._secrets.notice_fields)
+        walk.api([event.prompt, *([use.args, use.result] for use in event.uses)])
+
+    def hidden(self, pickled: bytes) -> bytes:
+        return _with_texts_changed(pickled, self._hidden)
+
+    def revealed(self, pickled: bytes) -> bytes:
+        """The state with this event's secrets put back, so that a repeat of a call is still equal to it."""
+        if not self._values:
+            return pickled
+        return _with_texts_changed(pickled, lambda text: WRITTEN.sub(lambda at: self._values.get(at[0], at[0]), text))
+
+    def _hidden(self, text: str) -> str:
+        return self._secrets.replaced(text, role_of_loose(text), self._placeholder)
+
+    def _placeholder(self, secret: str, spelling: object) -> str:
+        placeholder = self._secrets.placeholder(secret, None)
+        self._values[placeholder] = secret
+        return placeholder
+
+
+def _with_texts_changed(pickled: bytes, change: Callable[[str], str]) -> bytes:
+    """A pickle with each text in it changed. A guard may keep any object, and only its pickle lists its texts."""
+    pieces = []
+    for (code, value, start), (_, _, end) in pairwise(pickletools.genops(pickled)):
+        if code.name in TEXT_CODES and isinstance(value, str):
+            text = change(value).encode("utf-8", "surrogatepass")
+            pieces += [pickle.BINUNICODE, len(text).to_bytes(4, "little"), text]
+        elif code.name != "FRAME":  # a frame is optional, and states a length that no longer holds
+            pieces.append(pickled[start:end])
+    return b"".join([*pieces, pickle.STOP])

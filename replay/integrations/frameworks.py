@@ -1,4 +1,8 @@
-"""What the frameworks' adapters share. Each imports its framework, so it is loaded only when it is used."""
+"""What the frameworks' adapters share.
+
+All of them read results from the history just before the next model call. There, results are in the order of their
+calls however the tools raced, and are what the model gets, so the guards see what they would see in a recording.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,15 +14,12 @@ from replay.integrations.referee import Referee
 from replay.model.run import ToolCall
 from replay.model.usage import Usage
 
-# What the adapters share.
-#
-# All of them read results from the history just before the next model call. There, results are in the order of their
-# calls however the tools raced, and are what the model gets, so the guards see what they would see in a recording.
-
 NOT_HELD_BACK = "A guard refused this call, but it could not be held back. Do not make it again."
 
 
-class ToolResult(NamedTuple):
+class ResultInHistory(NamedTuple):
+    """A tool's result, as the framework is about to send it to the model."""
+
     text: str
     failed: bool = False
 
@@ -36,25 +37,22 @@ class FrameworkRun:
         self._calls = [ruling.call for ruling in rulings]
         self.refusals = {call.id: refusal for call, refusal in rulings if refusal}
 
-    def notes_on(self, results: Mapping[str, ToolResult]) -> dict[str, str]:
+    def notes_on(self, results: Mapping[str, ResultInHistory]) -> dict[str, str]:
         """Show the guards the last reply's results, once. Gives what to add to them, by the call's id."""
         calls, self._calls = self._calls, []
         notes = {call.id: self._note_on(call, results[call.id]) for call in calls if call.id in results}
         return {call_id: note for call_id, note in notes.items() if note}
 
-    def _note_on(self, call: ToolCall, result: ToolResult) -> str:
+    def _note_on(self, call: ToolCall, result: ResultInHistory) -> str:
         if refusal := self.refusals.get(call.id):
             # Frameworks answer some calls by themselves, such as handoffs.
             return "" if result.failed or result.text == refusal else advice_text(NOT_HELD_BACK)
         return self.referee.result(call, result.text, failed=result.failed)
 
 
-# An adapter for each framework. It imports its framework, so it is loaded only when it is used.
-
-
 @contextmanager
 def needing(package: str) -> Iterator[None]:
-    """Around the import of an adapter."""
+    """Turn a failed import of an adapter into advice to install its framework."""
     try:
         yield
     except ImportError as error:

@@ -13,7 +13,7 @@ from langgraph.channels import UntrackedValue
 from replay.apis.parts import ResultEdit
 from replay.errors import Stopped
 from replay.guards.base import refusal_text
-from replay.integrations.frameworks import FrameworkRun, ToolResult
+from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
 from replay.model.run import ToolCall
 from replay.model.usage import Usage
@@ -44,16 +44,18 @@ class GuardMiddleware(AgentMiddleware):
             return {"replay_run": self._new_handle()}
         run = state["replay_run"].run
         results = {each.tool_call_id: each for each in _since_reply(state) if isinstance(each, ToolMessage)}
-        notes = run.notes_on({key: ToolResult(str(each.text), each.status == "error") for key, each in results.items()})
+        notes = run.notes_on(
+            {key: ResultInHistory(str(each.text), each.status == "error") for key, each in results.items()}
+        )
         run.referee.raise_if_stopped()
         # A message replaces the one that has its id.
         return {"messages": [_with_note(results[key], note) for key, note in notes.items()]} if notes else None
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return handler(_cleared(request))
+        return handler(_checked_by_guards(request))
 
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await handler(_cleared(request))
+        return await handler(_checked_by_guards(request))
 
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         reply = next((each for each in reversed(state["messages"]) if isinstance(each, AIMessage)), None)
@@ -90,7 +92,7 @@ def _since_reply(state: Any) -> list[Any]:
     return list(takewhile(lambda each: not isinstance(each, AIMessage), reversed(state["messages"])))[::-1]
 
 
-def _cleared(request: Any) -> Any:
+def _checked_by_guards(request: Any) -> Any:
     """The request, with the output limit that the caps need. Raises `Stopped`."""
     if "replay_run" not in request.state:  # resumed at the model, so `after_model` begins the run
         return request

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, overload
 from weakref import WeakKeyDictionary
 
+from replay.apis import DIALECTS
 from replay.apis.base import Dialect
 from replay.apis.parts import ResultEdit, text_of
 from replay.apis.providers import PROVIDERS
@@ -20,128 +21,54 @@ from replay.engine.model_history import ModelHistory, with_summary
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.requests import AgentRequest, OtherRequest
-from replay.errors import GuardError, Stopped, UsageError
+from replay.errors import GuardError, UsageError
 from replay.guards.base import NextTurn
-from replay.guards.driver import Driver, stop_in
+from replay.guards.session import GuardSession, OnAction, advice_for, refusal_texts, stop_in
 from replay.guards.spec import GuardLike, specs_for
-from replay.integrations.referee import advice_for, dialect_of_reply, dialect_of_request, plain, refusal_texts
+from replay.integrations.referee import plain
 from replay.model.entries import Exchange, Response, Result, SpendEstimate
 from replay.model.failures import error_text_for
 from replay.model.run import Action, ToolCall, Turn
 from replay.values import Json, Object, as_text
 
-# Runs the tool calls of one reply in the user's own loop, and spells their results for the API.
-
-BLOCK_TYPES = ("text", "image", "document", "search_result", "input_text", "input_image", "input_file")
-Answers = dict[int, tuple[Json, str, bool]]  # by a call's position: its content, a note for it, and its error flag
-
-
-class _Results(list[Any]):
-    """Results that are ready. They can be awaited too, for a loop that cannot know whether any tool had to be."""
-
-    def __await__(self) -> Generator[None, None, list[Any]]:
-        yield from ()
-        return self
-
-
-class ToolBatch:
-    """Runs the allowed calls of one reply, in order."""
-
-    def __init__(
-        self,
-        turn: Turn,
-        judged: list[Action],
-        after_call: Callable[[Turn, ToolCall, Result], list[Action]],
-        present: Callable[[Answers], list[Any]],
-    ) -> None:
-        refused = refusal_texts(turn, judged)
-        self._answers: Answers = {at: (text, "", True) for at, text in refused.items()}
-        self._left = deque(call for call in turn.calls if call.position not in refused)
-        self._turn, self._judged, self._after_call, self._present = turn, judged, after_call, present
-
-    def run(self, run_tool: Callable[[str, Any], Any]) -> list[Any] | Awaitable[list[Any]]:
-        while self._left:
-            with self._noting_failure() as call:
-                value = run_tool(call.name, call.args)
-            if inspect.isawaitable(value):
-                return self.run_async(run_tool, value)
-            self._take(value)
-        return _Results(self._present(self._answers))
-
-    async def run_async(self, run_tool: Callable[[str, Any], Any], begun: Awaitable[Any] | None = None) -> list[Any]:
-        """`begun` is what `run_tool` has given already for the first call that is left."""
-        while self._left:
-            with self._noting_failure() as call:
-                value, begun = begun or run_tool(call.name, call.args), None
-                value = await value if inspect.isawaitable(value) else value
-            self._take(value)
-        return self._present(self._answers)
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[ToolCall]:
-        call = self._left[0]
-        try:
-            yield call
-        except Exception as error:
-            self._after_call(self._turn, call, Result(*call.place, f"{type(error).__name__}: {error}", error=True))
-            raise
-
-    def _take(self, value: object) -> None:
-        call, content = self._left.popleft(), plain(value)
-        if not (isinstance(content, list) and content and all(map(_is_block, content))):
-            content = as_text(content)
-        actions = [*self._judged, *self._after_call(self._turn, call, Result(*call.place, text_of(content)))]
-        self._answers[call.position] = (content, advice_for(call, actions), False)
-
-
-def _is_block(value: Json) -> bool:
-    return isinstance(value, dict) and value.get("type") in BLOCK_TYPES
-
-
-def results_for(dialect: Dialect, reply: Object, answers: Answers) -> list[Any]:
-    text_type = "input_text" if dialect.name == "responses" else "text"
-    noted = {
-        at: (ResultEdit(note=note).applied_to(content, text_type), error)
-        for at, (content, note, error) in answers.items()
-    }
-    messages = dialect.with_results(dialect.answers(reply, noted), [])
-    return list(messages[0]["content"]) if messages and dialect.name == "anthropic" else messages
-
-
-# `Guards`, for a loop on a model's SDK: it reads the SDK's own requests and replies.
-
 CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on
 UNCOUNTED_RETRIES = 2  # as many as the SDKs make. Further ones may follow replies that the loop threw away
+BLOCK_TYPES = ("text", "image", "document", "search_result", "input_text", "input_image", "input_file")
+
+Answers = dict[int, tuple[Json, str, bool]]  # by a call's position: its content, a note for it, and its error flag
+
 # This thread's or task's latest request.
 _asked: ContextVar[AgentRequest | None] = ContextVar("asked", default=None)
 
 
 class Guards:
-    """Make one for each run. Threads and tasks may share it, and then share its spending caps.
+    """Guards for a loop around a provider's SDK. Call `prepare` before each model call, and `run_tools` after it.
 
-    `summarise` turns a prompt into a summary, for `curate,summarise=true`.
+    Make one for each run. Threads and tasks may share it, and then share its spending caps. `on_action` is called with
+    each action as it is taken. `summarise` turns a prompt into a summary, for `curate,summarise=true`.
     """
 
     def __init__(
         self,
         *guards: GuardLike,
         error_pattern: str | None = None,
+        on_action: OnAction | None = None,
         summarise: Callable[[str], str] | None = None,
     ) -> None:
-        self.actions: list[Action] = []
         specs = specs_for(guards)
-        self._driver, self._cap = Driver(specs), next((spec.label for spec in specs if spec.is_cap), None)
+        self._session = GuardSession(specs, on_action)
+        self.actions = self._session.actions
+        self._cap = next((spec.label for spec in specs if spec.is_cap), None)
         self._summarise = summarise
         # `run_tools` answers in the API's own form, which a call in text does not have.
         self._conversations = Conversations(
             Plan("record", error_text=error_text_for(error_pattern), text_calls=NO_TEXT_CALLS)
         )
-        self._history, self._meter = ModelHistory(), SpendMeter(Plan("record", guards=specs).limits_listed_cost)
+        self._history, self._meter = ModelHistory(), SpendMeter(any(spec.uses_price_list for spec in specs))
         self._limits: WeakKeyDictionary[AgentRequest, int] = WeakKeyDictionary()  # the output limits that we added
         self._waiting: dict[AgentRequest, SpendEstimate] = {}  # prepared, and with no reply yet
         self._retries: Counter[int] = Counter()  # by conversation, since its last reply
         self._dialect: Dialect | None = None
-        self._stop: Action | None = None
         self._lock = threading.RLock()
 
     def prepare(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,19 +113,19 @@ class Guards:
         are refused and the next `prepare` raises.
         """
         message = plain(reply)
-        dialect = dialect_of_reply(message)
+        dialect = _dialect_of_reply(message)
         with self._lock:
             self._dialect = dialect
             turn = self._answered(dialect, message, _asked.get())
             del self._retries[turn.conversation]
-            judged = self._note(self._driver.judge(turn))
-            if self._stop and self._stop.turn == turn.number and not stop_in(judged):  # the reply was cut
-                judged = [*judged, self._stop]
-        batch = ToolBatch(turn, judged, self._after_call, lambda answers: results_for(dialect, message, answers))
+            judged, stop = self._session.judge(turn), self._session.stop
+            if stop and stop.turn == turn.number and not stop_in(judged):  # the reply was cut
+                judged = [*judged, stop]
+        batch = ToolBatch(turn, judged, self._after_call, lambda answers: _results_for(dialect, message, answers))
         return batch.run_async(run_tool) if inspect.iscoroutinefunction(run_tool) else batch.run(run_tool)
 
     def _read(self, body: Object) -> AgentRequest:
-        dialect = self._dialect or dialect_of_request(body)
+        dialect = self._dialect or _dialect_of_request(body)
         if setting := dialect.defers_reply(body):
             raise GuardError(f"with {setting}, the guards would never see the reply")
         self._settle_unanswered(dialect, body)
@@ -210,14 +137,11 @@ class Guards:
     def _before_turn(self, asked: AgentRequest) -> None:
         estimate = self._estimate(asked, self._meter.demand(asked.dialect, asked.record, asked.previous_turn))
         turn = NextTurn(self._conversations.turns + 1, asked.conversation, asked.from_user, estimate)
-        if self._stop is None:
-            verdicts = self._driver.before_turn(turn)
-            stop = stop_in(verdicts) or stop_in(self._driver.afford(turn))
-            for action in self._note([stop] if stop else verdicts):
+        if self._session.stop is None:
+            for action in self._session.before_turn(turn):
                 if action.action == "curate":
                     self._history.apply(self._summarised(action))
-        if self._stop:
-            raise Stopped(self._stop.turn, self._stop.guard, self._stop.message)
+        self._session.raise_if_stopped()
         self._meter.begin(estimate.bound)
         self._waiting[asked] = estimate
         _asked.set(asked)
@@ -232,7 +156,8 @@ class Guards:
 
         def can_pay(limit: int) -> bool:
             estimate = self._meter.estimate(demand.bound(limit))
-            return not self._driver.afford(NextTurn(self._conversations.turns + 1, asked.conversation, False, estimate))
+            turn = NextTurn(self._conversations.turns + 1, asked.conversation, False, estimate)
+            return self._session.cap_stop(turn) is None
 
         if limit := limit_in_own_loop(demand.model, can_pay, CAP_SHARE):
             self._limits[asked] = limit
@@ -240,7 +165,7 @@ class Guards:
 
     def _after_call(self, turn: Turn, call: ToolCall, result: Result) -> list[Action]:
         with self._lock:
-            return self._note(self._driver.after_call(turn.conversation, self._conversations.answer(result)))
+            return self._session.after_call(turn.conversation, self._conversations.answer(result))
 
     def _answered(self, dialect: Dialect, reply: Object, asked: AgentRequest | None) -> Turn:
         # A task that was made for the model call alone leaves no trace in this context.
@@ -256,7 +181,7 @@ class Guards:
         self._meter.count(turn)
         if self._cap and asked in self._limits and dialect.is_cut(reply):
             message = f"The reply was cut at {self._limits[asked]:,} tokens, since the request has no limit of its own."
-            self._note([Action(turn.number, self._cap, "stop", message, turn.conversation)])
+            self._session.take([Action(turn.number, self._cap, "stop", message, turn.conversation)])
         return turn
 
     def _settle_unanswered(self, dialect: Dialect, body: Object) -> None:
@@ -285,7 +210,7 @@ class Guards:
     def _count_unseen(self, dialect: Dialect, asked: AgentRequest, parts: list[Object]) -> None:
         """Count a turn whose reply is known only by these parts."""
         blank = dialect.blank_reply(as_text(asked.body.get("model"))) | {"usage": None}
-        self._driver.judge(self._answered(dialect, dialect.with_parts(blank, parts), asked))
+        self._session.judge(self._answered(dialect, dialect.with_parts(blank, parts), asked))
 
     def _summarised(self, action: Action) -> Action:
         if action.summary is None:
@@ -294,10 +219,26 @@ class Guards:
             raise GuardError(f"{action.guard} needs a model: pass summarise=, a function from a prompt to a summary")
         return with_summary(action, self._summarise(self._history.summary_prompt(action, self._conversations.calls)))
 
-    def _note(self, actions: list[Action]) -> list[Action]:
-        self.actions += actions
-        self._stop = self._stop or stop_in(actions)
-        return actions
+
+# Reading requests and replies
+
+
+def _dialect_of_request(body: Object) -> Dialect:
+    """A first request may fit two APIs, which then read it alike. The first reply settles it."""
+    if "contents" in body:
+        return DIALECTS["gemini"]
+    if "messages" not in body:
+        return DIALECTS["responses"]
+    chat = any("function" in tool for tool in body.get("tools") or ()) or "max_tokens" not in body
+    return DIALECTS["chat" if chat else "anthropic"]
+
+
+def _dialect_of_reply(reply: Object) -> Dialect:
+    if "candidates" in reply or "promptFeedback" in reply:
+        return DIALECTS["gemini"]
+    if "choices" in reply:
+        return DIALECTS["chat"]
+    return DIALECTS["responses" if "output" in reply else "anthropic"]
 
 
 def _extends(history: list[Object], earlier: AgentRequest) -> bool:
@@ -326,3 +267,79 @@ def _tries_again(dialect: Dialect, asked: AgentRequest, history: list[Object]) -
     return bool(
         asked.parent and last_reply and dialect.key(history[last_reply.start : last_reply.stop]) == asked.parent.key
     )
+
+
+# Running the calls of one reply
+
+
+class _AwaitableList(list[Any]):
+    """Results that are ready. They can be awaited too, for a loop that cannot know whether any tool had to be."""
+
+    def __await__(self) -> Generator[None, None, list[Any]]:
+        yield from ()
+        return self
+
+
+class ToolBatch:
+    """Runs the allowed calls of one reply, in order."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        judged: list[Action],
+        after_call: Callable[[Turn, ToolCall, Result], list[Action]],
+        present: Callable[[Answers], list[Any]],
+    ) -> None:
+        refused = refusal_texts(turn, judged)
+        self._answers: Answers = {at: (text, "", True) for at, text in refused.items()}
+        self._left = deque(call for call in turn.calls if call.position not in refused)
+        self._turn, self._judged, self._after_call, self._present = turn, judged, after_call, present
+
+    def run(self, run_tool: Callable[[str, Any], Any]) -> list[Any] | Awaitable[list[Any]]:
+        while self._left:
+            with self._noting_failure() as call:
+                value = run_tool(call.name, call.args)
+            if inspect.isawaitable(value):
+                return self.run_async(run_tool, value)
+            self._take(value)
+        return _AwaitableList(self._present(self._answers))
+
+    async def run_async(self, run_tool: Callable[[str, Any], Any], begun: Awaitable[Any] | None = None) -> list[Any]:
+        """`begun` is what `run_tool` has given already for the first call that is left."""
+        while self._left:
+            with self._noting_failure() as call:
+                value, begun = begun or run_tool(call.name, call.args), None
+                value = await value if inspect.isawaitable(value) else value
+            self._take(value)
+        return self._present(self._answers)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[ToolCall]:
+        call = self._left[0]
+        try:
+            yield call
+        except Exception as error:
+            self._after_call(self._turn, call, Result(*call.place, f"{type(error).__name__}: {error}", error=True))
+            raise
+
+    def _take(self, value: object) -> None:
+        call, content = self._left.popleft(), plain(value)
+        if not (isinstance(content, list) and content and all(map(_is_block, content))):
+            content = as_text(content)
+        actions = [*self._judged, *self._after_call(self._turn, call, Result(*call.place, text_of(content)))]
+        self._answers[call.position] = (content, advice_for(call, actions), False)
+
+
+def _is_block(value: Json) -> bool:
+    return isinstance(value, dict) and value.get("type") in BLOCK_TYPES
+
+
+def _results_for(dialect: Dialect, reply: Object, answers: Answers) -> list[Any]:
+    """The results of a reply's calls, in the form that its API takes."""
+    text_type = "input_text" if dialect.name == "responses" else "text"
+    noted = {
+        at: (ResultEdit(note=note).applied_to(content, text_type), error)
+        for at, (content, note, error) in answers.items()
+    }
+    messages = dialect.with_results(dialect.answers(reply, noted), [])
+    return list(messages[0]["content"]) if messages and dialect.name == "anthropic" else messages

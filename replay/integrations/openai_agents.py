@@ -9,20 +9,22 @@ from agents.models import get_default_model
 
 from replay.apis.parts import ResultEdit, text_of
 from replay.engine.demands import ANY_MODELS_OUTPUT, largest_output
-from replay.integrations.frameworks import FrameworkRun, ToolResult
+from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
 from replay.model.run import ToolCall
 from replay.model.usage import Usage
 
 
-class _Run(FrameworkRun):
+class _RunWithNotes(FrameworkRun):
+    """A run that keeps all of its advice, since the SDK builds each request anew."""
+
     def __init__(self, template: Referee) -> None:
         super().__init__(template)
-        self.notes: dict[str, str] = {}  # all so far, since the SDK builds each request anew
+        self.notes: dict[str, str] = {}  # by a call's id
 
 
 # By the id of a run's usage, which is what a tool's context shares with the run's, and the id of the refused call.
-_refusing: WeakValueDictionary[tuple[int, str], _Run] = WeakValueDictionary()
+_refusing: WeakValueDictionary[tuple[int, str], _RunWithNotes] = WeakValueDictionary()
 
 
 def _hold_back(data: Any) -> Any:
@@ -42,7 +44,7 @@ class GuardHooks(RunHooks):
 
     def __init__(self, referee: Referee, hooks: Any = None) -> None:
         self._template, self._hooks = referee, hooks or RunHooks()
-        self._runs: WeakKeyDictionary[Any, _Run] = WeakKeyDictionary()  # by context, which a handoff keeps
+        self._runs: WeakKeyDictionary[Any, _RunWithNotes] = WeakKeyDictionary()  # by context, which a handoff keeps
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         _add_gates(agent)
@@ -52,7 +54,7 @@ class GuardHooks(RunHooks):
         _add_gates(agent)
         run = self._run_of(context)
         new = list(takewhile(_is_for_the_model, reversed(input_items)))[::-1]
-        results = {item["call_id"]: ToolResult(text_of(item["output"])) for item in new if _is_result(item)}
+        results = {item["call_id"]: ResultInHistory(text_of(item["output"])) for item in new if _is_result(item)}
         run.notes |= run.notes_on(results)
         for at, item in enumerate(input_items):
             if _is_result(item) and (note := run.notes.get(item["call_id"])):
@@ -93,9 +95,9 @@ class GuardHooks(RunHooks):
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
         await self._hooks.on_tool_end(context, agent, tool, result)
 
-    def _run_of(self, context: Any) -> _Run:
+    def _run_of(self, context: Any) -> _RunWithNotes:
         if context not in self._runs:
-            self._runs[context] = _Run(self._template)
+            self._runs[context] = _RunWithNotes(self._template)
         return self._runs[context]
 
 

@@ -9,7 +9,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolReturnPart, UserPromptPart
 
-from replay.integrations.frameworks import FrameworkRun, ToolResult
+from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
 from replay.model.run import ToolCall
 from replay.model.usage import Usage
@@ -36,7 +36,7 @@ class GuardCapability(AbstractCapability):
         new = _since_reply(messages)
         results = [part for message in new for part in message.parts if isinstance(part, ToolReturnPart)]
         notes = self._run.notes_on(
-            {part.tool_call_id: ToolResult(_text_of(part), part.outcome != "success") for part in results}
+            {part.tool_call_id: ResultInHistory(_text_of(part), part.outcome != "success") for part in results}
         )
         if not notes:
             return messages

@@ -2,77 +2,21 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-from replay.apis import DIALECTS
-from replay.apis.base import Dialect
 from replay.engine.budget import ASSUMED_OUTPUT_TOKENS, limit_in_own_loop
-from replay.errors import GuardError, Stopped, UsageError
-from replay.guards.base import NextTurn, advice_text, refusal_text
+from replay.errors import GuardError, UsageError
+from replay.guards.base import NextTurn
 from replay.guards.curate import Curator
-from replay.guards.driver import Driver, refusals_in, stop_in
+from replay.guards.session import GuardSession, OnAction, advice_for, refusal_texts
 from replay.guards.spec import GuardLike, specs_for
 from replay.model.entries import Bound, Exchange, Request, Response, Result, SpendEstimate
 from replay.model.failures import error_text_for
 from replay.model.run import Action, Place, Setup, ToolCall, Turn
 from replay.model.usage import Usage
-from replay.values import Json, Object, as_text, clip, loads_or_text, utf8
-
-# What the model is told of the guards' actions.
-
-
-def refusal_texts(turn: Turn, judged: Sequence[Action]) -> dict[int, str]:
-    """By position, the result of each call that must not run. After a stop, none may."""
-    refusals, stop = refusals_in(judged), stop_in(judged)
-    reasons = {call.position: refusals.get(call.position, stop) for call in turn.calls}
-    return {position: refusal_text(action.message) for position, action in reasons.items() if action}
-
-
-def advice_for(call: ToolCall, actions: Sequence[Action]) -> str:
-    notes = (each.message for each in actions if each.action == "advise" and each.call == call.position)
-    return "\n".join(map(advice_text, notes))
-
-
-# What an SDK takes and gives: as JSON, and which API it belongs to.
-
-
-def plain(value: Any) -> Json:
-    """SDK objects as JSON values."""
-    if isinstance(value, Mapping):
-        return {name: plain(item) for name, item in value.items() if type(item).__name__ not in ("NotGiven", "Omit")}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if hasattr(value, "model_dump"):
-        options = {"exclude_unset": True, "by_alias": True, "warnings": False}
-        try:
-            return value.model_dump(mode="json", **options)
-        except (ValueError, RuntimeError):  # it holds what is no JSON, as Gemini's config holds functions
-            return plain(value.model_dump(**options))
-    return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def dialect_of_request(body: Object) -> Dialect:
-    """A first request may fit two APIs, which then read it alike. The first reply settles it."""
-    if "contents" in body:
-        return DIALECTS["gemini"]
-    if "messages" not in body:
-        return DIALECTS["responses"]
-    chat = any("function" in tool for tool in body.get("tools") or ()) or "max_tokens" not in body
-    return DIALECTS["chat" if chat else "anthropic"]
-
-
-def dialect_of_reply(reply: Object) -> Dialect:
-    if "candidates" in reply or "promptFeedback" in reply:
-        return DIALECTS["gemini"]
-    if "choices" in reply:
-        return DIALECTS["chat"]
-    return DIALECTS["responses" if "output" in reply else "anthropic"]
-
-
-# `Referee`, for any loop: it gives calls and results, and gets verdicts. No wire format is involved.
+from replay.values import Json, as_text, clip, loads_or_text, utf8
 
 CONVERSATION = 1
 NO_REQUEST = Request("", "", {}, None, ())
@@ -92,12 +36,7 @@ class Referee:
     action as it is taken.
     """
 
-    def __init__(
-        self,
-        *guards: GuardLike,
-        error_pattern: str | None = None,
-        on_action: Callable[[Action], object] | None = None,
-    ) -> None:
+    def __init__(self, *guards: GuardLike, error_pattern: str | None = None, on_action: OnAction | None = None) -> None:
         if not guards:
             raise GuardError("name at least one guard, such as 'spiral'")
         self._specs = specs_for(guards)
@@ -108,14 +47,13 @@ class Referee:
         self._begin()
 
     def _begin(self) -> None:
-        self.actions: list[Action] = []
-        self._driver, self._lock = Driver(self._specs), threading.RLock()
+        self._session, self._lock = GuardSession(self._specs, self._on_action), threading.RLock()
+        self.actions = self._session.actions
         self._estimator = _SizeEstimator() if any(spec.is_cap for spec in self._specs) else None
         self._turns = 0
         self._cleared: NextTurn | None = None  # the turn that may be made, until its reply comes
         self._prompt: str | None = None
         self._running: dict[Place, list[Action]] = {}  # the calls with no result yet, and what was said of their turn
-        self._stop: Action | None = None
 
     def for_new_run(self) -> "Referee":
         """A referee with the same guards and options, which remembers nothing."""
@@ -135,23 +73,23 @@ class Referee:
         with self._lock:
             self.raise_if_stopped()
             self._prompt = self._prompt if prompt is None else prompt
-            outlook = None
+            estimate = None
             if self._estimator:
-                outlook = SpendEstimate(self._estimator.bound(model, self._prompt, request, max_tokens), self._turns)
-            upcoming = NextTurn(self._turns + 1, CONVERSATION, self._prompt is not None, outlook)
-            verdicts = self._driver.before_turn(upcoming)
-            if curation := next((each for each in verdicts if each.action == "curate"), None):
-                raise _cannot_curate(curation.guard)
-            self._note(verdicts or self._driver.afford(upcoming))
+                estimate = SpendEstimate(self._estimator.bound(model, self._prompt, request, max_tokens), self._turns)
+            upcoming = NextTurn(self._turns + 1, CONVERSATION, self._prompt is not None, estimate)
+            for action in self._session.before_turn(upcoming):
+                if action.action == "curate":
+                    raise _cannot_curate(action.guard)
             self.raise_if_stopped()
             self._cleared = upcoming
-            if outlook is None or max_tokens:
+            if estimate is None or max_tokens:
                 return None
-            return limit_in_own_loop(model, partial(self._can_pay, upcoming, outlook))
 
-    def _can_pay(self, turn: NextTurn, outlook: SpendEstimate, limit: int) -> bool:
-        outlook = outlook._replace(bound=outlook.bound._replace(output=limit))
-        return not self._driver.afford(NextTurn(turn.number, turn.conversation, False, outlook))
+            def can_pay(limit: int) -> bool:
+                limited = estimate._replace(bound=estimate.bound._replace(output=limit))
+                return self._session.cap_stop(upcoming._replace(outlook=limited)) is None
+
+            return limit_in_own_loop(model, can_pay)
 
     def judge(
         self,
@@ -170,16 +108,16 @@ class Referee:
             made = tuple(_call(each, number, position) for position, each in enumerate(calls))
             if self._cleared is None:
                 self.before_turn(model=model)
-            outlook = self._cleared.outlook if self._cleared else None
-            asked_for = outlook.bound.model if outlook else ""  # its price holds if the reply's model has none
+            estimate = self._cleared.outlook if self._cleared else None
+            asked_for = estimate.bound.model if estimate else ""  # its price holds if the reply's model has none
             # A cap counts a turn with no usage at its bound, which it finds in the exchange.
-            exchange = Exchange(NO_REQUEST, Response(), CONVERSATION, outlook=outlook) if outlook else None
+            exchange = Exchange(NO_REQUEST, Response(), CONVERSATION, outlook=estimate) if estimate else None
             turn = Turn(number, CONVERSATION, text or "", made, self._prompt, usage, model or asked_for)
             turn = replace(turn, setup=Setup(asked_for), exchange=exchange)
             self._turns, self._cleared, self._prompt = number, None, None
             if self._estimator:
                 self._estimator.count(turn)
-            judged = self._note(self._driver.judge(turn))
+            judged = self._session.judge(turn)
             self.raise_if_stopped()
             refusals = refusal_texts(turn, judged)
             self._running |= {call.place: judged for call in made if call.position not in refusals}
@@ -194,25 +132,16 @@ class Referee:
             judged = self._running.pop(call.place, None) if isinstance(call, ToolCall) else None
             if judged is None:
                 raise UsageError(f"{clip(str(call))} awaits no result: give ruling.call, once, unless it was refused")
-            if self._stop:
+            if self._session.stop:
                 return ""
             if self._estimator:
                 self._estimator.add(text)
             answered = call.answered(Result(*call.place, text, failed), self._error_text)
-            return advice_for(call, [*judged, *self._note(self._driver.after_call(CONVERSATION, answered))])
+            return advice_for(call, [*judged, *self._session.after_call(CONVERSATION, answered)])
 
     def raise_if_stopped(self) -> None:
         """For the end of a loop, since a result can make a guard stop the run and `result` does not raise."""
-        if self._stop:
-            raise Stopped(self._stop.turn, self._stop.guard, self._stop.message)
-
-    def _note(self, actions: list[Action]) -> list[Action]:
-        self.actions += actions
-        self._stop = self._stop or stop_in(actions)
-        if self._on_action:
-            for action in actions:
-                self._on_action(action)
-        return actions
+        self._session.raise_if_stopped()
 
 
 class _SizeEstimator:
@@ -237,6 +166,21 @@ class _SizeEstimator:
         elif turn.outlook:
             self._tokens = turn.outlook.bound.input
         self._last_request_bytes, self._result_bytes = self._request_bytes, 0
+
+
+def plain(value: Any) -> Json:
+    """SDK objects as JSON values."""
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items() if type(item).__name__ not in ("NotGiven", "Omit")}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "model_dump"):
+        options = {"exclude_unset": True, "by_alias": True, "warnings": False}
+        try:
+            return value.model_dump(mode="json", **options)
+        except (ValueError, RuntimeError):  # it holds what is no JSON, as Gemini's config holds functions
+            return plain(value.model_dump(**options))
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _call(given: object, turn: int, position: int) -> ToolCall:

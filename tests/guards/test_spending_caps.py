@@ -57,7 +57,7 @@ def test_a_long_run_of_small_turns_uses_most_of_its_cap(model, cap, limit):
 def test_a_cap_on_cost_refuses_a_model_with_no_known_price(model):
     model.brain = endless
     with (
-        pytest.raises(replay.ReplayError, match="--guard max-cost=1,price=3/15"),
+        pytest.raises(replay.ReplayError, match="out: max-cost=1,price=3/15"),
         replay.record("a.jsonl", guards="max-cost=1"),
     ):
         agent(model="my-own")

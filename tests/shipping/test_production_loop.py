@@ -156,3 +156,13 @@ def test_a_summary_needs_a_function_that_makes_it(model):
     model.brain = endless
     with pytest.raises(replay.ReplayError, match="pass summarise="):
         own_loop(replay.Guards("curate=1,step=2,summarise=true"), "anthropic")
+
+
+@pytest.mark.parametrize(("brain", "guard"), [(stubborn, "spiral"), (endless, "max-total-tokens=4000")])
+def test_on_action_gets_each_action_once_and_the_stop_last(model, brain, guard):
+    model.brain, heard = brain, []
+    guards = replay.Guards(guard, on_action=heard.append)
+    with pytest.raises(replay.Stopped) as stop:
+        own_loop(guards, "anthropic")
+    assert heard == guards.actions
+    assert [action.turn for action in heard if action.action == "stop"] == [heard[-1].turn] == [stop.value.turn]
