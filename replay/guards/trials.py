@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from replay.engine.matching import Masks
 from replay.errors import Diverged, NotReachedError
 from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
 from replay.guards.spec import Spec
 from replay.model.entries import Bound, Exchange, SpendEstimate
+from replay.model.marks import matches_recorded
 from replay.model.run import Action, Run, Turn
 from replay.values import group_by
 
@@ -102,7 +102,7 @@ def _compared(run: Run, specs: Sequence[Spec]) -> Iterator[tuple[int, str, list[
     fresh, recorded = group_by(decisions(run, specs), when), group_by(run.actions, when)
     for turn, moment in sorted(fresh.keys() | recorded.keys()):
         now, then = fresh.get((turn, moment), []), recorded.get((turn, moment), [])
-        yield turn, MOMENTS[moment], now, disagreement([*by_user(then), *now], then, Masks().same_text)
+        yield turn, MOMENTS[moment], now, disagreement([*by_user(then), *now], then, matches_recorded)
 
 
 def unmet(expect: str | None, actions: list[Action]) -> NotReachedError | None:
