@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from replay.apis import DIALECTS
-from replay.engine.interruption import was_interrupted
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
+from replay.engine.tape import was_interrupted
 from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Hook, ToolRun
 from replay.model.prices import Price, Sum, totals

@@ -1,25 +1,33 @@
-"""`--budget`: the most that a live call can cost, and the money that is set aside for it."""
+"""Sets aside the most that a live call can cost before it is made, so that no cap and no `--budget` is passed."""
 
 import math
 import threading
 from bisect import bisect_left
 from collections.abc import Callable
+from typing import NamedTuple
 
-from replay.apis.base import Dialect
-from replay.engine import demands
-from replay.engine.demands import ANY_MODELS_OUTPUT, LEAST_OUTPUT_TOKENS, Demand, largest_output
+from replay.engine.estimates import ANY_MODELS_OUTPUT, LEAST_OUTPUT_TOKENS, Demand, SpendMeter, largest_output
+from replay.engine.ports import Sleep
 from replay.errors import UsageError
+from replay.guards.base import NextTurn
+from replay.guards.session import GuardSession
 from replay.guards.spending import cost_to_count
-from replay.model.entries import Bound, Request, SpendEstimate
-from replay.model.prices import Price, context_window, markup, worst_cost
-from replay.model.run import Turn
-from replay.values import as_text, dumps, utf8
+from replay.guards.trials import BUDGET, FORK_TURNS
+from replay.model.entries import Bound, SpendEstimate
+from replay.model.prices import Price, worst_cost
+from replay.model.run import Action, Turn
+from replay.values import plural
 
-# The money that a command may spend. Unlike a spending cap, it is no guard under test: it sees only live calls.
+POLL_SECONDS = 0.01
+ENDLESS_TOKENS = 10**9
+ASSUMED_OUTPUT_TOKENS = 4096  # where nothing is known of a model's replies, and nothing can limit them
+COMMON_OUTPUT_TOKENS = 8192  # a limit that the server of an unknown model is likely to take
+# Where calls overlap, each gets this part of what is left, or else a limit that few replies reach.
+SHARE, ROOMY_TOKENS = 4, 32_768
 
 
 class Budget:
-    """Dollars for live calls, shared by all the runs of one command."""
+    """Dollars for live calls, shared by all the runs of one command. Unlike a cap, it ignores replayed turns."""
 
     def __init__(self, dollars: float, price: Price | None = None) -> None:
         if isinstance(dollars, bool) or not isinstance(dollars, int | float) or not 0 < dollars < math.inf:
@@ -78,83 +86,107 @@ class Budget:
         return most
 
 
-# The most that a call can use, worked out before it is made, for the spending caps and the budget.
+class Expense(NamedTuple):
+    """A call that needs money. If it has no output limit of its own, it gets one between `floor` and `top`."""
 
-# Providers put a preamble of their own before tool definitions.
-TOOL_PREAMBLE_TOKENS = 600
-ASSUMED_OUTPUT_TOKENS = 4096  # where nothing is known of a model's replies, and nothing can limit them
-COMMON_OUTPUT_TOKENS = 8192  # a limit that the server of an unknown model is likely to take
-
-
-class SpendMeter:
-    """Bounds a run's calls, and keeps those that are no turns: under way, broken off, or of another kind."""
-
-    def __init__(self, at_listed_prices: bool = False) -> None:
-        """With `at_listed_prices`, a bound allows for the rates above the standard ones that its call may pay."""
-        self.in_flight: list[Bound] = []
-        self._charged: list[Bound] = []
-        self._settled = 0
-        self._at_listed_prices = at_listed_prices
-
-    def demand(self, dialect: Dialect, request: Request, previous: Turn | None) -> Demand:
-        settings = request.settings
-        model = as_text(settings.get("model"))
-        size, has_files = _input_tokens(dialect, request, previous, model)
-        demand = Demand(model, size, dialect.output_limit(settings), max(dialect.choices(settings), 1))
-        demand = demands.with_server_work(demand, settings)
-        if not self._at_listed_prices or demand.unbounded:
-            return demand
-        terms = demands.terms_of(settings)
-        if dearer := markup(model, terms, has_files):
-            return demand._replace(markup=dearer)
-        asked = " and ".join(f"{name}={value}" for name, value in terms.items())
-        return demand._replace(unbounded=f"{asked}, which has no listed price")
-
-    def estimate(self, bound: Bound, idle: bool = False) -> SpendEstimate:
-        """What the caps need to judge a call with this bound now. With `idle`, calls under way are left out."""
-        by_kind: dict[tuple[str, bool], Bound] = {}
-        for model, sent, received in self._charged if idle else (*self._charged, *self.in_flight):
-            so_far = by_kind.get((model, not received), Bound(model, 0, 0))
-            by_kind[model, not received] = Bound(model, so_far.input + sent, so_far.output + received)
-        return SpendEstimate(bound, self._settled, tuple(by_kind.values()))
-
-    def begin(self, bound: Bound) -> None:
-        self.in_flight.append(bound)
-
-    def end(self, bound: Bound) -> None:
-        self.in_flight.remove(bound)
-
-    def charge(self, bound: Bound) -> None:
-        """Count, for the rest of the run, a call that gave no turn."""
-        self._charged.append(bound)
-
-    def count(self, turn: Turn) -> None:
-        self._settled += 1
+    demand: Demand
+    conversation: int  # 0 if it will be no turn
+    top: int = 0  # 0 if it is to get no limit
+    floor: int | None = LEAST_OUTPUT_TOKENS  # None asks for more than there is
 
 
-def _input_tokens(dialect: Dialect, request: Request, previous: Turn | None, model: str) -> tuple[int, bool]:
-    """A token is at least a byte, so the input is at most the last turn's tokens plus the bytes added since.
+class Grant(NamedTuple):
+    """Money that is set aside, or else the stop for want of it."""
 
-    The flag says that there is content of unknown size, which may fill the model's context window.
-    """
-    settings, before = request.settings, previous.exchange if previous else None
-    on_server = dialect.previous_reply_id(settings) is not None
-    extends = before is not None and request.base is (before.sent or before.request)
-    added = request.added if extends else request.messages()
-    media = demands.media_in(added)
-    size = len(utf8(dumps(added))) + media.tokens(model)
-    if not extends or request.base is None or settings is not request.base.settings:
-        size += len(utf8(dumps(settings))) + TOOL_PREAMBLE_TOKENS * ("tools" in settings)
-        size += demands.built_in_tokens(settings)
-    if previous and (extends or on_server):
-        if previous.usage and previous.usage.input_tokens:
-            size += previous.usage.total
-        elif previous.outlook:
-            size += previous.outlook.bound.input + previous.outlook.bound.output * on_server
-    is_held = on_server or demands.names_held_context(settings) or any(map(dialect.reference, added))
-    if media.files or (is_held and previous is None):
-        return max(size, context_window(model)), True
-    return size, False
+    estimate: SpendEstimate
+    limit: int | None = None  # for the request to be sent with
+    stop: Action | None = None
+
+
+class Purse:
+    """Pays for one run's live calls. A call waits if only the money set aside for other calls is in its way."""
+
+    def __init__(
+        self,
+        guards: GuardSession,
+        meter: SpendMeter,
+        budget: Budget | None,
+        most_turns: int | None,
+        sleep: Sleep | None,
+    ) -> None:
+        self._guards, self._meter, self._budget = guards, meter, budget
+        self._most_turns, self._sleep = most_turns, sleep
+        self._line: list[object] = budget.line if budget else []
+        self._is_shared = False
+        self._turns = 0
+
+    async def ask(self, expense: Expense, check: Callable[[], None]) -> Grant:
+        """Set money aside for a call, to be settled later, or give a stop. `check` raises if the run has ended."""
+        self._line.append(ticket := object())
+        try:
+            while True:
+                check()
+                if self._line[0] is ticket and (grant := self._decide(expense)):
+                    return grant
+                assert self._sleep is not None  # without one, calls come one at a time
+                await self._sleep(POLL_SECONDS)
+        finally:
+            self._line.remove(ticket)
+
+    def settle(self, grant: Grant, used: Turn | Bound | None) -> None:
+        """Count a call at its turn, at a bound, or with None as free."""
+        self._meter.end(grant.estimate.bound)
+        if isinstance(used, Bound):
+            self._meter.charge(used)
+        self._turns += isinstance(used, Turn)
+        if self._budget:
+            self._budget.settle(grant.estimate.bound, used)
+
+    def _decide(self, expense: Expense) -> Grant | None:
+        """The grant for a call, or None while that depends on calls that are under way."""
+        demand, under_way = expense.demand, len(self._meter.in_flight)
+        self._is_shared |= bool(under_way)
+        least = demand.bound(expense.floor or self._payable(expense) + 1)
+        if stop := self._out_of_turns(expense, 0) or self._out_of_money(expense, least, idle=True):
+            return Grant(self._meter.estimate(least, idle=True), stop=stop)
+        if self._out_of_turns(expense, under_way) or (under_way and self._out_of_money(expense, least, idle=False)):
+            return None
+        limit = self._limit(expense) if demand.limit is None and expense.top else None
+        bound = demand.bound(limit) if limit else least
+        if self._out_of_money(expense, bound, idle=False):
+            return None
+        estimate = self._meter.estimate(bound)
+        self._meter.begin(bound)
+        if self._budget:
+            self._budget.reserve(bound)
+        return Grant(estimate, limit)
+
+    def _limit(self, expense: Expense) -> int:
+        payable = self._payable(expense, expense.top * SHARE)
+        is_shared = self._is_shared or (self._budget is not None and self._budget.is_shared)
+        share = max(payable // SHARE, ROOMY_TOKENS, expense.floor or 0) if is_shared else payable
+        return min(expense.top, payable, share)
+
+    def _payable(self, expense: Expense, most: int = ENDLESS_TOKENS) -> int:
+        return longest_reply(
+            lambda limit: not self._out_of_money(expense, expense.demand.bound(limit), idle=True), most
+        )
+
+    def _out_of_turns(self, expense: Expense, under_way: int) -> Action | None:
+        most = self._most_turns
+        if most is None or not expense.conversation or self._turns + under_way < most:
+            return None
+        return self._stop(expense, FORK_TURNS, f"The fork has had its {plural(most, 'live turn')}.")
+
+    def _out_of_money(self, expense: Expense, bound: Bound, idle: bool) -> Action | None:
+        turn = NextTurn(self._meter.turns + 1, expense.conversation or 1, False, self._meter.estimate(bound, idle))
+        if stop := self._guards.cap_stop(turn):
+            return stop
+        shortfall = self._budget.shortfall(bound, idle) if self._budget else None
+        return self._stop(expense, BUDGET, shortfall) if shortfall else None
+
+    def _stop(self, expense: Expense, name: str, message: str) -> Action:
+        return Action(self._meter.turns + 1, name, "stop", message, expense.conversation or 1, "before_turn")
 
 
 def longest_reply(can_pay: Callable[[int], bool], most: int) -> int:

@@ -1,6 +1,5 @@
 """Tracks which conversation a request continues, what it adds, and which results it brings."""
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
@@ -10,45 +9,13 @@ from replay.apis.base import Dialect, Key
 from replay.apis.http import credential_fields
 from replay.apis.parts import text_of
 from replay.apis.text_calls import TextCalls, is_report
-from replay.engine.lineage import Lineage, ParentLink, sequel_at
+from replay.engine.lineage import Lineage, ParentLink, follow_up_at
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
-from replay.engine.requests import AgentRequest, OtherRequest, SentRequest
-from replay.errors import InputError
+from replay.engine.requests import AgentRequest, OtherRequest, SentRequest, pieces_of, refuse_deep
 from replay.model.entries import Exchange, Request, Result
 from replay.model.run import Place, ToolCall, Turn
-from replay.values import SHAPE_ERRORS, Json, Object, check_depth, dumps, shape_problem
-
-# Spells a history as what it adds to an earlier one.
-
-
-def pieces_of(messages: list[Object], earlier: list[Object]) -> list[Object | range]:
-    """Messages as ranges of earlier ones where they repeat them, and as themselves elsewhere."""
-    if earlier and messages[: len(earlier)] == earlier:
-        return [range(len(earlier)), *messages[len(earlier) :]]
-    shared = sum(takewhile(bool, map(operator.eq, messages, earlier)))
-    pieces: list[Object | range] = [range(shared)] if shared else []
-    places: dict[str, list[int]] = {}
-    for index in reversed(range(shared, len(earlier))):
-        places.setdefault(dumps(earlier[index]), []).append(index)
-    used = shared
-    for message in messages[shared:]:
-        found = places.get(dumps(message), [])
-        while found and found[-1] < used:
-            found.pop()
-        if not found:
-            pieces.append(message)
-            continue
-        start = found.pop()
-        used = start + 1
-        if pieces and isinstance(last := pieces[-1], range) and last.stop == start:
-            start = last.start
-            pieces.pop()
-        pieces.append(range(start, used))
-    return pieces
-
-
-# Tracks which conversation a request continues, what it adds, and which results it brings.
+from replay.values import SHAPE_ERRORS, Object, shape_problem
 
 
 class Conversations:
@@ -61,7 +28,7 @@ class Conversations:
         self._text_calls = TextCalls(plan.call_pattern())
         self._lineage = Lineage(self._text_calls)
         self._count = 0
-        self._held = {dialect: dialect.held_history() for dialect in DIALECTS.values()}
+        self._on_server = {dialect: dialect.held_history() for dialect in DIALECTS.values()}
         self._open_calls: dict[int, dict[Place, ToolCall]] = {}
         self._uncontinued: dict[Key, list[AgentRequest]] = {}
         self._latest: dict[Key, AgentRequest] = {}
@@ -79,7 +46,7 @@ class Conversations:
         """A new request, or the suspended one that it retries."""
         try:
             keep_secret(dialect.secrets(incoming.body))
-            body = self._held[dialect].whole(incoming.body)
+            body = self._on_server[dialect].whole(incoming.body)
             request = self._retried(incoming, body) or self._new(dialect, incoming, body)
         except SHAPE_ERRORS as error:
             return OtherRequest(shape_problem(error))
@@ -128,14 +95,14 @@ class Conversations:
             return None
         record, parent = Request(dialect.name, incoming.target, settings, None, raw), link.parent
         return AgentRequest(
-            incoming, dialect, incoming.body, record, parent.conversation, parent, raw, [], sequel=link.sequel
+            incoming, dialect, incoming.body, record, parent.conversation, parent, raw, [], follow_up=link.follow_up
         )
 
     def _link(self, dialect: Dialect, settings: Object, raw: list[Object]) -> ParentLink | None:
         """The request that a history continues, by the surest sign that there is."""
-        if held := dialect.previous_reply_id(settings):
-            parent = self._latest.get((dialect.name, "held", held))
-            return ParentLink(parent, None, sequel_at(dialect, raw, 0)) if parent else None
+        if reply_id := dialect.previous_reply_id(settings):
+            parent = self._latest.get((dialect.name, "on server", reply_id))
+            return ParentLink(parent, None, follow_up_at(dialect, raw, 0)) if parent else None
         reply = next(dialect.replies_in(raw), range(0))
         key = (dialect.name, *dialect.key(raw[reply.start : reply.stop])) if reply else ()
         link = _repeated(self._uncontinued.get(key, []), raw, reply)
@@ -149,7 +116,7 @@ class Conversations:
 
     def _continue(self, link: ParentLink, request: AgentRequest) -> None:
         parent, dialect = link.parent, request.dialect
-        request.last_sent, request.sequel = parent.last_sent, link.sequel
+        request.last_sent, request.follow_up = parent.last_sent, link.follow_up
         parent.raw, parent.normal, parent.last_sent = [], [], None
         self._lineage.remove(parent)
         waiting = self._uncontinued.get((dialect.name, *parent.key), [])
@@ -160,10 +127,10 @@ class Conversations:
             self._latest[dialect.name, *parent.key] = parent
         elif not dialect.previous_reply_id(request.record.settings):
             parent.key = ()
-        if link.sequel:
-            self._take_sequel(parent, request, link.sequel.text)
+        if link.follow_up:
+            self._take_follow_up(parent, request, link.follow_up.text)
 
-    def _take_sequel(self, parent: AgentRequest, request: AgentRequest, text: str) -> None:
+    def _take_follow_up(self, parent: AgentRequest, request: AgentRequest, text: str) -> None:
         """Settle whether the text after a reply is the result of its calls."""
         turn = parent.turns[-1]
         if not turn.calls:
@@ -177,10 +144,10 @@ class Conversations:
         """The results that a request brings for open calls, each with its call and whether it is final."""
         open_calls = self._open_calls.get(request.conversation, {})
         found = []
-        if request.brings_result and request.parent and request.sequel:
+        if request.brings_result and request.parent and request.follow_up:
             for place in (call.place for call in request.parent.turns[-1].calls):
                 if open_calls.pop(place, None):
-                    result = Result(*place, request.sequel.text)
+                    result = Result(*place, request.follow_up.text)
                     found.append((result, self.answer(result), True))
         for wire in (result for message in request.record.added for result in request.dialect.results(message)):
             # Ids may repeat, so the newest turn comes first.
@@ -218,8 +185,8 @@ class Conversations:
             Request(api, target, settings, earlier.request, pieces_of(messages, earlier.messages)), messages
         )
 
-    def answered(self, request: AgentRequest, exchange: Exchange) -> Turn:
-        """Count an exchange that has a reply as the next turn."""
+    def answered(self, request: AgentRequest, exchange: Exchange, sent: SentRequest | None = None) -> Turn:
+        """Count an exchange that has a reply as the next turn. `sent` is what the model got, if that was changed."""
         self.turns += 1
         self._lineage.drop_failure(request)
         setup = request.dialect.setup((exchange.sent or exchange.request).settings)
@@ -231,7 +198,7 @@ class Conversations:
         if said := request.said.get(len(request.turns)):
             turn = turn.after_saying(said)
         request.turns.append(turn)
-        request.retries = 0
+        request.last_sent = sent
         self.calls.update((call.place, call) for call in turn.calls)
         return turn
 
@@ -242,6 +209,14 @@ class Conversations:
         new = self._text_calls.read(request.dialect.turn(exchange, request.parent is None, old.setup))
         request.turns[-1] = replace(new, prompt=old.prompt)
         self.calls.update((call.place, call) for call in new.calls)
+
+    def say(self, request: AgentRequest, text: str) -> None:
+        """Have the user speak before the request's next turn."""
+        request.said.setdefault(len(request.turns), []).append(text)
+
+    def retry_unseen(self, request: AgentRequest) -> None:
+        """Note that a failed attempt is made again, and the agent does not hear of it."""
+        request.incoming = request.incoming._replace(retry=True)
 
     def suspend(self, request: AgentRequest) -> None:
         """Keep a request whose attempt failed, for the retry."""
@@ -255,7 +230,7 @@ class Conversations:
     def close(self, request: AgentRequest, shown: Object, calls: Sequence[ToolCall]) -> None:
         """Note the reply that the agent got, and the calls that it now has to run."""
         dialect = request.dialect
-        self._held[dialect].hold(request.incoming.body, shown)
+        self._on_server[dialect].hold(request.incoming.body, shown)
         self._open_calls.setdefault(request.conversation, {}).update((call.place, call) for call in calls)
         request.key = dialect.key(dialect.echo(shown))
         request.body, request.incoming = {}, request.incoming._replace(body=None)  # or memory grows with the square
@@ -268,14 +243,7 @@ class Conversations:
             request.resumed = request.normal[next(dialect.replies_in(request.normal)).start :]
             self._latest[dialect.name, *dialect.key([*request.resumed, *dialect.echo(shown)])] = request
         for name in dialect.reply_names(request.record.settings, shown):
-            self._latest[dialect.name, "held", name] = request
-
-
-def refuse_deep(value: Json) -> None:
-    try:
-        check_depth(value)
-    except ValueError as error:
-        raise InputError(f"the agent sent a request that cannot be recorded: {error}") from None
+            self._latest[dialect.name, "on server", name] = request
 
 
 def _check_readable(dialect: Dialect, record: Request) -> None:
@@ -296,7 +264,7 @@ def _repeated(known: list[AgentRequest], raw: list[Object], reply: range) -> Par
         # Replies can be equal, so the history before them decides.
         normal = [dialect.normalise(message) for message in raw]
         parent = max(candidates, key=lambda each: _likeness(each.normal, normal))
-    return ParentLink(parent, reply, sequel_at(dialect, raw, reply.stop))
+    return ParentLink(parent, reply, follow_up_at(dialect, raw, reply.stop))
 
 
 def _only_an_example(earlier: AgentRequest, raw: list[Object], reply: range) -> bool:

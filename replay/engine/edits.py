@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from replay.apis.composers import text_with_args, with_other_args
-from replay.engine.conversations import Conversations
 from replay.engine.journal import Journal
 from replay.engine.plan import Plan
 from replay.engine.playback import Playback
@@ -16,6 +15,13 @@ from replay.guards.trials import decisions, first_departure
 from replay.model.entries import EDIT_OPTIONS, Edit, EditKind, Exchange, Result
 from replay.model.run import Run, ToolCall, Turn
 from replay.values import Json, check_depth, clip, dumps, loads, plural
+
+# "2.1=text", a list of such, or a mapping from 2, "2.1" or (2, 1) to the value.
+EditsLike = str | Iterable[str] | Mapping[Any, Json]
+
+FORMS: dict[EditKind, str] = {"result": "TURN.CALL=TEXT", "args": "TURN.CALL=JSON", "say": "TURN=TEXT"}
+PLACE = re.compile(r"\s*([0-9]{1,9})(?:\.([0-9]{1,9}))?\s*")
+
 
 # Puts edits into a fork's plan, and refuses those that cannot take effect.
 
@@ -30,7 +36,7 @@ def with_edits(plan: Plan, edits: Iterable[Edit]) -> Plan:
 
 
 def check_at(point: Checkpoint, edit: Edit) -> None:
-    """Raise unless a run that is held at `point` can take the edit."""
+    """Raise unless a run that is paused at `point` can take the edit."""
     call = next((call for call in point.calls if call.position == edit.call), None)
     says = edit.change == "say"
     turn = point.turn + (says and point.moment != "before_turn")
@@ -38,7 +44,9 @@ def check_at(point: Checkpoint, edit: Edit) -> None:
         if not point.live:
             raise ValueError(f"turn {point.turn} is replayed, so fork the run to edit it")
         if edit.turn != turn or not point.takes(edit.change) or (call is None) != says:
-            raise ValueError("the guards have had their say" if point.actions else "the run is not held at that place")
+            raise ValueError(
+                "the guards have had their say" if point.actions else "the run is not paused at that place"
+            )
         if says and not edit.text.strip():
             raise ValueError("there is nothing to say")
         if call and edit.change == "result" and call.result is None:
@@ -140,10 +148,11 @@ def _check_with_others(plan: Plan, edit: Edit) -> None:
 class Edits:
     """The edits that are still to be made, by the tape's turn numbers."""
 
-    def __init__(self, plan: Plan, playback: Playback, conversations: Conversations, journal: Journal) -> None:
+    def __init__(self, plan: Plan, playback: Playback, journal: Journal) -> None:
+        self.made_at_a_pause = False
         self._plan = plan
         self._playback = playback
-        self._conversations = conversations
+        self._conversations = journal.conversations
         self._journal = journal
         self._tape = playback.tape.run
         kept = [old for old in self._tape.all(Edit) if not any(_replaces(new, old) for new in plan.edits)]
@@ -180,8 +189,27 @@ class Edits:
         for edit in self._take(lambda each: each.change == "say" and self._is_next(request, each)):
             self._journal.edit(request, edit)
 
+    def make_at(self, point: Checkpoint, request: AgentRequest, edit: Edit) -> None:
+        """Make an edit that was given at a pause."""
+        check_at(point, edit)
+        self.made_at_a_pause = True
+        if edit.change == "say":
+            self._journal.edit(request, edit)
+            return
+        call = self._conversations.calls[edit.turn, edit.call or 0]
+        if edit.change == "result":
+            self._journal.edit(request, edit._replace(was=call.result))
+            result = Result(*call.place, edit.text)
+            self._conversations.answer(result)
+            self._journal.sink.write(result)
+            return
+        turn = request.turns[-1]
+        assert turn.exchange is not None
+        self._conversations.revise(request, with_other_args(turn.exchange, call, edit.args, point.pattern))
+        self._journal.edit(request, edit._replace(was=dumps(call.args), late=True))
+
     def check_reachable(self) -> None:
-        """Before the first live call. A guard that sees one edit may leave the recording before the next."""
+        """Raise if the run goes live before one of its edits, as it may when a guard acts on an earlier one."""
         live = self._playback.fork_turn
         for edit in self._plan.edits:
             if live is not None and live < edit.first_live:
@@ -218,18 +246,12 @@ class Edits:
 
 
 def _replaces(new: Edit, old: Edit) -> bool:
-    """A result that was set for a call does not hold for another call."""
+    """Whether a fork's edit overrides one on its tape. New arguments also void a result that was set."""
     same_call = new.change != "say" and (new.turn, new.call) == (old.turn, old.call)
     return same_call and (new.change == "args" or old.change == "result")
 
 
 # Reads edits as a user writes them, in options or in Python.
-
-# "2.1=text", a list of such, or a mapping from 2, "2.1" or (2, 1) to the value.
-EditsLike = str | Iterable[str] | Mapping[Any, Json]
-
-FORMS: dict[EditKind, str] = {"result": "TURN.CALL=TEXT", "args": "TURN.CALL=JSON", "say": "TURN=TEXT"}
-PLACE = re.compile(r"\s*([0-9]{1,9})(?:\.([0-9]{1,9}))?\s*")
 
 
 def edits_in(set_result: EditsLike = (), set_args: EditsLike = (), say: EditsLike = ()) -> list[Edit]:

@@ -1,35 +1,35 @@
-"""The path of one request, from top to bottom. docs/architecture.md traces a refused call along it."""
+"""The steps of one request, from the agent to the tape or the model, past the guards, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NoReturn
 
 from replay.apis import dialect_for
+from replay.apis.http import credential_fields
 from replay.engine import live
-from replay.engine.budget import SpendMeter
-from replay.engine.checkpoints import Checkpoints
-from replay.engine.conversations import Conversations
+from replay.engine.budget import Grant
 from replay.engine.edits import Edits
+from replay.engine.estimates import embedding_demand, embedding_use, may_be_charged
 from replay.engine.held_tools import HeldTools
 from replay.engine.hooks import HookCheck, unseen_calls_warning
-from replay.engine.journal import Journal, attempt_at
-from replay.engine.live import LiveCall, LiveModel, NoReply, Retries
-from replay.engine.model_history import ModelHistory, References, reply_of
-from replay.engine.other_requests import OtherRequests
+from replay.engine.journal import Journal
+from replay.engine.live import LiveCall, LiveModel
+from replay.engine.model_history import reply_of, with_summary
 from replay.engine.plan import Plan
 from replay.engine.playback import Playback
-from replay.engine.ports import Connection, Files, Incoming, Pause, Sink, Sleep
-from replay.engine.purse import Grant, Purse, may_be_charged
-from replay.engine.relay import Relay, rejection, stop_text, takes_text, without_waits
-from replay.engine.requests import AgentRequest, OtherRequest
-from replay.engine.summaries import Summaries
+from replay.engine.ports import Checkpoint, Connection, Files, Incoming, Pause, Sink, Sleep
+from replay.engine.relay import Relay, rejection, stop_text, takes_text, tells_of_stop, without_waits
+from replay.engine.requests import AgentRequest, OtherRequest, attempt_at, refuse_deep
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
-from replay.guards.trials import COMMAND_LIMITS, SPIRALLED
-from replay.model.entries import CUT_REPLY, Bound, Exchange, Fault, Response, SpendEstimate
-from replay.model.run import Action, ToolCall, Turn
+from replay.guards.trials import COMMAND_LIMITS, SPIRALLED, USER
+from replay.model.entries import CUT_REPLY, Bound, Edit, Exchange, Fault, Response, SpendEstimate
+from replay.model.run import Action, Moment, ToolCall, Turn
 from replay.values import group_by
+
+AGENT_GONE = ("hangup", "timeout")
 
 
 class _Stopping(Exception):
@@ -39,42 +39,56 @@ class _Stopping(Exception):
         self.stop = stop
 
 
+class _NoReply(Exception):
+    """Leaves the steps because an attempt failed. The agent gets this response, and may try again."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
 class Engine:
-    """Serves the requests of one run: from the tape or the model, past the guards, and into the recording."""
+    """Serves the requests of one run. Its parts use the journal and the playback, and never call back."""
 
     def __init__(
-        self, plan: Plan, sink: Sink, files: Files | None = None, pause: Pause | None = None, sleep: Sleep | None = None
+        self,
+        plan: Plan,
+        sink: Sink,
+        files: Files | None = None,
+        pause: Pause | None = None,
+        sleep: Sleep | None = None,
+        agent_runs_tools: bool = True,
     ) -> None:
         self.plan = plan
+        self.journal = Journal(plan, sink)
+        self.conversations = self.journal.conversations
+        self.playback = Playback(plan, sink.scrub, self.journal.warn)
+        self._guards = GuardSession(plan.guards, past_stops=plan.keep_going)
+        self.model = LiveModel(plan, self.journal, self._guards, sleep)
+        self.edits = Edits(plan, self.playback, self.journal)
+        self.tools = HeldTools(plan, self.playback, self.journal, files)
+        self.hooks = HookCheck(plan, sink)
+
         self.error: ReplayError | None = None  # once there is one, every request is turned away
         self.requests = 0  # model calls that the agent has asked for
         self.stopped_by_error = False  # the agent got an error for a stop, and so may fail
+        self.paused_turns: set[int] = set()  # those that a pause keeps from the agent
         self.reason_to_cut: Callable[[], str | None] = lambda: None  # asked before each live call
-        self._sink, self._files = sink, files
-        self._guards = GuardSession(plan.guards, past_stops=plan.keep_going)
-        self._meter, history = SpendMeter(plan.limits_listed_cost), ModelHistory()
-        self.conversations = Conversations(plan)
-        self.journal = Journal(sink, self.conversations, history, self._meter)
-        self.playback = Playback(plan, sink.scrub, self.journal.warn)
-        self.edits = Edits(plan, self.playback, self.conversations, self.journal)
-        self._references = References()
-        self.model = LiveModel(plan, self.conversations, history, self._meter, self._references)
-        self.hooks = HookCheck(plan, sink)
-        self.tools = HeldTools(plan, self.playback, self.conversations, self.journal, sink, files)
-        self._points = Checkpoints(plan, self.playback, self.conversations, self.journal, sink, pause)
-        self._purse = Purse(plan, self._guards, self._meter, sleep, lambda: self.conversations.turns + 1)
-        self._others = OtherRequests(plan, self.playback, self.model, self.journal, sink, self._purse, self._meter)
-        self._retries = Retries(self.conversations, sleep)
-        self._summaries = Summaries(
-            self.conversations, self.playback, self.model, self.journal, self._guards, self._retries, self._call_model
-        )
+        self._sink, self._files, self._pause, self._sleep = sink, files, pause, sleep
+        self._agent_runs_tools = agent_runs_tools
+        self._curations: dict[AgentRequest, list[Action]] = {}  # decided on, and not yet carried out
         self._unseen_calls = unseen_calls_warning(plan)
         self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
+
+    @property
+    def _tools_may_run(self) -> bool:
+        """Whether the replies go to an agent that runs the calls in them."""
+        return self._agent_runs_tools and not self.playback.is_unattended
 
     def fail(self, error: ReplayError) -> None:
         self.error = self.error or error
 
     async def serve(self, incoming: Incoming, connection: Connection) -> None:
+        """Answer one HTTP request of the agent."""
         relay = None
         try:
             if self.error:
@@ -84,8 +98,8 @@ class Engine:
                 may_cut = self.plan.limits_spending and request.dialect.output_limit(request.record.settings) is None
                 relay = Relay(request.dialect, connection, self._may_refuse or may_cut, request.acts_in_text)
                 await self._serve_model_call(request, relay)
-            elif await self._others.serve(incoming, request, connection):
-                self.stopped_by_error = True
+            else:
+                await self._serve_other(incoming, request, connection)
         except ReplayError as error:
             self.fail(error)
             refusal = rejection(incoming.provider, str(error))
@@ -96,11 +110,14 @@ class Engine:
         self.playback.locate(request, run_stopped=self.journal.stop is not None)
         try:
             await self._take_results(request)
+            retries = 0  # since the last turn
             while True:
                 source = await self._clear_turn(request, relay)
-                turn = await self._get_turn(request, source, relay)
-                if turn is None:
-                    continue  # the attempt failed, and is made again
+                turn = await self._get_turn(request, source, relay, retries)
+                retries = 0 if turn else retries + 1
+                if turn is None:  # the attempt failed unseen, and is made again
+                    self.conversations.retry_unseen(request)
+                    continue
                 turn, allowed = await self._judge_calls(request, turn, relay)
                 if allowed or not turn.calls or request.dialect.awaits_agent(reply_of(turn)):
                     break
@@ -108,8 +125,31 @@ class Engine:
             await self._hand_over(request, turn, allowed, relay)
         except _Stopping as stopping:
             await self._tell_of_stop(request, stopping.stop, relay)
-        except NoReply as failed:
+        except _NoReply as failed:
             await relay.fail(failed.response)
+
+    async def _serve_other(self, incoming: Incoming, request: OtherRequest, connection: Connection) -> None:
+        """Record or play a request that is no turn, such as a count of tokens. Embeddings are also paid for."""
+        refuse_deep(incoming.body)
+        self._sink.keep_secret(credential_fields(incoming.body))
+        record, recorded = self.playback.other(incoming)
+        embedding = embedding_demand(incoming) if self.plan.limits_spending else None
+        if recorded and self.plan.forks and tells_of_stop(recorded.response):
+            recorded = None  # a fork carries on where the money ran out
+        if recorded:
+            response = recorded.response
+            if embedding and (used := embedding_use(embedding.bound(), response)):
+                self.journal.meter.charge(used)
+        else:
+            warning = live.admit_other(self.plan, incoming, request)
+            if embedding:
+                response = await self.model.embeddings(incoming, embedding, connection)
+            else:
+                response = await connection.forward(*self.model.other(incoming, bool(self.playback.recorded_turn)))
+            self.journal.warn(warning if (response.status or 400) < 400 else None)
+        self._sink.write(attempt_at(record, incoming)._replace(response=response))
+        await connection.respond(without_waits(response) if recorded else response)
+        self.stopped_by_error |= tells_of_stop(response)
 
     # Step 1: find the request's conversation, and what it adds to that.
 
@@ -117,7 +157,7 @@ class Engine:
         dialect = dialect_for(incoming.target)
         if dialect is None:
             return OtherRequest()
-        return self.conversations.read(dialect, self._references.read(dialect, incoming), self._sink.keep_secret)
+        return self.conversations.read(dialect, self.journal.references.read(dialect, incoming), self._sink.keep_secret)
 
     # Step 2: show the guards the tool results that it brings.
 
@@ -139,43 +179,76 @@ class Engine:
             self._stop_before_turn(request, stop)
 
     async def _judge_results(self, request: AgentRequest, turn: int, calls: list[ToolCall]) -> Action | None:
-        given = await self._points.before_guards(request, "after_call", turn)
+        given = await self._pause_before_guards(request, "after_call", turn)
         actions: list[Action] = []
         for call in (self.conversations.calls[each.place] for each in calls):  # as a pause has left them
             verdicts = self._guards.after_call(request.conversation, call)
             own = [action for action in given if action.call == call.position]
-            actions += self._points.settle(request, "after_call", turn, [call], verdicts, own)
+            point = Checkpoint("after_call", request.conversation, turn, [call], verdicts)
+            actions += self.playback.reconcile(request, point, own)
             if stop_in(actions):
                 break
-        return self._carry_out(await self._points.after_guards(request, "after_call", turn, actions))
+        return self._carry_out(await self._pause_after_guards(request, "after_call", turn, actions))
 
     # Step 3: let the guards stop or curate the next turn, and settle who answers it.
 
     async def _clear_turn(self, request: AgentRequest, relay: Relay) -> Exchange | LiveCall:
-        self._summaries.replay(request, None if self.plan.forks else relay)
+        self._replay_extra_turns(request, relay)
         self.edits.say(request)
         source = self._choose_source(request)
-        given = await self._points.before_guards(request, "before_turn", self.conversations.turns + 1)
-        if self._points.has_edited:
+        given = await self._pause_before_guards(request, "before_turn", self.journal.next_turn)
+        if self.edits.made_at_a_pause:
             source = self._choose_source(request)
         if isinstance(source, Exchange):
             estimate = source.outlook
         else:
-            estimate = self._meter.estimate(source.demand.bound(), idle=True)
-        turn = NextTurn(self.conversations.turns + 1, request.conversation, request.from_user, estimate)
+            estimate = self.journal.meter.estimate(source.demand.bound(), idle=True)
+        turn = NextTurn(self.journal.next_turn, request.conversation, request.from_user, estimate)
         verdicts = self.playback.with_cap_stop(request, turn.number, self._guards.before_turn(turn, caps=False))
-        actions = self._points.settle(request, "before_turn", turn.number, [], verdicts, given)
-        actions = await self._points.after_guards(request, "before_turn", turn.number, actions)
+        point = Checkpoint("before_turn", request.conversation, turn.number, [], verdicts)
+        actions = self.playback.reconcile(request, point, given)
+        actions = await self._pause_after_guards(request, "before_turn", turn.number, actions)
         if stop := stop_in(actions):
             self._stop_before_turn(request, stop, estimate)
-        request.curations += actions
-        if isinstance(source, LiveCall) and not request.curations:
+        curations = [*self._curations.pop(request, ()), *actions]
+        if isinstance(source, LiveCall) and not curations:
             return source
-        while request.curations:
-            self.journal.curation(await self._summaries.completed(request, request.curations[0], relay))
-            del request.curations[0]  # only now, so that a retry asks again for a summary that was cut short
+        for done, curation in enumerate(curations):
+            self._curations[request] = curations[done:]  # so that a retry asks again for a summary that was cut short
+            self.journal.curation(await self._with_summary(request, curation, relay))
+        self._curations.pop(request, None)
         self.playback.advance_past(request, "stopped")  # the recorded stop was not made this time
         return self._choose_source(request)
+
+    def _replay_extra_turns(self, request: AgentRequest, relay: Relay) -> None:
+        """Replay the summaries and cut replies that the tape has before the request's next turn."""
+        while (recorded := self.playback.upcoming(request)) and recorded.asked_by:
+            copy = recorded._replace(request=request.record, conversation=self.conversations.start())
+            turn = self.journal.exchange(request, copy._replace(inside=request.incoming.inside))
+            if turn:
+                self._guards.judge(turn)  # it has no calls, but caps count it
+            if turn and recorded.asked_by == CUT_REPLY and not self.plan.forks:
+                relay.queue(recorded.response)
+                relay.hide(turn)
+            self.playback.advance(request, turn)
+            if recorded.response.fault in AGENT_GONE:
+                self._pass_failure_on(request, recorded.response)
+
+    async def _with_summary(self, request: AgentRequest, curation: Action, relay: Relay) -> Action:
+        """The curation with the summary that it asks for. That is a turn, in a conversation of its own."""
+        if curation.summary is None or self.playback.is_replayed(request):
+            return curation
+        call = self.model.summary(request, curation)
+        attempt = attempt_at(request.record, request.incoming, self.conversations.start())
+        attempt = attempt._replace(asked_by=curation.guard, retry=False)
+        exchange, turn = await self._call_model(request, call, attempt, relay)
+        if exchange.response.fault in AGENT_GONE:
+            self._pass_failure_on(request, exchange.response)
+        curation = with_summary(curation, turn.text if turn else "")
+        if not curation.edits:
+            before = self.journal.next_turn
+            self.journal.warn(f"{curation.guard} got no summary before turn {before}, so nothing was cut")
+        return curation
 
     def _choose_source(self, request: AgentRequest) -> Exchange | LiveCall:
         """The recorded exchange or the live call for the next turn. Leaves the steps if the run is over."""
@@ -187,18 +260,23 @@ class Engine:
             return recorded
         if not self.plan.calls_model:
             self._stop_before_turn(request, self._own_stop(request, "replay", "The recording ends here."))
-        return self.model.next_turn(request, after_replay=bool(self.playback.recorded_turn) or self._points.has_edited)
+        return self.model.next_turn(
+            request, after_replay=bool(self.playback.recorded_turn) or self.edits.made_at_a_pause
+        )
 
     # Step 4: get the turn, from the tape or from the model.
 
-    async def _get_turn(self, request: AgentRequest, source: Exchange | LiveCall, relay: Relay) -> Turn | None:
+    async def _get_turn(
+        self, request: AgentRequest, source: Exchange | LiveCall, relay: Relay, retries: int
+    ) -> Turn | None:
+        """The next turn, or None after a failed attempt that the agent need not hear of."""
         attempt = attempt_at(request.record, request.incoming, request.conversation)
         attempt = attempt._replace(continues=bool(request.turns))
         if isinstance(source, Exchange):
             turn = self._replayed_turn(request, source, attempt, relay)
         else:
-            turn = await self._live_turn(request, source, attempt, relay)
-        if turn and turn.calls:
+            turn = await self._live_turn(request, source, attempt, relay, retries)
+        if turn and turn.calls and self._tools_may_run:
             all_new = isinstance(source, LiveCall) or all(
                 (source.turn, call.position) in self.plan.new_calls for call in turn.calls
             )
@@ -212,21 +290,22 @@ class Engine:
         attempt = attempt._replace(
             response=recorded.response, reply=recorded.reply, sent=sent.request if sent else None
         )
-        turn = self.journal.exchange(request, attempt._replace(seconds=recorded.seconds, outlook=recorded.outlook))
+        attempt = attempt._replace(seconds=recorded.seconds, outlook=recorded.outlook)
+        turn = self.journal.exchange(request, attempt, sent)
         self.playback.advance(request, turn)
         relay.queue(recorded.response)
         if turn is None:
             if not (relay.hides(recorded.response) and self.playback.was_retried(request)):
-                self._retries.pass_on(request, without_waits(recorded.response))
-            request.incoming = request.incoming._replace(retry=True)
+                self._pass_failure_on(request, without_waits(recorded.response))
             return None
-        request.last_sent = sent
         self.edits.replayed(request, turn)
         if self._files and self.playback.runs_anew(turn.number):
             self._files.check_restored()
         return turn
 
-    async def _live_turn(self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay) -> Turn | None:
+    async def _live_turn(
+        self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay, retries: int
+    ) -> Turn | None:
         self.journal.warn(live.admit_model_call(self.plan, request, call.demand))
         exchange, turn = await self._call_model(request, call, attempt, relay)
         while turn and exchange.asked_by == CUT_REPLY:
@@ -235,26 +314,25 @@ class Engine:
             exchange, turn = await self._call_model(request, call, attempt._replace(retry=True), relay)
         if turn is None:
             live.check_reply(self.plan, request.dialect, exchange.response)
-            await self._retries.wait(request, exchange.response, relay)
+            await self._wait_to_retry(request, exchange.response, relay, retries)
             return None
         self.journal.warn(live.overspending(self.plan))
-        request.last_sent = call.sent
         return turn
 
     async def _call_model(
         self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay
     ) -> tuple[Exchange, Turn | None]:
-        """Every live model call passes here, a summary too."""
+        """Pay for a live call, make it and write it. Every one passes here, a summary too."""
         grant = await self._afford(request, call)
         used: Turn | Bound | None = grant.estimate.bound
         try:
             exchange = await self.model.make(request, call, attempt, relay, grant)
             if attempt.asked_by is None:  # a summary never streams to the agent
                 exchange = relay.ended(exchange)
-            turn = self.journal.exchange(request, exchange)
+            turn = self.journal.exchange(request, exchange, call.sent)
             used = turn or (used if may_be_charged(exchange.response) else None)
         finally:
-            self._purse.settle(grant, used)
+            self.model.purse.settle(grant, used)
         if turn and exchange.asked_by:
             self._guards.judge(turn)  # it has no calls, but caps count it
         return exchange, turn
@@ -269,18 +347,18 @@ class Engine:
                 self._turn_away(request)
             self._mark_fork()
             if reason := self.reason_to_cut():
-                estimate = self._meter.estimate(call.demand.bound(), idle=True)
+                estimate = self.journal.meter.estimate(call.demand.bound(), idle=True)
                 self._stop_before_turn(request, self._own_stop(request, SPIRALLED, reason), estimate)
 
-        with self._retries.waiting(request):
-            grant = await self._purse.ask(self.model.wish(request, call), check)
+        with self._agent_may_leave(request):
+            grant = await self.model.purse.ask(self.model.expense(request, call), check)
         if stop := grant.stop:
             if call.cut_at:
                 stop = replace(
                     stop, message=f"The reply was longer than could be paid for, and was cut. {stop.message}"
                 )
             if stop.guard not in COMMAND_LIMITS:
-                await self._points.after_guards(request, "before_turn", stop.turn, [stop])
+                await self._pause_after_guards(request, "before_turn", stop.turn, [stop])
             self._stop_before_turn(request, stop, grant.estimate)
         return grant
 
@@ -288,11 +366,12 @@ class Engine:
 
     async def _judge_calls(self, request: AgentRequest, turn: Turn, relay: Relay) -> tuple[Turn, list[ToolCall]]:
         """The turn, which a pause may have edited, and its calls that may run."""
-        given = await self._points.before_guards(request, "before_call", turn.number)
+        given = await self._pause_before_guards(request, "before_call", turn.number)
         if request.turns[-1] is not turn:
             turn, relay.is_rewritten = request.turns[-1], True
-        actions = self._points.settle(request, "before_call", turn.number, turn.calls, self._guards.judge(turn), given)
-        actions = await self._points.after_guards(request, "before_call", turn.number, actions)
+        point = Checkpoint("before_call", request.conversation, turn.number, turn.calls, self._guards.judge(turn))
+        actions = self.playback.reconcile(request, point, given)
+        actions = await self._pause_after_guards(request, "before_call", turn.number, actions)
         if stop := self._carry_out(actions):
             relay.hide(turn)
             raise _Stopping(stop)
@@ -303,14 +382,71 @@ class Engine:
 
     async def _hand_over(self, request: AgentRequest, turn: Turn, allowed: list[ToolCall], relay: Relay) -> None:
         shown = relay.shown(turn, allowed)
-        if not self.hooks.unattended:
+        if self._tools_may_run:
             self.tools.expect(turn, request.incoming.caller)
             self.journal.warn(self._unseen_calls if self.playback.recorded_turn else None)
-        self._references.hold(request.dialect, shown)
-        self.conversations.close(request, shown, allowed)
+        self.journal.handed_over(request, shown, allowed)
         await relay.deliver(turn, shown)
 
-    # Between the steps, and the ways out of them.
+    # Pauses. Edits come before the guards, so that they judge what really happens.
+
+    async def _pause_before_guards(self, request: AgentRequest, moment: Moment, turn: int) -> list[Action]:
+        """Make the edits of whoever pauses the run here, and give their actions."""
+        playback = self.playback
+        replayed = playback.is_replayed(request) if moment == "before_turn" else turn in playback.recorded_turn
+        return await self._pause_at(request, moment, turn, [], is_live=not replayed)
+
+    async def _pause_after_guards(
+        self, request: AgentRequest, moment: Moment, turn: int, actions: list[Action]
+    ) -> list[Action]:
+        """Pause again if a guard has acted. Gives the actions to carry out, with any that the pause adds."""
+        if all(action.guard == USER for action in actions):
+            return actions
+        is_live = self.playback.is_live and not self.playback.is_replayed(request)  # also if they have made the fork
+        return [*await self._pause_at(request, moment, turn, actions, is_live), *actions]
+
+    async def _pause_at(
+        self, request: AgentRequest, moment: Moment, turn: int, actions: list[Action], is_live: bool
+    ) -> list[Action]:
+        if self._pause is None:
+            return []
+        calls = [] if moment == "before_turn" else self.conversations.calls_of(turn)
+        text = request.turns[-1].text if moment == "before_call" else ""
+        point = Checkpoint(moment, request.conversation, turn, calls, actions, is_live, text, self.plan.call_pattern())
+        if moment == "before_call":
+            self.paused_turns.add(turn)
+        given = await self._pause(point)
+        if moment == "before_call":
+            self.paused_turns.discard(turn)  # not if the pause was broken off
+        for edit in given:
+            if isinstance(edit, Edit):
+                self.edits.make_at(point, request, edit)
+        return [each for each in given if isinstance(each, Action)]
+
+    # Failed attempts. The agent tries again, unless it is in mid-stream: no SDK retries there, so the engine does.
+
+    def _pass_failure_on(self, request: AgentRequest, failed: Response) -> NoReturn:
+        self.conversations.suspend(request)
+        raise _NoReply(failed)
+
+    async def _wait_to_retry(self, request: AgentRequest, failed: Response, relay: Relay, retries: int) -> None:
+        seconds = live.wait_before_retry(failed, retries) if relay.hides(failed) else None
+        if seconds is None or self._sleep is None:
+            self._pass_failure_on(request, failed)
+        with self._agent_may_leave(request):
+            await self._sleep(seconds)
+
+    @contextmanager
+    def _agent_may_leave(self, request: AgentRequest) -> Iterator[None]:
+        """Keep the request for a retry, if the agent hangs up during a wait."""
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, Exception):  # the task was cancelled
+                self.conversations.suspend(request)
+            raise
+
+    # Stops, and the fork point.
 
     def _carry_out(self, actions: list[Action]) -> Action | None:
         stop = self.journal.actions(actions)
@@ -319,7 +455,7 @@ class Engine:
         return stop
 
     def _own_stop(self, request: AgentRequest, name: str, message: str) -> Action:
-        return Action(self.conversations.turns + 1, name, "stop", message, request.conversation, "before_turn")
+        return Action(self.journal.next_turn, name, "stop", message, request.conversation, "before_turn")
 
     def _mark_fork(self) -> None:
         if self.plan.forks and self.journal.fork_point is None:
@@ -335,7 +471,7 @@ class Engine:
         raise _Stopping(stop)
 
     async def _tell_of_stop(self, request: AgentRequest, stop: Action, relay: Relay) -> None:
-        """An answer in the agent's own structure would pass for the model's, so such an agent gets an error."""
+        """Tell the agent in a last reply, or in an error if it expects a structure that would pass for the model's."""
         if takes_text(request.dialect, request.record.settings):
             await relay.say(request.record.settings, stop)
         else:
@@ -345,7 +481,7 @@ class Engine:
     def _turn_away(self, request: AgentRequest) -> NoReturn:
         self._note_unmade(request, "after-stop")
         message = "a guard has stopped this run, so no more calls are made"
-        raise NoReply(rejection(request.incoming.provider, message, "stopped"))
+        raise _NoReply(rejection(request.incoming.provider, message, "stopped"))
 
     def _note_unmade(self, request: AgentRequest, fault: Fault, estimate: SpendEstimate | None = None) -> None:
         attempt = attempt_at(request.record, request.incoming, request.conversation)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from replay.engine.conversations import Conversations
 from replay.engine.hooks import function_for
 from replay.engine.journal import Journal
 from replay.engine.matching import Path
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.playback import Playback
-from replay.engine.ports import Files, Incoming, Sink
+from replay.engine.ports import Files, Incoming
 from replay.engine.recorded_tools import Attribution, RecordedTools, Substitutes, process_of
 from replay.engine.tape import RecordedRequest
 from replay.errors import Diverged, HookError
@@ -55,23 +54,13 @@ class Dispatch(NamedTuple):
 class HeldTools:
     """The hooked functions of one run."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        playback: Playback,
-        conversations: Conversations,
-        journal: Journal,
-        sink: Sink,
-        files: Files | None,
-    ) -> None:
-        self._plan = plan
-        self._playback = playback
-        self._conversations = conversations
-        self._journal = journal
-        self._sink = sink
+    def __init__(self, plan: Plan, playback: Playback, journal: Journal, files: Files | None) -> None:
+        self._plan, self._playback, self._journal = plan, playback, journal
         self._attribution = Attribution()
-        self._recorded = RecordedTools(playback.tape.run, plan.masks, sink.scrub, dry_run=plan.tools == "dry-run")
-        self._substitutes = Substitutes(plan, playback, conversations, self._recorded, files)
+        self._recorded = RecordedTools(
+            playback.tape.run, plan.masks, journal.sink.scrub, dry_run=plan.tools == "dry-run"
+        )
+        self._substitutes = Substitutes(plan, playback, journal.conversations, self._recorded, files)
         self._latest_caller: dict[str | None, str | None] = {}
         self._begun: dict[int, Begun] = {}
         self._count = 0
@@ -111,12 +100,12 @@ class HeldTools:
         self, function: str, args: Object, context: Sequence[Sequence[str | int]], caller: str | None, process: int
     ) -> Object:
         """Decide on one run of a hooked function: "live", "recorded" or "dry-run"."""
-        call = self._attribution.call_behind(function, args, caller, self._conversations.open_calls())
+        call = self._attribution.call_behind(function, args, caller, self._journal.conversations.open_calls())
         return self._begin(function, args, context, call, self._playback.fork_turn, process)
 
     def dispatch(self, given: Dispatch) -> Object | None:
         """Decide on a framework's call. None leaves it alone, as a part of the tool run in progress."""
-        calls = self._conversations.open_calls()
+        calls = self._journal.conversations.open_calls()
         running_in = {self._processes.get(number) for number in self._begun} - {None}
         if running_in and given.process not in running_in and not self._attribution.has_asked(given.process):
             return None  # a program that a tool started, such as a project's tests, with tools of its own
@@ -191,7 +180,7 @@ class HeldTools:
             self._journal.warn(f"{function} gave a {clip(', '.join(kinds))}, of which only the text can be replayed.")
         turn, position = call.place if call else (None, None)
         paths = sorted(map(list, context), key=str)
-        self._sink.write(ToolRun(number, function, args, outcome, round(seconds, 4), turn, position, paths))
+        self._journal.sink.write(ToolRun(number, function, args, outcome, round(seconds, 4), turn, position, paths))
         return skipped
 
     def first_unmade(self, hooked_now: Collection[str]) -> Diverged | None:
@@ -202,7 +191,7 @@ class HeldTools:
                 call = self._recorded.call_of(run)
                 what = f"{run.function} for {call}" if call else run.function
                 reason = f"the agent did not call {what}, as it did when recorded"
-                return Diverged(run.turn or len(self._playback.recorded_turn), self._sink.scrub(reason))
+                return Diverged(run.turn or len(self._playback.recorded_turn), self._journal.sink.scrub(reason))
         return None
 
     def warnings(self) -> Iterator[str]:
@@ -223,7 +212,7 @@ class HeldTools:
         """A warning about the replayed calls that the agent answered without any hooked function."""
         if self._plan.tools == "live":
             return None
-        answered = (call for call in self._conversations.calls.values() if call.result is not None)
+        answered = (call for call in self._journal.conversations.calls.values() if call.result is not None)
         calls = [call for call in answered if call.turn in self._attended and not self._attribution.runs[call.place]]
         calls = [call for call in calls if call.name not in self._dispatched and self._substitutes.on_tape(call)]
         if not calls:

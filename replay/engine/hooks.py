@@ -9,9 +9,9 @@ from replay.engine.ports import Sink
 from replay.errors import HookError
 from replay.model.entries import Hook, ToolRun
 
-# What the hook has found of the frameworks that it knows, and what that means for holding their tools.
-
 REMEDY = "Name the agent's tool function with --hook NAME"
+DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
+NO_FRAMEWORKS = "none"  # as a hook's name
 
 
 class LoadedFramework(NamedTuple):
@@ -30,6 +30,8 @@ def function_for(tool: str, framework: str) -> str:
 
 
 class Frameworks:
+    """The frameworks that the hook has found in the agent's process."""
+
     def __init__(self) -> None:
         self._loaded: dict[str, LoadedFramework] = {}
         self._used: set[str] = set()
@@ -41,7 +43,7 @@ class Frameworks:
         self._used.add(name)
 
     def require(self, names: Iterable[str]) -> None:
-        """These held tools in the recording, so they must be able to now."""
+        """Raise unless these frameworks, whose tools were held in the recording, can hold them now."""
         for name in names:
             framework = self._loaded.get(name)
             if framework is None or not framework.attached:
@@ -50,7 +52,7 @@ class Frameworks:
                 raise cannot_hold(name, f"version {framework.version} has no {framework.lacks[0]}")
 
     def warnings(self) -> Iterator[str]:
-        """For a run that had tool calls. An SDK that is loaded may well have run none of them."""
+        """Warnings about unknown versions, for a run that had tool calls."""
         for name, version, known, attached, lacks in self._loaded.values():
             if lacks or not (known or attached):
                 why = f"it has no {lacks[0]}" if lacks else "its tools are run from somewhere else"
@@ -66,10 +68,7 @@ def cannot_hold(name: str, why: str) -> HookError:
     )
 
 
-# Which functions must be hooked before a tool call is served, so that no tool runs again by surprise.
-
-DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
-NO_FRAMEWORKS = "none"  # as a hook's name
+# The hooks that a plan needs.
 
 
 def given_names(plan: Plan) -> list[str]:
@@ -118,7 +117,7 @@ def require_tool_choice(plan: Plan) -> None:
 
 
 def unseen_calls_warning(plan: Plan) -> str | None:
-    """For an agent that may run what we did not take for calls, unless the user has settled that."""
+    """A warning if the agent may run commands from the model's text that were not recognised as calls."""
     if plan.tape is None or plan.lets_tools_run or hook_names(plan) or plan.call_pattern() == NO_TEXT_CALLS:
         return None
     if not may_act_unseen(plan.tape):
@@ -133,7 +132,6 @@ class HookCheck:
     """The functions that the agent has hooked, against those that it must have."""
 
     def __init__(self, plan: Plan, sink: Sink) -> None:
-        self.unattended = 0  # above 0 while no agent gets the replies, so that no tool can run
         self.frameworks = Frameworks()
         self._plan = plan
         self._sink = sink
@@ -147,7 +145,7 @@ class HookCheck:
 
     @property
     def holds_frameworks(self) -> bool:
-        """While recording, a function with @replay.tool says that the user has chosen where to hold."""
+        """Whether frameworks' tools are held. They are not in a recording that has a function with @replay.tool."""
         decorated = self._plan.tape is None and any(hook.framework is None for hook in self._found)
         return holds_frameworks(self._plan) and not decorated
 
@@ -160,7 +158,7 @@ class HookCheck:
             self.check_unchanged(hook)
 
     def check_unreadable(self, framework: str, cause: str) -> None:
-        """A call that cannot be read cannot be held, and its turn is being replayed."""
+        """Raise if a framework's call had to be held, and the hook could not read it."""
         if not self._plan.lets_tools_run and any(hook.framework == framework for hook in self._recorded):
             raise cannot_hold(framework, cause)
 
@@ -174,9 +172,7 @@ class HookCheck:
             )
 
     def check(self, replaying: bool) -> None:
-        """A misspelt hook would let the tool run, so each must be accounted for."""
-        if self.unattended:
-            return
+        """Raise unless the agent has every hook that it needs. A misspelt one would let the tool run."""
         names = {hook.name for hook in self._found}
         if missing := next((name for name in self._required if name not in names), None):
             raise HookError(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from replay.apis.base import Dialect
 from replay.apis.text_calls import TextCalls, is_report
-from replay.engine.requests import AgentRequest, Sequel
+from replay.engine.requests import AgentRequest, FollowUp
 from replay.model.run import Setup, Turn
 from replay.values import Object, dumps
 
@@ -35,14 +35,14 @@ class ParentLink(NamedTuple):
 
     parent: AgentRequest
     reply: range | None = None
-    sequel: Sequel | None = None
+    follow_up: FollowUp | None = None
 
     @property
     def new_from(self) -> int:
         """The first message that the parent's own history did not have as it is now. 0 if that is not known."""
         if self.reply:
             return self.reply.start
-        return self.sequel.message if self.sequel else 0
+        return self.follow_up.message if self.follow_up else 0
 
 
 @dataclass
@@ -161,7 +161,7 @@ class Lineage:
             return None  # the same question again
         reply = range(count, count + len(list(takewhile(dialect.from_model, normal[count:]))))
         acts = turn.calls or (turn.setup and turn.setup.tools) or self._text_calls.expected_in(earlier.conversation)
-        link = ParentLink(earlier, reply or None, sequel_at(dialect, normal, reply.stop))
+        link = ParentLink(earlier, reply or None, follow_up_at(dialect, normal, reply.stop))
         return link if acts or _holds_reply(link, normal) else None
 
     def summarised(self, dialect: Dialect, settings: Object, raw: list[Object]) -> ParentLink | None:
@@ -181,13 +181,13 @@ class Lineage:
         return None
 
 
-def sequel_at(dialect: Dialect, messages: Sequence[Object], index: int) -> Sequel | None:
+def follow_up_at(dialect: Dialect, messages: Sequence[Object], index: int) -> FollowUp | None:
     """What the user's side says from this message on, if it brings no result in the API's own form."""
     following = list(takewhile(lambda message: not dialect.from_model(message), messages[index:]))
     if any(dialect.results(message) for message in following):
         return None
     text = dialect.prompt(following, opening=True)
-    return None if text is None else Sequel(index, 0, text)
+    return None if text is None else FollowUp(index, 0, text)
 
 
 def _asks_again(earlier: AgentRequest, request: AgentRequest) -> bool:
@@ -225,7 +225,7 @@ def _grown(earlier: AgentRequest, normal: list[Object]) -> ParentLink | None:
         return None
     if not is_report(added):
         return None
-    return ParentLink(earlier, None, Sequel(index, len(now) - len(added.lstrip()), added.strip(), start))
+    return ParentLink(earlier, None, FollowUp(index, len(now) - len(added.lstrip()), added.strip(), start))
 
 
 def _quoted(earlier: AgentRequest, normal: list[Object]) -> ParentLink | None:
@@ -233,7 +233,7 @@ def _quoted(earlier: AgentRequest, normal: list[Object]) -> ParentLink | None:
     reply = next(earlier.dialect.replies_in(normal), None)
     if reply is None or reply.start != len(earlier.normal) or normal[0] != earlier.normal[0]:
         return None
-    link = ParentLink(earlier, reply, sequel_at(earlier.dialect, normal, reply.stop))
+    link = ParentLink(earlier, reply, follow_up_at(earlier.dialect, normal, reply.stop))
     return link if _holds_reply(link, normal) else None
 
 

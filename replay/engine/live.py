@@ -1,33 +1,47 @@
-"""Live model calls: whether one may be made, what the model is sent, and who retries it."""
+"""Live model calls: what the model is sent, its output limit, which calls are refused, and when one is retried."""
 
 import math
+import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple, NoReturn
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from replay.apis import history_reader_for
 from replay.apis.base import Dialect, is_error_event
 from replay.apis.openai_responses import ServerConversations, without_conversation
 from replay.apis.providers import PROVIDERS
-from replay.engine.budget import ASSUMED_OUTPUT_TOKENS, SpendMeter
-from replay.engine.conversations import Conversations
-from replay.engine.demands import LEAST_OUTPUT_TOKENS, Demand
-from replay.engine.model_history import ModelHistory, References
+from replay.engine.budget import ASSUMED_OUTPUT_TOKENS, Expense, Grant, Purse
+from replay.engine.estimates import (
+    ANY_MODELS_OUTPUT,
+    EMBEDDINGS,
+    LEAST_OUTPUT_TOKENS,
+    Demand,
+    embedding_use,
+    largest_output,
+)
+from replay.engine.journal import Journal
 from replay.engine.plan import Plan
-from replay.engine.ports import Incoming, Sleep
-from replay.engine.purse import Grant, Limiter, Wish
-from replay.engine.relay import Relay
+from replay.engine.ports import Connection, Incoming, Sleep
+from replay.engine.relay import Relay, rejection, stop_text
 from replay.engine.requests import AgentRequest, OtherRequest, SentRequest
 from replay.errors import GuardError
-from replay.model.entries import CUT_REPLY, Bound, Exchange, Request, Response
+from replay.guards.session import GuardSession
+from replay.model.entries import CUT_REPLY, Bound, Event, Exchange, Request, Response
 from replay.model.run import Action
 from replay.model.usage import Usage
 from replay.values import SHAPE_ERRORS, Object, as_text
 
-# The live side of a run: what the model is sent, what that may cost, and the call itself.
-
 SUMMARY_TOKENS = 1024
+FREE_ENDPOINTS = ("count_tokens", "input_tokens", "countTokens", "tokenize", "/moderations", "/api/show")
+MAX_RETRIES = 2  # as in the SDKs
+FIRST_WAIT_SECONDS = 0.5
+MAX_WAIT_SECONDS = 60
+# How a server turns down an output limit.
+REJECTIONS = (400, 402, 413, 422, 429)
+ABOUT_THE_LIMIT = re.compile(r"max\w*tokens|output tokens|in the (completion|output)|request too large", re.IGNORECASE)
+UNKNOWN_FIELD = re.compile(r"unsupported param|unrecognized|unknown|extra_forbidden|not permitted", re.IGNORECASE)
 
 
 class LiveCall(NamedTuple):
@@ -44,18 +58,53 @@ class LiveCall(NamedTuple):
         return self._replace(cut_at=cut.outlook.bound.output // self.demand.bound(1).output)
 
 
+@dataclass
+class Limiter:
+    """Adds our output limit to a request, and learns which form the model's server takes. A refusal costs nothing."""
+
+    top: int  # the highest limit
+    other_field: bool = False
+    asks_for_usage: bool = True
+
+    @classmethod
+    def of(cls, model: str) -> "Limiter":
+        return cls(largest_output(model) or ANY_MODELS_OUTPUT)
+
+    async def forward(
+        self, dialect: Dialect, body: Object, beta: str | None, limit: int, relay: Relay
+    ) -> tuple[Response, int]:
+        """The response, and the limit that the server took."""
+        wanted, may_swap, top = limit, len(dialect.output_limits) > 1, self.top
+        while True:
+            limited = dialect.with_output_limit(body, limit, self.other_field)
+            # Without its usage, the reply would count at the whole of its limit.
+            asking = dialect.asking_for_usage(limited) if self.asks_for_usage else None
+            if asking is None:
+                response = await relay.connection.forward(limited, beta, relay.watch)
+            else:
+                response = await _with_usage_folded(asking, beta, relay)
+            complaint = as_text(response.body) if response.status in REJECTIONS else ""
+            if asking and "stream_options" in complaint:
+                self.asks_for_usage = False
+            elif not ABOUT_THE_LIMIT.search(complaint):
+                self.top = min(self.top, top) if limit < wanted and not complaint else self.top
+                return response, limit
+            elif may_swap and UNKNOWN_FIELD.search(complaint):
+                self.other_field, may_swap = not self.other_field, False
+            elif limit > LEAST_OUTPUT_TOKENS:
+                limit = 1 << (limit - 1).bit_length() - 1  # most servers' own limits are powers of two
+                top = top if "context" in complaint else limit  # a shorter prompt would leave more room
+            else:
+                return response, limit
+
+
 class LiveModel:
     """Prepares and makes a run's live calls."""
 
-    def __init__(
-        self, plan: Plan, conversations: Conversations, history: ModelHistory, meter: SpendMeter, references: References
-    ) -> None:
+    def __init__(self, plan: Plan, journal: Journal, guards: GuardSession, sleep: Sleep | None) -> None:
         self.calls = 0
-        self._plan = plan
-        self._conversations = conversations
-        self._history = history
-        self._meter = meter
-        self._references = references
+        self.purse = Purse(guards, journal.meter, plan.budget, plan.fork_turns, sleep)
+        self._plan, self._journal = plan, journal
         self._limiters: dict[str, Limiter] = {}  # by model
         self._on_server = ServerConversations(plan.tape if plan.forks else None)
 
@@ -64,19 +113,19 @@ class LiveModel:
         dialect = request.dialect
         opening = self._on_server.opening(request.body, continues=request.previous_turn is not None)
         if opening is None:
-            body = self._history.body_for(request)
+            body = self._journal.history.body_for(request)
         else:
-            history = [*opening, *self._history.held_by_server(request)]
+            history = [*opening, *self._journal.history.whole_history(request)]
             body = without_conversation(request.body) | {dialect.history_field: history}
         body, beta = self._for_model(request, body, after_replay)
         if body is request.body:
             # The server never saw a replayed turn, so it cannot be left to supply the history.
             spelt_out = after_replay and (request.incoming.spelt_out or body is not request.incoming.body)
-            demand = self._meter.demand(dialect, request.record, request.previous_turn)
+            demand = self._journal.meter.demand(dialect, request.record, request.previous_turn)
             return LiveCall(demand, body if spelt_out else None)
         settings, messages = dialect.split(body)
-        sent = self._conversations.sent(request, settings, [dialect.normalise(message) for message in messages])
-        return LiveCall(self._meter.demand(dialect, sent.request, request.previous_turn), body, beta, sent)
+        sent = self._journal.conversations.sent(request, settings, [dialect.normalise(message) for message in messages])
+        return LiveCall(self._journal.meter.demand(dialect, sent.request, request.previous_turn), body, beta, sent)
 
     def other(self, incoming: Incoming, after_replay: bool) -> tuple[Object | None, str | None]:
         """The body and beta flag for a request that is no turn. Its history must be the model's, as a turn's is."""
@@ -85,24 +134,41 @@ class LiveModel:
         if dialect is None:
             return None, None
         try:
-            request = self._conversations.place_other(dialect, self._references.read(dialect, incoming))
+            request = self._journal.conversations.place_other(dialect, self._journal.references.read(dialect, incoming))
             if request is None:
                 return None, None
-            body, beta = self._for_model(request, self._history.body_for(request), after_replay)
+            body, beta = self._for_model(request, self._journal.history.body_for(request), after_replay)
         except SHAPE_ERRORS:
             return None, None  # the server will say what is wrong with it
         is_unchanged = body is (incoming.body if after_replay else request.body)
         return None if is_unchanged else body, beta
 
+    async def embeddings(self, incoming: Incoming, demand: Demand, connection: Connection) -> Response:
+        """Forward a request for embeddings, if it can be paid for."""
+        grant = await self.purse.ask(Expense(demand, conversation=0), lambda: None)
+        if grant.stop and not self._journal.stop:
+            self._journal.actions([grant.stop])
+        if stop := self._journal.stop:
+            if not grant.stop:
+                self.purse.settle(grant, None)
+            return rejection(incoming.provider, stop_text(stop), "stopped")
+        used: Bound | None = grant.estimate.bound
+        try:
+            response = await connection.forward(None)
+            used = embedding_use(grant.estimate.bound, response)
+        finally:
+            self.purse.settle(grant, used)
+        return response
+
     def _for_model(self, request: AgentRequest, body: Object, after_replay: bool) -> tuple[Object, str | None]:
         dialect, plan = request.dialect, self._plan
         if after_replay:
-            body = self._references.spelt_out(dialect, body)
+            body = self._journal.references.spelt_out(dialect, body)
         if plan.append_system is not None:
             body = dialect.append_system(body, plan.append_system)
         if plan.model is not None:
             body = {**body, "model": plan.model}
-        if not plan.rewrites and request.conversation not in self._history.rewritten:
+        if not plan.rewrites and request.conversation not in self._journal.history.rewritten:
             return body, None
         earlier = (turn.exchange for step in request.ancestry() for turn in step.turns if turn.exchange)
         return dialect.after_rewrite(dialect.with_defaults(body, earlier))
@@ -110,20 +176,22 @@ class LiveModel:
     def summary(self, request: AgentRequest, curation: Action) -> LiveCall:
         """The call that asks for a curation's summary."""
         dialect, model = request.dialect, self._plan.model or as_text(request.body.get("model"))
-        prompt = self._history.summary_prompt(curation, self._conversations.calls)
+        prompt = self._journal.history.summary_prompt(curation, self._journal.conversations.calls)
         body = dialect.question(model, prompt, SUMMARY_TOKENS)
         body |= {name: request.body[name] for name in dialect.privacy_settings if name in request.body}
         settings, messages = dialect.split(body)
         question = Request(dialect.name, request.record.target, settings, None, messages)
-        return LiveCall(self._meter.demand(dialect, question, None), body, None, SentRequest(question, messages))
+        return LiveCall(
+            self._journal.meter.demand(dialect, question, None), body, None, SentRequest(question, messages)
+        )
 
-    def wish(self, request: AgentRequest, call: LiveCall) -> Wish:
-        """A call that was cut is made again with twice the room, unless the agent or the server has kept a part."""
-        top = self._limiter(call).top
+    def expense(self, request: AgentRequest, call: LiveCall) -> Expense:
+        """What a call needs. One that was cut needs twice the room, unless the agent or the server has kept a part."""
+        top = self._limiter(call).top if self._plan.limits_spending else 0
         if call.cut_at is None:
-            return Wish(call.demand, request.conversation, top)
+            return Expense(call.demand, request.conversation, top)
         is_kept = request.body.get("stream") or request.body.get("conversation")
-        return Wish(call.demand, request.conversation, top, None if is_kept else min(2 * call.cut_at, top))
+        return Expense(call.demand, request.conversation, top, None if is_kept else min(2 * call.cut_at, top))
 
     def _limiter(self, call: LiveCall) -> Limiter:
         return self._limiters.setdefault(call.demand.model, Limiter.of(call.demand.model))
@@ -152,12 +220,12 @@ class LiveModel:
         return self._as_cut(exchange, call) if was_short_of_money and reply and dialect.is_cut(reply) else exchange
 
     def _as_cut(self, exchange: Exchange, call: LiveCall) -> Exchange:
-        """A reply that we cut was paid for, but is no answer. Like a summary, it is a conversation of its own."""
+        """The exchange for a reply that our limit cut: paid for, but no answer, and so a conversation of its own."""
         sent = None
         if call.sent:
             asked = call.sent.request
             sent = Request(asked.api, asked.target, asked.settings, None, call.sent.messages)
-        conversation = self._conversations.start()
+        conversation = self._journal.conversations.start()
         return exchange._replace(conversation=conversation, asked_by=CUT_REPLY, sent=sent, continues=False)
 
 
@@ -169,10 +237,36 @@ def _in_hindsight(demand: Demand, limit: int | None, usage: Usage | None) -> Bou
     return demand.bound(limit or ASSUMED_OUTPUT_TOKENS)
 
 
-# Live calls that guards cannot judge or count. Each is refused, or passed with a warning, and none in silence.
+async def _with_usage_folded(body: Object, beta: str | None, relay: Relay) -> Response:
+    """Forward a stream, with its usage moved into the last choice: the agent may not expect a chunk without one."""
+    ending: list[Event] = []
 
-EMBEDDINGS = ("/embeddings", "/embed", ":embedContent", ":batchEmbedContents")
-FREE_ENDPOINTS = ("count_tokens", "input_tokens", "countTokens", "tokenize", "/moderations", "/api/show")
+    async def watch(head: Response, events: Sequence[Event]) -> None:
+        end = 0 if ending else next((at for at, event in enumerate(events) if _finishes(event)), len(events))
+        ending.extend(events[end:])
+        await relay.watch(head, events[:end])
+
+    response = await relay.connection.forward(body, beta, watch)
+    if response.events is None or not ending:
+        return response
+    folded: list[Event] = []
+    for event in ending:
+        is_usage = isinstance(event.data, dict) and event.data.get("usage") and not event.data.get("choices")
+        folded = [_with_usage(folded[0], event), *folded[1:]] if is_usage else [*folded, event]
+    relay.queue(response._replace(events=folded))
+    return response._replace(events=[*response.events[: -len(ending)], *folded])
+
+
+def _finishes(event: Event) -> bool:
+    choices = event.data.get("choices") if isinstance(event.data, dict) else None
+    return isinstance(choices, list) and any(isinstance(each, dict) and each.get("finish_reason") for each in choices)
+
+
+def _with_usage(chunk: Event, usage: Event) -> Event:
+    return Event(chunk.name, {**chunk.data, "usage": usage.data["usage"]})
+
+
+# Live calls that guards cannot judge or count. Each is refused, or passed with a warning, and none in silence.
 
 
 def admit_model_call(plan: Plan, request: AgentRequest, demand: Demand) -> str | None:
@@ -194,7 +288,7 @@ def admit_model_call(plan: Plan, request: AgentRequest, demand: Demand) -> str |
 
 
 def admit_other(plan: Plan, incoming: Incoming, request: OtherRequest) -> str | None:
-    """The same, for another endpoint, or for a model call that its dialect cannot read."""
+    """Raise if a request that is no turn must not be made. Otherwise give the warning for it, if any."""
     if request.problem:
         what = f"a model call that cannot be read ({incoming.target}: {request.problem})"
         if plan.guards or plan.budget:
@@ -245,51 +339,7 @@ def _watchers(plan: Plan) -> str:
     return "the guards" if plan.guards else "the budget"
 
 
-# Who tries a failed call again: the agent, or else we, since no SDK retries once its stream has begun.
-
-MAX_RETRIES = 2  # as in the SDKs
-FIRST_WAIT_SECONDS = 0.5
-MAX_WAIT_SECONDS = 60
-
-
-class NoReply(Exception):
-    """Leaves the engine's steps because an attempt failed. The agent gets this response, and may try again."""
-
-    def __init__(self, response: Response) -> None:
-        self.response = response
-
-
-class Retries:
-    """Keeps a request whose attempt failed ready for the next one."""
-
-    def __init__(self, conversations: Conversations, sleep: Sleep | None) -> None:
-        self._conversations = conversations
-        self._sleep = sleep
-
-    def pass_on(self, request: AgentRequest, failed: Response) -> NoReturn:
-        """Leave the next attempt to the agent."""
-        self._conversations.suspend(request)
-        raise NoReply(failed)
-
-    @contextmanager
-    def waiting(self, request: AgentRequest) -> Iterator[None]:
-        """For a wait in which the agent may hang up, and then try again."""
-        try:
-            yield
-        except BaseException as error:
-            if not isinstance(error, Exception):  # the task was cancelled
-                self._conversations.suspend(request)
-            raise
-
-    async def wait(self, request: AgentRequest, failed: Response, relay: Relay) -> None:
-        """Wait for an attempt of our own if the agent is in mid-stream. Otherwise pass the failure on."""
-        seconds = wait_before_retry(failed, request.retries) if relay.hides(failed) else None
-        if seconds is None or self._sleep is None:
-            self.pass_on(request, failed)
-        with self.waiting(request):
-            await self._sleep(seconds)
-        request.retries += 1
-        request.incoming = request.incoming._replace(retry=True)
+# When a failed call is tried again, by the rules of the providers' SDKs.
 
 
 def wait_before_retry(response: Response, retries: int) -> float | None:

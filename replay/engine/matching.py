@@ -12,8 +12,6 @@ from replay.model.patterns import users_pattern
 from replay.model.run import ToolCall
 from replay.values import Json, Object, dumps
 
-# Compares recorded values with new ones, through `--ignore` masks and redacted spans.
-
 MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 LOOKS_LIKE = (
     ("a date", r"\d{4}-\d\d-\d\d"),
@@ -30,6 +28,11 @@ LOOKS_LIKE = (
 SET_BY_US = "|".join((r"REPLAY_\w+", *(each.url_variable for each in PROVIDERS.values()), *SET_ONLY_IN_PLAY))
 OUR_VARIABLES = re.compile(rf"(?:\n|\\n)(?:{SET_BY_US})=[^\n\\]*")
 LONGEST_GUESSED_AT = 20_000
+LOGIN_FLAG = "oauth-"  # says how the client logged in, and play needs no login
+
+Path = tuple[str | int, ...]
+# The hook puts these beside the arguments: the classes of objects, and what tells functions of one name apart.
+TYPES, ORIGIN = "(types)", "(origin)"
 
 
 class Absent:
@@ -63,6 +66,8 @@ def _without_our_variables(text: str) -> str:
 
 
 class Masks:
+    """The patterns of `--ignore`, and the comparisons that allow for them and for redacted secrets."""
+
     def __init__(self, patterns: Iterable[str] = ()) -> None:
         self._patterns = [users_pattern(pattern, "--ignore") for pattern in patterns]
 
@@ -165,11 +170,9 @@ def _shared_length(one: str, other: str) -> int:
 
 # Compares the beta flags of two requests. They switch on features, and so are part of what was asked.
 
-LOGIN_FLAG = "oauth-"  # says how the client logged in, and play needs no login
-
 
 def beta_difference(recorded: str | None, actual: str | None, masks: Masks) -> Difference | None:
-    """Order and spacing do not count, nor does a flag that `--ignore` masks whole."""
+    """How two beta headers differ, but for order, spacing and flags that `--ignore` masks whole."""
     if recorded == actual:
         return None
     before, after = (_flags(header, masks) for header in (recorded, actual))
@@ -184,10 +187,6 @@ def _flags(header: str | None, masks: Masks) -> str:
 
 
 # Compares the arguments of two runs of a hooked function.
-
-Path = tuple[str | int, ...]
-# The hook puts these beside the arguments: the classes of objects, and what tells functions of one name apart.
-TYPES, ORIGIN = "(types)", "(origin)"
 
 
 def context_in(runs: Iterable[ToolRun]) -> set[Path]:

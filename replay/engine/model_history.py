@@ -7,92 +7,20 @@ from typing import NamedTuple
 
 from replay.apis.base import Dialect
 from replay.apis.parts import Editor, ResultEdit
-from replay.engine.ports import Incoming
-from replay.engine.requests import AgentRequest, Sequel
+from replay.engine.requests import AgentRequest, FollowUp
 from replay.guards.base import advice_text, refusal_text
 from replay.model.entries import Edit
 from replay.model.run import Action, Place, ToolCall, Turn
-from replay.values import SHAPE_ERRORS, Json, Object, as_text, dumps, group_by
+from replay.values import Json, Object, as_text, dumps, group_by
 
-# Carries out what guards did where the agent tells a result as a user's message, and maybe drops the reply.
+LEFT_OUT = "[This result was left out.]"
 
 
-class SequelEdit(NamedTuple):
+class FollowUpEdit(NamedTuple):
     """A change to the text that followed a reply, and the messages to put before that text."""
 
     change: ResultEdit
     hidden: list[Object]
-
-
-def edited_sequels(
-    request: AgentRequest, history: list[Object], edit_for: Callable[[AgentRequest], SequelEdit]
-) -> list[list[Object]]:
-    """For each message of a history, those that the model gets in its place."""
-    dialect, replaced = request.dialect, [[message] for message in history]
-    for index, step, sequel in _sequels_in(request, history):
-        change, hidden = edit_for(step)
-        if change == ResultEdit() and not hidden:
-            continue
-        # One message may hold several. They come last first, so the places of the others stay as they are.
-        message, *rest = replaced[index]
-        text = dialect.user_text(message) or ""
-        end = sequel.start + len(sequel.text)
-        text = text[: sequel.start] + as_text(change.applied_to(text[sequel.start : end], "text")) + text[end:]
-        if hidden and sequel.known:
-            before, after = (user_message(dialect, part) for part in (text[: sequel.known], text[sequel.known :]))
-            replaced[index] = [before, *hidden, after, *rest]
-        else:
-            replaced[index] = [*hidden, *_reworded(dialect, message, text), *rest]
-    return replaced
-
-
-def _sequels_in(request: AgentRequest, history: list[Object]) -> Iterator[tuple[int, AgentRequest, Sequel]]:
-    """Each request's sequel with the message that now holds it, newest first, as far back as the history goes."""
-    index, step = len(history) - 1, request
-    while step.parent:
-        if sequel := step.sequel:
-            while index >= 0 and not _holds(request.dialect.user_text(history[index]), sequel):
-                index -= 1
-            if index < 0:
-                return
-            yield index, step, sequel
-            if not sequel.known:  # a message that has grown may hold the sequel before it too
-                index -= 1
-        step = step.parent
-
-
-def _holds(text: str | None, sequel: Sequel) -> bool:
-    if text is None:
-        return False
-    return text.startswith(sequel.text, sequel.start) or (not sequel.start and sequel.text.startswith(f"{text}\n\n"))
-
-
-def user_message(dialect: Dialect, text: str) -> Object:
-    return dialect.history(dialect.question("", text, 1))[0]
-
-
-def _reworded(dialect: Dialect, message: Object, text: str) -> list[Object]:
-    """A message with other text. As far as can be, it keeps its other fields and its images."""
-    before = dialect.user_text(message) or ""
-    changed = _with_text({name: value for name, value in message.items() if name != "role"}, before, text)
-    if dialect.user_text(message | changed) == text:
-        return [message | changed]
-    if text.startswith(before):
-        return [message, user_message(dialect, text.removeprefix(before).strip())]
-    return [user_message(dialect, text)]
-
-
-def _with_text(value: Json, before: str, text: str) -> Json:
-    if isinstance(value, dict):
-        return {name: each if name == "type" else _with_text(each, before, text) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_with_text(each, before, text) for each in value]
-    return text if value == before else value
-
-
-# The model's view of a conversation: the agent's history, with edits, and what guards hid, added and took out.
-
-LEFT_OUT = "[This result was left out.]"
 
 
 class ModelHistory:
@@ -118,17 +46,15 @@ class ModelHistory:
             self.rewritten.add(action.conversation)
         self._touched.add(action.conversation)
 
-    def edit(self, request: AgentRequest, edit: Edit) -> None:
-        """A changed call needs nothing here, because the agent has it in its own history."""
-        self._edited.add(request.conversation)
+    def edit(self, conversation: int, edit: Edit) -> None:
+        """Note a user's edit. A changed call is in the agent's own history, and what was said is in the request."""
+        self._edited.add(conversation)
         if edit.behind:
-            self.rewritten.add(request.conversation)
-        if edit.change == "say":
-            request.said.setdefault(len(request.turns), []).append(edit.text)
-        elif edit.change == "result":
+            self.rewritten.add(conversation)
+        if edit.change == "result":
             self._set_results[edit.turn, edit.call or 0] = edit.text
         if edit.change != "args":
-            self._touched.add(request.conversation)
+            self._touched.add(conversation)
 
     def summary_prompt(self, action: Action, calls: Mapping[Place, ToolCall]) -> str:
         """A curation's instruction, then its calls with their results as the model now gets them."""
@@ -144,13 +70,13 @@ class ModelHistory:
             # What the server holds is the history without the edits.
             *_, opening = request.ancestry()
             if (released := dialect.without_held_history(body, opening.record.settings)) is not None:
-                return {**released, dialect.history_field: self.held_by_server(request)}
+                return {**released, dialect.history_field: self.whole_history(request)}
         if request.conversation not in self._touched:
             return request.body
         previous = request.previous_turn
         if previous and (resumed := dialect.resume(body, reply_of(previous))) is not None:
             following = [] if request.turns else dialect.history(body)
-            following = list(chain(*edited_sequels(request, following, self._sequel_edit)))
+            following = list(chain(*edited_follow_ups(request, following, self._follow_up_edit)))
             said = _said(request, len(request.turns))
             return {**resumed, dialect.history_field: [*self._results(dialect, previous, following), *said]}
         messages = [*self._history(request), *self._unseen(request, request.turns)]
@@ -158,13 +84,13 @@ class ModelHistory:
             body = dialect.carried_on(body, reply_of(hidden))
         return {**body, dialect.history_field: messages}
 
-    def held_by_server(self, request: AgentRequest) -> list[Object]:
+    def whole_history(self, request: AgentRequest) -> list[Object]:
         """All that the model is to get for a request of a conversation in which each holds only what is new."""
         dialect, messages = request.dialect, []
         previous: Turn | None = None
         for step in reversed(list(request.ancestry())):
             given = dialect.history(dialect.join(step.record.settings, step.record.messages()))
-            given = list(chain(*edited_sequels(step, given, self._sequel_edit)))
+            given = list(chain(*edited_follow_ups(step, given, self._follow_up_edit)))
             messages += self._whole_turn(dialect, previous, given) if previous else given
             hidden = step.turns if step is request else step.turns[:-1]
             messages += self._unseen(step, hidden)
@@ -180,7 +106,7 @@ class ModelHistory:
 
     def _history(self, request: AgentRequest) -> list[Object]:
         dialect, history = request.dialect, request.dialect.history(request.body)
-        edited = edited_sequels(request, history, self._sequel_edit)
+        edited = edited_follow_ups(request, history, self._follow_up_edit)
         chunks, end, step, spans = [], len(history), request.parent, dialect.replies_in(history)
         while span := next(spans, None):
             reply = history[span.start : span.stop]
@@ -205,7 +131,7 @@ class ModelHistory:
                 end, spans = len(history), dialect.replies_in(history)
         return list(chain(*edited[:end], *reversed(chunks)))
 
-    def _sequel_edit(self, step: AgentRequest) -> SequelEdit:
+    def _follow_up_edit(self, step: AgentRequest) -> FollowUpEdit:
         """What becomes of the text that a request added. It has to tell of refusals too, since no result can."""
         assert step.parent is not None
         *hidden, last = step.parent.turns
@@ -215,7 +141,7 @@ class ModelHistory:
         notes = dict.fromkeys([*refusals, *(change.note for change in changes if change.note)])
         text = next((each.text for each in reversed(changes) if each.text is not None), None)
         unplaced = [] if step.parent.key else self._unseen(step.parent, hidden)  # otherwise they go before the reply
-        return SequelEdit(ResultEdit(text, "\n".join(notes)), unplaced)
+        return FollowUpEdit(ResultEdit(text, "\n".join(notes)), unplaced)
 
     def _whole_turn(self, dialect: Dialect, turn: Turn, following: list[Object]) -> list[Object]:
         return self._turn(dialect, turn, dialect.sent_back(reply_of(turn)), following)
@@ -292,31 +218,72 @@ def reply_of(turn: Turn) -> Object:
     return turn.exchange.reply
 
 
-# Messages that only name a part of an earlier reply, as the Vercel AI SDK sends them to the Responses API.
+# Where the agent tells a result as a user's message, and may leave out the reply.
 
 
-class References:
-    """Keeps the parts that the agent has got, to put each in the place of a reference to it."""
+def edited_follow_ups(
+    request: AgentRequest, history: list[Object], edit_for: Callable[[AgentRequest], FollowUpEdit]
+) -> list[list[Object]]:
+    """For each message of a history, those that the model gets in its place."""
+    dialect, replaced = request.dialect, [[message] for message in history]
+    for index, step, follow_up in _follow_ups_in(request, history):
+        change, hidden = edit_for(step)
+        if change == ResultEdit() and not hidden:
+            continue
+        # One message may hold several. They come last first, so the places of the others stay as they are.
+        message, *rest = replaced[index]
+        text = dialect.user_text(message) or ""
+        end = follow_up.start + len(follow_up.text)
+        text = text[: follow_up.start] + as_text(change.applied_to(text[follow_up.start : end], "text")) + text[end:]
+        if hidden and follow_up.known:
+            before, after = (user_message(dialect, part) for part in (text[: follow_up.known], text[follow_up.known :]))
+            replaced[index] = [before, *hidden, after, *rest]
+        else:
+            replaced[index] = [*hidden, *_reworded(dialect, message, text), *rest]
+    return replaced
 
-    def __init__(self) -> None:
-        self._parts: dict[str, Object] = {}
 
-    def hold(self, dialect: Dialect, shown: Object) -> None:
-        self._parts.update(dialect.named_parts(shown))
+def _follow_ups_in(request: AgentRequest, history: list[Object]) -> Iterator[tuple[int, AgentRequest, FollowUp]]:
+    """Each request's follow-up with the message that now holds it, newest first, as far back as the history goes."""
+    index, step = len(history) - 1, request
+    while step.parent:
+        if follow_up := step.follow_up:
+            while index >= 0 and not _holds(request.dialect.user_text(history[index]), follow_up):
+                index -= 1
+            if index < 0:
+                return
+            yield index, step, follow_up
+            if not follow_up.known:  # a message that has grown may hold the follow-up before it too
+                index -= 1
+        step = step.parent
 
-    def read(self, dialect: Dialect, incoming: Incoming) -> Incoming:
-        """The request as it is judged, matched and recorded."""
-        try:
-            body = self.spelt_out(dialect, incoming.body)
-        except SHAPE_ERRORS:
-            return incoming  # whoever reads it next says what is wrong with it
-        return incoming if body is incoming.body else incoming._replace(body=body, spelt_out=True)
 
-    def spelt_out(self, dialect: Dialect, body: Object) -> Object:
-        """The body with the parts that it refers to. A reference to a part from outside the run stays."""
-        history = dialect.history(body) if self._parts else []
-        names = map(dialect.reference, history)
-        found = {at: self._parts[name] for at, name in enumerate(names) if name in self._parts}
-        if not found:
-            return body
-        return {**body, dialect.history_field: [found.get(at, message) for at, message in enumerate(history)]}
+def _holds(text: str | None, follow_up: FollowUp) -> bool:
+    if text is None:
+        return False
+    return text.startswith(follow_up.text, follow_up.start) or (
+        not follow_up.start and follow_up.text.startswith(f"{text}\n\n")
+    )
+
+
+def user_message(dialect: Dialect, text: str) -> Object:
+    return dialect.history(dialect.question("", text, 1))[0]
+
+
+def _reworded(dialect: Dialect, message: Object, text: str) -> list[Object]:
+    """A message with other text. As far as can be, it keeps its other fields and its images."""
+    before = dialect.user_text(message) or ""
+    changed = _with_text({name: value for name, value in message.items() if name != "role"}, before, text)
+    if dialect.user_text(message | changed) == text:
+        return [message | changed]
+    if text.startswith(before):
+        return [message, user_message(dialect, text.removeprefix(before).strip())]
+    return [user_message(dialect, text)]
+
+
+def _with_text(value: Json, before: str, text: str) -> Json:
+    if isinstance(value, dict):
+        return {name: each if name == "type" else _with_text(each, before, text) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_text(each, before, text) for each in value]
+    return text if value == before else value

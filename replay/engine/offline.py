@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from replay.apis import DIALECTS
 from replay.engine.engine import Engine
+from replay.engine.playback import State
 from replay.engine.ports import Incoming, Watch
-from replay.engine.states import State
 from replay.engine.tape import RecordedRequest
 from replay.errors import HookError
 from replay.model.entries import Event, Exchange, Fault, Request, Response
@@ -97,19 +97,14 @@ def play_the_rest(engine: Engine) -> None:
 def requests_in(engine: Engine, recorded: Sequence[RecordedRequest]) -> Iterator[Incoming]:
     """The recorded requests in their order, until they run out or the run is over. Serve each before the next."""
     latest: dict[Request, list[Object]] = {}  # the messages of each conversation's newest request
-    engine.hooks.unattended += 1
-    engine.playback.unattended += 1
-    try:
+    with engine.playback.unattended():
         for _, _, request in sorted((turn, at, each) for at, each in enumerate(recorded) for turn, _ in each.left):
-            if request.left and not engine.error and engine.playback.state is not State.PARTED:
+            if request.left and not engine.error and engine.playback.state is not State.GUARD_ACTED:
                 yield incoming_for(request.first, _spell_out(request.request, latest))
-    finally:
-        engine.hooks.unattended -= 1
-        engine.playback.unattended -= 1
 
 
 def _spell_out(request: Request, latest: dict[Request, list[Object]]) -> list[Object]:
-    """Going back to a conversation's start for each request would take time with the square of its length."""
+    """A request's whole history, built on that of the one before. From the start, it would take quadratic time."""
     if request not in latest:
         earlier = latest.pop(request.base, None) if request.base else None
         latest[request] = request.messages() if earlier is None else request.messages_after(earlier)

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from replay.apis.providers import PROVIDERS
-from replay.engine import states
 from replay.engine.engine import Engine
 from replay.engine.plan import first_seen_turn
-from replay.engine.states import State
+from replay.engine.playback import State
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
 from replay.guards.trials import BUDGET
 from replay.model.run import Action, Run, Turn
@@ -19,7 +18,7 @@ HOW_TO_CAPTURE = (
 
 
 class Outcome(NamedTuple):
-    """`run` is what happened this time, and `problem` what the exit status or the exception is about."""
+    """How a run ended. `run` is what happened, and `problem` is the cause of its exit status or exception."""
 
     mode: str
     run: Run
@@ -58,7 +57,7 @@ def problem_of(engine: Engine, interrupted: bool = False, command_status: int | 
         failure = f"The command failed with status {command_status}, so read its own output first. "
         advice = failure + HOW_TO_CAPTURE if command_status else HOW_TO_CAPTURE
         return NotReachedError(f"no model call was captured{bypassed}. {advice}")
-    if playback.state not in states.FOLLOWING:
+    if not playback.is_following:
         return None
     if (unplayed := playback.tape.first_unplayed()) is not None:
         done = f"{engine.conversations.turns} of the recording's {plural(len(playback.tape.run.turns), 'turn')}"
@@ -77,7 +76,7 @@ def ending_of(engine: Engine, problem: ReplayError | None, failed: bool, interru
     """The word for the cassette's last line."""
     if isinstance(problem, Diverged):
         return "diverged"
-    if engine.playback.loose_ends and not engine.plan.forks and engine.playback.state in states.FOLLOWING:
+    if engine.playback.interrupted_play:
         return "interrupted"  # a play of an interrupted run is no more whole than that
     if engine.journal.stop:
         return "stopped"
@@ -99,7 +98,7 @@ def is_worth_keeping(engine: Engine, problem: ReplayError | None) -> bool:
 def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome:
     """What the engine knows of a run's outcome. `run` is what it wrote."""
     playback = engine.playback
-    loose_ends = None if engine.plan.forks or problem or playback.state not in states.FOLLOWING else playback.loose_ends
+    loose_ends = None if problem else playback.interrupted_play
     return Outcome(
         engine.plan.mode,
         run,
@@ -113,7 +112,7 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
             *engine.edits.warnings(),
             *(engine.hooks.frameworks.warnings() if run.calls and not engine.error else ()),
         ),
-        ended_by_guard=playback.state is State.PARTED
+        ended_by_guard=playback.state is State.GUARD_ACTED
         or engine.stopped_by_error
         or bool(loose_ends and loose_ends.reached),
         live=tuple(turn for turn in run.turns if turn.number not in playback.recorded_turn),

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from replay.apis.text_calls import checked_pattern
 from replay.engine.budget import Budget
 from replay.engine.matching import Masks
-from replay.engine.states import State
 from replay.errors import UsageError
 from replay.guards.spec import Spec
 from replay.guards.trials import decisions, first_departure
@@ -21,7 +20,7 @@ ToolMode = Literal["recorded", "dry-run", "live", "skip"]
 
 
 class Plan(NamedTuple):
-    """Record is no tape and a live model; play is a tape and no model; fork is a tape, then a live model."""
+    """What a run is to do. Record has a live model, play has a tape, and fork has a tape and then a live model."""
 
     mode: Mode
     tape: Run | None = None
@@ -49,7 +48,7 @@ class Plan(NamedTuple):
         return error_text_in(self.tape_header) if self.error_text is ERROR_TEXT else self.error_text
 
     def call_pattern(self) -> str | None:
-        """Likewise, the pattern for calls in text."""
+        """The pattern for calls in text that was given, or else the one that the tape remembers."""
         return checked_pattern(self.text_calls) or self.tape_header.text_calls
 
     @property
@@ -71,7 +70,7 @@ class Plan(NamedTuple):
 
     @property
     def has_changes(self) -> bool:
-        """Whether a control would differ from it."""
+        """Whether the fork changes the prompt, the model or a turn, and so differs from its control."""
         return self.rewrites or bool(self.edits)
 
     @property
@@ -91,13 +90,6 @@ class Plan(NamedTuple):
     def control(self) -> "Plan":
         """The same fork from the same first live turn, without the changes whose effect is in question."""
         return self._replace(at=self.fork_turn(), append_system=None, model=None, edits=())
-
-    def first_state(self) -> State:
-        if self.tape is None:
-            return State.RECORDING
-        if not self.calls_model:
-            return State.PLAYING_ON if self.keep_going else State.PLAYING
-        return State.AWAITING_FORK if self.guards or self.fork_turn() else State.SEEKING_FORK
 
     def fork_turn(self) -> int | None:
         """The turn from which a fork is live at the latest, where the options settle that."""
@@ -134,7 +126,7 @@ def first_seen_turn(plan: Plan) -> int:
 
 
 def _first_turn_judged_otherwise(plan: Plan, tape: Run) -> int | None:
-    """Where a guard refuses a call, the agent must still get that turn, to run the calls that are allowed."""
+    """The first turn on which the guards decide anew. The agent must get it, to run the calls that are allowed."""
     departure = first_departure(tape, plan.guards) if plan.guards else None
     if departure is None:
         return None

@@ -1,16 +1,19 @@
-"""Follows a run along its tape: which requests are replayed, and whose guard decisions count."""
+"""Follows a run along its tape: which requests are replayed, and whose guard decisions count.
 
-from collections.abc import Callable, Sequence
+The table of states says when a run goes live, diverges or ends. What else differs between record, play and fork is
+asked of `Plan.calls_model` and `Plan.forks`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 
-from replay.engine import states
-from replay.engine.interruption import LooseEnds, was_interrupted
 from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint, Incoming
 from replay.engine.relay import rejection
 from replay.engine.requests import AgentRequest
-from replay.engine.states import State, Trigger
-from replay.engine.tape import RecordedRequest, Tape
+from replay.engine.tape import LooseEnds, RecordedRequest, Tape, was_interrupted
 from replay.errors import Diverged, NotReachedError
 from replay.guards.session import stop_in
 from replay.guards.trials import COMMAND_LIMITS, Disagreement, by_user, decisions, disagreement
@@ -21,33 +24,138 @@ NO_TAPE = Run(())
 ENDS_HERE = "The recording ends here."
 
 
+class State(Enum):
+    RECORDING = auto()  # there is no tape, and every call is live
+
+    PLAYING = auto()  # all has been as recorded
+    GUARD_ACTED = auto()  # a guard acted where none did in the recording, so the play ends
+    DIVERGED = auto()  # the run differs where it must not, and ends with an error
+
+    # The same three under --keep-going, which serves recorded replies for as long as there are any.
+    PLAYING_ON = auto()
+    GUARD_ACTED_PLAYING_ON = auto()
+    DIVERGED_PLAYING_ON = auto()
+
+    SEEKING_FORK = auto()  # the first difference of any kind is the fork point
+    AWAITING_FORK = auto()  # the fork point is a given turn, or a guard's first say
+    FORKED = auto()  # turns from the fork point on are live
+
+
+class Trigger(Enum):
+    AGENT_DIFFERS = auto()  # a request, or a call of a hooked function, is not the recorded one
+    TAPE_ENDS = auto()  # the agent asks for more than was recorded
+    FORK_TURN_COMES = auto()
+    GUARD_ACTS = auto()  # it refuses or stops, and none did in the recording
+    GUARD_LETS_PASS = auto()  # what a recorded guard refused or stopped
+    GUARD_SAYS_OTHERWISE = auto()  # other advice, curation or words
+
+
+_GUARDS_FORK = dict.fromkeys((Trigger.GUARD_ACTS, Trigger.GUARD_LETS_PASS, Trigger.GUARD_SAYS_OTHERWISE), State.FORKED)
+
+# A trigger that is not listed leaves the state as it is.
+TRANSITIONS: dict[State, dict[Trigger, State]] = {
+    State.RECORDING: {},
+    State.PLAYING: {
+        Trigger.AGENT_DIFFERS: State.DIVERGED,
+        Trigger.TAPE_ENDS: State.DIVERGED,
+        Trigger.GUARD_ACTS: State.GUARD_ACTED,
+        Trigger.GUARD_LETS_PASS: State.DIVERGED,
+    },
+    State.GUARD_ACTED: {
+        Trigger.AGENT_DIFFERS: State.DIVERGED,
+        Trigger.TAPE_ENDS: State.DIVERGED,
+    },
+    State.DIVERGED: {},
+    State.PLAYING_ON: {
+        Trigger.AGENT_DIFFERS: State.DIVERGED_PLAYING_ON,
+        Trigger.TAPE_ENDS: State.DIVERGED,
+        Trigger.GUARD_ACTS: State.GUARD_ACTED_PLAYING_ON,
+        Trigger.GUARD_LETS_PASS: State.DIVERGED_PLAYING_ON,
+    },
+    State.GUARD_ACTED_PLAYING_ON: {
+        Trigger.AGENT_DIFFERS: State.DIVERGED_PLAYING_ON,
+        Trigger.TAPE_ENDS: State.DIVERGED,
+    },
+    State.DIVERGED_PLAYING_ON: {
+        Trigger.TAPE_ENDS: State.DIVERGED,
+    },
+    State.SEEKING_FORK: dict.fromkeys(Trigger, State.FORKED),
+    State.AWAITING_FORK: {
+        Trigger.AGENT_DIFFERS: State.DIVERGED,
+        Trigger.TAPE_ENDS: State.DIVERGED,
+        Trigger.FORK_TURN_COMES: State.FORKED,
+        **_GUARDS_FORK,
+    },
+    State.FORKED: {},
+}
+
+LIVE = frozenset({State.RECORDING, State.FORKED})
+KEEPING_GOING = frozenset({State.PLAYING_ON, State.GUARD_ACTED_PLAYING_ON, State.DIVERGED_PLAYING_ON})
+DIVERGENT = frozenset({State.DIVERGED, State.DIVERGED_PLAYING_ON})
+# A run that ends in one of these has not left its tape, so it must have used all of it.
+FOLLOWING = frozenset({State.PLAYING, State.PLAYING_ON, State.SEEKING_FORK, State.AWAITING_FORK})
+
+
+def state_after(state: State, trigger: Trigger) -> State:
+    return TRANSITIONS[state].get(trigger, state)
+
+
+def first_state(plan: Plan) -> State:
+    if plan.tape is None:
+        return State.RECORDING
+    if not plan.calls_model:
+        return State.PLAYING_ON if plan.keep_going else State.PLAYING
+    return State.AWAITING_FORK if plan.guards or plan.fork_turn() else State.SEEKING_FORK
+
+
 class Playback:
     """A run's place on its tape. A request that has no place there is live."""
 
     def __init__(self, plan: Plan, scrub: Callable[[str], str], warn: Callable[[str | None], None]) -> None:
         self.tape = Tape(plan.tape or NO_TAPE, plan.masks, scrub)
-        self.state = plan.first_state()
+        self.state = first_state(plan)
         self.fork_turn = plan.fork_turn()  # by the tape's numbers
         self.diverged: Diverged | None = None  # the first divergence
         self.reported: list[Action] = []  # what the guards did, by the tape's numbers
         # Threads may arrive in another order than they did, so a turn has a number in the run and one on the tape.
         self.recorded_turn: dict[int, int] = {}
-        self.paused: set[int] = set()  # the turns that a pause keeps from the agent
-        self.unattended = 0  # above 0 while no agent gets the replies
+        self._without_agent = 0  # above 0 while the engine makes the recorded requests itself
         self.loose_ends = LooseEnds(self.tape) if was_interrupted(self.tape.run) else None
         self._own_turn: dict[int, int] = {}
         self._plan = plan
         self._warn = warn
         self._places: dict[AgentRequest, RecordedRequest] = {}
-        self._adrift: set[AgentRequest] = set()  # served in the tape's order, though no longer equal to it
+        self._unmatched: set[AgentRequest] = set()  # served in the tape's order, though no longer equal to it
         self._exact = True
-        # For the same reason, caps judge replayed turns in the tape's order, beforehand.
+        # Since threads may arrive in any order, caps judge replayed turns in the tape's order, beforehand.
         caps = [spec for spec in plan.guards if spec.is_cap]
         self._cap_stops = list(decisions(self.tape.run, caps)) if caps else []
 
     @property
     def is_live(self) -> bool:
-        return self.state in states.LIVE
+        return self.state in LIVE
+
+    @property
+    def is_unattended(self) -> bool:
+        """Whether no agent gets the replies just now."""
+        return self._without_agent > 0
+
+    @contextmanager
+    def unattended(self) -> Iterator[None]:
+        self._without_agent += 1
+        try:
+            yield
+        finally:
+            self._without_agent -= 1
+
+    @property
+    def is_following(self) -> bool:
+        return self.state in FOLLOWING
+
+    @property
+    def interrupted_play(self) -> LooseEnds | None:
+        """The loose ends of an interrupted recording, if this run is a play that has kept to it."""
+        return self.loose_ends if self.is_following and not self._plan.forks else None
 
     def _happen(self, trigger: Trigger, turn: int, divergence: Callable[[], Diverged]) -> None:
         """Move on by a trigger at the tape's `turn`. Raises if the run ends here."""
@@ -56,14 +164,14 @@ class Playback:
             return
         if self.state is State.FORKED:
             self.fork_turn = min(turn, self.fork_turn or turn)
-        elif self.state in states.DIVERGENT:
+        elif self.state in DIVERGENT:
             self.diverged = self.diverged or divergence()
         if self.state is State.DIVERGED:
             assert self.diverged is not None
             raise self.diverged
 
     def _state_after(self, trigger: Trigger, turn: int) -> State:
-        return states.after(self.state, Trigger.FORK_TURN_COMES if self._past_fork(turn) else trigger)
+        return state_after(self.state, Trigger.FORK_TURN_COMES if self._past_fork(turn) else trigger)
 
     def _ends_at(self, last: RecordedRequest | None) -> bool:
         """Note that the agent has come to where the recording was interrupted. False if a fork goes on from there."""
@@ -87,8 +195,8 @@ class Playback:
         if request in self._places or self.state is State.RECORDING or (parent and parent not in self._places):
             return
         before = self._places[parent] if parent else None
-        if before and parent in self._adrift:
-            self._drift(request, before)
+        if before and parent in self._unmatched:
+            self._serve_in_order(request, before)
         elif found := self.tape.find(request.record, request.incoming.betas, before):
             self._places[request] = self.tape.claim(found)
             self._warn(self.tape.beta_warning(found, request.incoming.betas))
@@ -99,23 +207,23 @@ class Playback:
             trigger, turn = (Trigger.AGENT_DIFFERS, nearest.turn) if nearest else (Trigger.TAPE_ENDS, self.tape.end)
             self._happen(trigger, turn, lambda: self.tape.divergence(request.record, request.incoming.betas, nearest))
             if nearest and not self.is_live:
-                self._drift(request, self.tape.claim(nearest))
+                self._serve_in_order(request, self.tape.claim(nearest))
 
-    def _drift(self, request: AgentRequest, place: RecordedRequest) -> None:
+    def _serve_in_order(self, request: AgentRequest, place: RecordedRequest) -> None:
         self._places[request] = place
-        self._adrift.add(request)
+        self._unmatched.add(request)
 
     def upcoming(self, request: AgentRequest) -> Exchange | None:
         """The recorded exchange that comes next for a request. None means live, or in play the end of the tape."""
         place = self._places.get(request)
         if place is None:
             return None
-        if request in self._adrift:
+        if request in self._unmatched:
             if not place.left and (following := self.tape.after(place)):
                 place = self._places[request] = self.tape.claim(following)
             return place.upcoming
         # In a fork, a guard may yet act before the call that was under way.
-        may_end = not (self.unattended or (self._plan.forks and place.left))
+        may_end = not (self.is_unattended or (self._plan.forks and place.left))
         if may_end and self.loose_ends and self.loose_ends.broke_off(place) and self._ends_at(place):
             place.left.clear()
             return None
@@ -198,15 +306,15 @@ class Playback:
         return verdicts
 
     def reconcile(self, request: AgentRequest, point: Checkpoint, edits: Sequence[Action]) -> list[Action]:
-        """The actions to carry out at a checkpoint. With no guards given, the recorded ones stand in for them."""
+        """The actions to carry out at a checkpoint. With no guards given, the recorded actions count."""
         actions = self._reconciled(request, point, edits)
         if point.moment == "before_call" and not stop_in(actions) and self._keeps_back(request, point):
             return [*actions, Action(point.turn, "replay", "stop", ENDS_HERE, request.conversation, "before_call")]
         return actions
 
     def _keeps_back(self, request: AgentRequest, point: Checkpoint) -> bool:
-        """A play hands over no turn that a pause may still have held when the recording was interrupted."""
-        if self.loose_ends is None or self._plan.forks or self.unattended or point.turn not in self.recorded_turn:
+        """A play hands over no turn that a pause may still have kept back when the recording was interrupted."""
+        if self.loose_ends is None or self._plan.forks or self.is_unattended or point.turn not in self.recorded_turn:
             return False
         turn = self.tape.run.turns[self.recorded_turn[point.turn] - 1]
         return self.loose_ends.was_cut_short(turn, bool(point.calls)) and self._ends_at(self._places[request])
@@ -237,8 +345,8 @@ class Playback:
         if self.is_live:
             del self._places[request]
             return fresh
-        if self.state in states.KEEPING_GOING and (found.new or found.lost):
-            self._adrift.add(request)
+        if self.state in KEEPING_GOING and (found.new or found.lost):
+            self._unmatched.add(request)
             return [action for action in fresh if action.action == "refuse"]
         if not found.new:
             return replayed

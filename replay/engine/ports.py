@@ -97,7 +97,7 @@ class Interrupted(ReplayError):
 
 Sleep = Callable[[float], Awaitable[None]]
 
-# Holds the run at a checkpoint for as long as it likes. The actions that it gives count as a guard's would. The edits
+# Pauses the run at a checkpoint for as long as it likes. The actions that it gives count as a guard's would. The edits
 # that it gives must pass `check_at`. It may raise `Interrupted`.
 Pause = Callable[[Checkpoint], Awaitable[Sequence[Action | Edit]]]
 

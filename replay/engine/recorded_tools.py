@@ -14,7 +14,7 @@ from replay.model.entries import Hook, Snapshot, ToolRun
 from replay.model.run import Place, Run, ToolCall, Turn
 from replay.values import Json, Object, canonical, group_by
 
-# The runs of hooked functions on a tape, arranged so that the agent's calls of them can be matched.
+NEVER_SENT = "[replay] The result of this call is not in the recording."
 
 
 class RecordedTools:
@@ -60,7 +60,7 @@ class RecordedTools:
         self._left[run.turn].remove(run)
 
     def how_it_differs(self, function: str, args: Object, context: set[Path], call: ToolCall | None) -> str:
-        """Words for a call that `take` found no run for."""
+        """The text of the divergence, for a call that `take` found no run for."""
         nearest, given = self.nearest(function, call), self._scrub(canonical(args))
         if nearest and (difference := self._difference(nearest, args, context)):
             before, after = difference.excerpts(scrub=self._scrub)
@@ -113,7 +113,7 @@ class Attribution:
         return self._callers.get(turn) is not None
 
     def made_inside(self, run: int, calls: Sequence[ToolCall]) -> list[ToolCall]:
-        """Those of a subagent that a tool started."""
+        """Of these calls, the ones that a subagent made during the given run of a tool."""
         return [call for call in calls if self._inside.get(call.turn) == run]
 
     def call_behind(
@@ -163,11 +163,9 @@ def _values_in(args: Json, depth: int = 3) -> Iterator[Json]:
 
 # Chooses what a hooked function gives in place of running: a recorded run, or the text of the recorded result.
 
-NEVER_SENT = "[replay] The result of this call is not in the recording."
-
 
 class Substitutes:
-    """`call` is a call of this run, and `was` the same call on the tape."""
+    """Finds the value of a held function. Here `call` is a call of this run, and `was` the same call on the tape."""
 
     def __init__(
         self, plan: Plan, playback: Playback, conversations: Conversations, recorded: RecordedTools, files: Files | None
@@ -182,7 +180,7 @@ class Substitutes:
         self._before_edits = {(edit.turn, edit.call): edit.was for edit in result_edits}
 
     def find(self, function: str, args: Object, context: set[Path], call: ToolCall | None) -> ToolRun | None:
-        """What stands in for a run. None lets the function run."""
+        """The run whose outcome the function gives. None lets the function run."""
         playback, recorded = self._playback, self._recorded
         was = self.on_tape(call)
         if was is None and (call or playback.is_live):
@@ -204,7 +202,7 @@ class Substitutes:
     def _called_otherwise(
         self, function: str, args: Object, context: set[Path], was: ToolCall | None
     ) -> ToolRun | None:
-        """A divergence, or a fork point. Under --keep-going, the nearest recorded run stands in."""
+        """A divergence, or a fork point. Under --keep-going, the nearest recorded run answers."""
         playback, recorded = self._playback, self._recorded
         if was is None and recorded.nearest(function, None) is None and playback.is_at_a_loose_end():
             return self._from_result(function, args, None)
@@ -232,7 +230,7 @@ class Substitutes:
         return places | {call.place for turn in turns for call in turn.calls}
 
     def _turns_to_search(self, was: ToolCall | None) -> list[int | None]:
-        """With threads, a run that names no call may have been put down to another conversation's, or to none."""
+        """The turns that may have the run. With threads, it may be recorded under another call, or under none."""
         if was is None:
             return [None, *self._recorded.turns()]
         others = (self._playback.recorded_turn.get(call.turn) for call in self._conversations.open_calls())
@@ -243,7 +241,7 @@ class Substitutes:
         return function in self._recorded.hooked and not was.refused and was.result is not None
 
     def _from_result(self, function: str, args: Object, was: ToolCall | None) -> ToolRun | None:
-        """For a function with no run of its own, the text that the agent gave."""
+        """A run made of the result that the agent sent, for a function that has no recorded run."""
         if was and was.result is not None and not was.refused:
             if was.in_text:
                 self.gave_message = function

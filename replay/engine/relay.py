@@ -13,42 +13,9 @@ from replay.model.entries import Event, Exchange, Fault, Response
 from replay.model.run import Action, ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Object, as_text
 
-# What the agent gets from us and not from a model: errors, and the words for a stop.
-
 JSON_HEADERS = (("content-type", "application/json"),)
 # How smolagents and pydantic-ai begin the name of the tool that ends a run.
 ANSWER_TOOLS = ("final_answer", "final_result")
-
-
-def stop_text(stop: Action) -> str:
-    return f"{stop.guard} stopped this run. {stop.message}"
-
-
-def takes_text(dialect: Dialect, settings: Object) -> bool:
-    """Whether a reply of plain text can end the agent's loop."""
-    with suppress(*SHAPE_ERRORS):
-        if dialect.needs_structure(settings):
-            return False
-    return not any(name.startswith(ANSWER_TOOLS) for name in dialect.setup(settings).tools)
-
-
-def rejection(provider: str, message: str, why: Literal["error", "stopped"] = "error") -> Response:
-    """An error that the SDKs do not retry. It says `why` in a header, and in its body for when it ends a stream."""
-    headers = (*JSON_HEADERS, ("x-should-retry", "false"), ("x-replay-rejected", why))
-    body = PROVIDERS[provider].error_body(f"replay: {message}")
-    return Response(400, headers, {**body, "error": {**body["error"], "replay_rejected": why}})
-
-
-def without_waits(response: Response) -> Response:
-    """A recorded error that has the SDK try again at once."""
-    if response.status is None or response.status < 400:
-        return response
-    kept = [(name, value) for name, value in response.headers if not name.startswith("retry-after")]
-    return response._replace(headers=(*kept, ("retry-after", "0"), ("retry-after-ms", "1")))
-
-
-# Presents one or more model replies to the agent as the single reply that it asked for.
-
 STREAM_HEADERS = (("content-type", "text/event-stream"),)
 ENDED_EARLY = "replay: the model's stream ended before its reply was whole, so the guards cannot judge it. Ask again"
 
@@ -60,16 +27,18 @@ class Relay:
     A replayed stream waits whole, so that a divergence can still be an ordinary error.
     """
 
-    def __init__(self, dialect: Dialect, connection: Connection, hold_calls: bool, calls_in_text: bool = False) -> None:
+    def __init__(
+        self, dialect: Dialect, connection: Connection, delay_calls: bool, calls_in_text: bool = False
+    ) -> None:
         self.connection = connection
-        self.is_rewritten = False  # the calls in the held events are no longer the reply's
+        self.is_rewritten = False  # the calls in the delayed events are no longer the reply's
         self._dialect = dialect
-        self._hold_calls = hold_calls
-        self._hold_all = hold_calls and calls_in_text  # any part of the text may turn out to be a call
+        self._delay_calls = delay_calls
+        self._delay_all = delay_calls and calls_in_text  # any part of the text may turn out to be a call
         self._head: Response | None = None  # set once the answer is a stream
         self._begun = False  # the agent has that head
         self._ready: list[Event] = []
-        self._held: list[Event] = []
+        self._delayed: list[Event] = []
         self._shown: Object | None = None  # what hidden turns have streamed, as a reply
 
     def hides(self, failed: Response) -> bool:
@@ -84,7 +53,7 @@ class Relay:
     async def watch(self, head: Response, events: Sequence[Event]) -> None:
         """Take a live stream's events as they arrive."""
         self._sort(head, events)
-        if events and not self._ready and self._hold_calls:
+        if events and not self._ready and self._delay_calls:
             # A client with a short idle limit must not give up on a long call.
             self._ready.append(self._dialect.stream.keep_alive)
         await self._send([])
@@ -95,22 +64,22 @@ class Relay:
         The agent would otherwise take the text before the calls for a whole answer.
         """
         response, stream = live.response, self._dialect.stream
-        if not self._hold_calls or live.reply is not None or response.events is None or response.fault:
+        if not self._delay_calls or live.reply is not None or response.events is None or response.fault:
             return live
         if any(stream.is_last(event) or is_error_event(event) for event in response.events):
             return live
         error = stream.error_event(self._dialect.error_body(ENDED_EARLY))
-        self._held.append(error)
+        self._delayed.append(error)
         # The connection is broken too, for a client that passes over errors in a stream.
         return live._replace(response=response._replace(events=[*response.events, error], fault="broken"))
 
     def hide(self, turn: Turn) -> None:
         """Keep a turn's calls from the agent. In a stream, the text before them has passed."""
-        if self._hold_all:
-            self._held = []
+        if self._delay_all:
+            self._delayed = []
         elif self._head:
             self._shown = self._joined(reply_of(turn), self._passed(reply_of(turn)))
-            self._held = []
+            self._delayed = []
 
     def shown(self, turn: Turn, allowed: Sequence[ToolCall]) -> Object:
         """The reply as the agent gets it: without refused calls, and after the text that hidden turns streamed."""
@@ -142,10 +111,10 @@ class Relay:
         if response.events is None and response.fault is None:
             body = response.body if isinstance(response.body, dict) else self._dialect.error_body(str(response.body))
             last = [self._dialect.stream.error_event(body)]
-        elif self._hold_calls:
-            last = [event for event in self._held if self._dialect.stream.is_last(event) or is_error_event(event)]
+        elif self._delay_calls:
+            last = [event for event in self._delayed if self._dialect.stream.is_last(event) or is_error_event(event)]
         else:
-            last = self._held
+            last = self._delayed
         await self._send(last, response.fault)
         await self.connection.end(response.fault)
 
@@ -160,20 +129,20 @@ class Relay:
                 fitted = event if self._shown is None else self._dialect.stream.shift(event, self._shown)
                 waits = fitted is not None and self._waits(fitted)
             except SHAPE_ERRORS:
-                fitted, waits = event, bool(self._held)
+                fitted, waits = event, bool(self._delayed)
             if fitted is not None:
-                (self._held if waits else self._ready).append(fitted)
+                (self._delayed if waits else self._ready).append(fitted)
 
     def _pieces_of(self, event: Event) -> list[Event]:
         try:
-            return self._dialect.stream.split_off_text(event) if self._hold_calls else [event]
+            return self._dialect.stream.split_off_text(event) if self._delay_calls else [event]
         except SHAPE_ERRORS:
             return [event]
 
     def _waits(self, event: Event) -> bool:
-        if self._hold_calls:
-            return self._hold_all or self._dialect.stream.must_wait(event, bool(self._held))
-        return bool(self._held) or self._dialect.stream.is_last(event)
+        if self._delay_calls:
+            return self._delay_all or self._dialect.stream.must_wait(event, bool(self._delayed))
+        return bool(self._delayed) or self._dialect.stream.is_last(event)
 
     async def _send(self, more: Sequence[Event], fault: Fault | None = None) -> None:
         assert self._head is not None
@@ -188,8 +157,8 @@ class Relay:
             await self.connection.respond(response if shown is reply else response._replace(body=shown))
             return
         passed = self._dialect.parts(self._joined(reply, self._passed(reply)))
-        sent_parts = None if self._hold_all else len(passed)
-        await self._send(self._held if shown is reply else self._dialect.stream.events(shown, sent_parts))
+        sent_parts = None if self._delay_all else len(passed)
+        await self._send(self._delayed if shown is reply else self._dialect.stream.events(shown, sent_parts))
         await self.connection.end(None)
 
     def _passed(self, reply: Object) -> list[Object]:
@@ -200,3 +169,38 @@ class Relay:
             return self._dialect.with_parts(reply, parts)
         earlier = self._dialect.parts(self._shown)
         return self._dialect.with_parts({**reply, "id": self._shown.get("id")}, [*earlier, *parts])
+
+
+# What the agent gets from us and not from a model: errors, and the words for a stop.
+
+
+def stop_text(stop: Action) -> str:
+    return f"{stop.guard} stopped this run. {stop.message}"
+
+
+def takes_text(dialect: Dialect, settings: Object) -> bool:
+    """Whether a reply of plain text can end the agent's loop."""
+    with suppress(*SHAPE_ERRORS):
+        if dialect.needs_structure(settings):
+            return False
+    return not any(name.startswith(ANSWER_TOOLS) for name in dialect.setup(settings).tools)
+
+
+def rejection(provider: str, message: str, why: Literal["error", "stopped"] = "error") -> Response:
+    """An error that the SDKs do not retry. It says `why` in a header, and in its body for when it ends a stream."""
+    headers = (*JSON_HEADERS, ("x-should-retry", "false"), ("x-replay-rejected", why))
+    body = PROVIDERS[provider].error_body(f"replay: {message}")
+    return Response(400, headers, {**body, "error": {**body["error"], "replay_rejected": why}})
+
+
+def without_waits(response: Response) -> Response:
+    """A recorded error that has the SDK try again at once."""
+    if response.status is None or response.status < 400:
+        return response
+    kept = [(name, value) for name, value in response.headers if not name.startswith("retry-after")]
+    return response._replace(headers=(*kept, ("retry-after", "0"), ("retry-after-ms", "1")))
+
+
+def tells_of_stop(response: Response) -> bool:
+    """Whether a response is our rejection for a run that is stopped."""
+    return dict(response.headers).get("x-replay-rejected") == "stopped"

@@ -1,19 +1,24 @@
-"""A request of the agent, as the engine holds it."""
+"""A request of the agent: what the engine knows of it, and how its history is stored."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
+from replay.apis import DIALECTS
 from replay.apis.base import Dialect, Key
+from replay.apis.providers import PROVIDERS
 from replay.apis.text_calls import task_after
 from replay.engine.ports import Incoming
-from replay.model.entries import Request
-from replay.model.run import Action, Turn
-from replay.values import Object
+from replay.errors import InputError
+from replay.model.entries import Exchange, Request, Response
+from replay.model.run import Turn
+from replay.values import SHAPE_ERRORS, Json, Object, check_depth, dumps
 
 
-class Sequel(NamedTuple):
-    """What the agent wrote after a reply as a user's text, and where that stands among its messages."""
+class FollowUp(NamedTuple):
+    """The text that the agent sent after a reply, as a user's message, and its place in the history."""
 
     message: int
     start: int  # in that message's text
@@ -36,7 +41,10 @@ class OtherRequest(NamedTuple):
 
 @dataclass(eq=False)
 class AgentRequest:
-    """One model call of the agent, from its arrival until the agent has a reply. Retries belong to it."""
+    """One model call of the agent, from its arrival until the agent has a reply. Retries belong to it.
+
+    Only `Conversations` makes one or changes it.
+    """
 
     incoming: Incoming  # the latest attempt
     dialect: Dialect
@@ -46,19 +54,15 @@ class AgentRequest:
     parent: "AgentRequest | None"  # the request whose reply this one continues
     raw: list[Object]  # its messages as the agent spelt them, kept until it is continued
     normal: list[Object]  # and normalised
-    last_sent: SentRequest | None = (
-        None  # what the model got for the latest turn, where that was not the agent's request
-    )
+    last_sent: SentRequest | None = None  # what the model got for the latest turn, if not the agent's own request
     turns: list[Turn] = field(default_factory=list)  # those hidden from the agent, then the one that it got
-    curations: list[Action] = field(default_factory=list)  # decided on, and not yet carried out
     key: Key = ()  # what tells its reply from others, as the agent repeats it. Empty if the agent leaves it out
     acts_in_text: bool = False  # the reply's text may hold a call
-    sequel: Sequel | None = None  # what it adds to the parent's reply, if that is only text
+    follow_up: FollowUp | None = None  # what it adds to the parent's reply, if that is only text
     brings_result: bool = False  # that text is the result of the parent's calls
     answered_in_text: bool = False  # and its own calls got their result so
     resumed: Sequence[Object] = ()  # the paused reply that its own carries on. An agent may merge the two
-    said: dict[int, list[str]] = field(default_factory=dict)  # by an edit, after so many of its turns
-    retries: int = 0  # those that the proxy has made since the last turn
+    said: dict[int, list[str]] = field(default_factory=dict)  # what --say added, by the number of turns before it
 
     @property
     def previous_turn(self) -> Turn | None:
@@ -68,9 +72,9 @@ class AgentRequest:
     @property
     def next_task(self) -> str | None:
         """What the user said in the same message as the result that it brings."""
-        if self.turns or not (self.parent and self.sequel):
+        if self.turns or not (self.parent and self.follow_up):
             return None
-        return task_after(self.parent.turns[-1], self.sequel.text)
+        return task_after(self.parent.turns[-1], self.follow_up.text)
 
     @property
     def from_user(self) -> bool:
@@ -91,3 +95,80 @@ class AgentRequest:
 
     def messages(self) -> list[Object]:
         return self.normal or self.record.messages()
+
+
+def attempt_at(record: Request, incoming: Incoming, conversation: int = 0) -> Exchange:
+    """The exchange for a request that has no response yet."""
+    usual_path = PROVIDERS[incoming.provider].path_of(incoming.target)
+    dialect = DIALECTS.get(record.api)
+    return Exchange(
+        record,
+        Response(),
+        conversation,
+        retry=incoming.retry,
+        inside=incoming.inside,
+        betas=incoming.betas,
+        path=None if incoming.path == usual_path else incoming.path,
+        provider=None if dialect is None or dialect.provider == incoming.provider else incoming.provider,
+    )
+
+
+def refuse_deep(value: Json) -> None:
+    """Raise if a part of a request is nested too deeply to be recorded."""
+    try:
+        check_depth(value)
+    except ValueError as error:
+        raise InputError(f"the agent sent a request that cannot be recorded: {error}") from None
+
+
+def pieces_of(messages: list[Object], earlier: list[Object]) -> list[Object | range]:
+    """Messages as ranges of earlier ones where they repeat them, and as themselves elsewhere."""
+    if earlier and messages[: len(earlier)] == earlier:
+        return [range(len(earlier)), *messages[len(earlier) :]]
+    shared = sum(takewhile(bool, map(operator.eq, messages, earlier)))
+    pieces: list[Object | range] = [range(shared)] if shared else []
+    places: dict[str, list[int]] = {}
+    for index in reversed(range(shared, len(earlier))):
+        places.setdefault(dumps(earlier[index]), []).append(index)
+    used = shared
+    for message in messages[shared:]:
+        found = places.get(dumps(message), [])
+        while found and found[-1] < used:
+            found.pop()
+        if not found:
+            pieces.append(message)
+            continue
+        start = found.pop()
+        used = start + 1
+        if pieces and isinstance(last := pieces[-1], range) and last.stop == start:
+            start = last.start
+            pieces.pop()
+        pieces.append(range(start, used))
+    return pieces
+
+
+class References:
+    """Replaces a message that only names a part of an earlier reply, as the Vercel AI SDK sends them, by that part."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, Object] = {}
+
+    def remember(self, dialect: Dialect, shown: Object) -> None:
+        self._parts.update(dialect.named_parts(shown))
+
+    def read(self, dialect: Dialect, incoming: Incoming) -> Incoming:
+        """The request as it is judged, matched and recorded."""
+        try:
+            body = self.spelt_out(dialect, incoming.body)
+        except SHAPE_ERRORS:
+            return incoming  # whoever reads it next says what is wrong with it
+        return incoming if body is incoming.body else incoming._replace(body=body, spelt_out=True)
+
+    def spelt_out(self, dialect: Dialect, body: Object) -> Object:
+        """The body with the parts that it refers to. A reference to a part from outside the run stays."""
+        history = dialect.history(body) if self._parts else []
+        names = map(dialect.reference, history)
+        found = {at: self._parts[name] for at, name in enumerate(names) if name in self._parts}
+        if not found:
+            return body
+        return {**body, dialect.history_field: [found.get(at, message) for at, message in enumerate(history)]}

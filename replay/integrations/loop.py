@@ -14,9 +14,9 @@ from replay.apis.base import Dialect
 from replay.apis.parts import ResultEdit, text_of
 from replay.apis.providers import PROVIDERS
 from replay.apis.text_calls import NO_TEXT_CALLS
-from replay.engine.budget import SpendMeter, limit_in_own_loop
+from replay.engine.budget import limit_in_own_loop
 from replay.engine.conversations import Conversations
-from replay.engine.demands import ANY_MODELS_OUTPUT, Demand, largest_output
+from replay.engine.estimates import ANY_MODELS_OUTPUT, Demand, SpendMeter, largest_output
 from replay.engine.model_history import ModelHistory, with_summary
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming

@@ -8,7 +8,7 @@ from agents import FunctionTool, ItemHelpers, RunHooks, ToolGuardrailFunctionOut
 from agents.models import get_default_model
 
 from replay.apis.parts import ResultEdit, text_of
-from replay.engine.demands import ANY_MODELS_OUTPUT, largest_output
+from replay.engine.estimates import ANY_MODELS_OUTPUT, largest_output
 from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
 from replay.model.run import ToolCall

@@ -283,7 +283,6 @@ def run_builtin(plan: Plan, setting: Setting) -> Outcome:
     for exchange in _model_calls(plan.tape):
         check_route(exchange, setting.upstreams, plan.tape.source)
     run = LiveRun(plan, setting, has_files=False)
-    run.engine.hooks.unattended += 1
     run.start()
     interruption = setting.interruption or Interruption()
     try:

@@ -207,7 +207,7 @@ class LiveRun:
                 from replay.runner.rejoining import Rejoining, kept_open
 
                 pause = kept_open(setting.pause)
-            self.engine = Engine(plan, self.recording, self._files, pause, _sleep)
+            self.engine = Engine(plan, self.recording, self._files, pause, _sleep, has_files)
             self.patience = Patience(self.engine)
             self._served = self._to_serve(first_seen if has_files else 1)
             if pause:
@@ -299,7 +299,7 @@ class LiveRun:
             self._write_last_files()
             word = ending_of(engine, problem, failed or bool(command_status), interrupted)
             seconds = round(time.monotonic() - self._started, 2)
-            recording.write(Ending(word, command_status, seconds, tuple(sorted(engine.playback.paused))))
+            recording.write(Ending(word, command_status, seconds, tuple(sorted(engine.paused_turns))))
         except OutputError as error:
             problem = problem or error
         keep = is_worth_keeping(engine, problem)

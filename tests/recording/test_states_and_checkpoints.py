@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from replay.apis.run_builder import run_of
-from replay.engine import states
+from replay.engine import playback
 from replay.engine.engine import Engine
 from replay.engine.offline import MemorySink, OfflineConnection, serve_now
 from replay.engine.outcome import problem_of
 from replay.engine.plan import Plan
+from replay.engine.playback import State, Trigger
 from replay.engine.ports import Incoming
 from replay.engine.relay import JSON_HEADERS
-from replay.engine.states import State, Trigger
 from replay.guards.spec import specs_for
 from replay.model.entries import Exchange, ForkPoint, Response, Result
 from replay.model.run import Action
@@ -52,21 +52,21 @@ def tape():
 
 
 def test_every_state_has_a_row_and_can_be_reached():
-    assert states.TRANSITIONS.keys() == set(State)
+    assert playback.TRANSITIONS.keys() == set(State)
     first = {State.RECORDING, State.PLAYING, State.PLAYING_ON, State.SEEKING_FORK, State.AWAITING_FORK}
-    assert first | {states.after(state, trigger) for state in first for trigger in Trigger} == set(State)
+    assert first | {playback.state_after(state, trigger) for state in first for trigger in Trigger} == set(State)
 
 
 @pytest.mark.parametrize("trigger", Trigger)
 def test_a_play_never_goes_live_and_a_live_run_stays_live(trigger):
     forks = {State.SEEKING_FORK, State.AWAITING_FORK}
     for state in set(State) - forks:
-        assert (states.after(state, trigger) in states.LIVE) == (state in states.LIVE)
+        assert (playback.state_after(state, trigger) in playback.LIVE) == (state in playback.LIVE)
 
 
 @pytest.mark.parametrize("trigger", Trigger)
 def test_a_divergence_is_never_forgotten(trigger):
-    assert {states.after(state, trigger) for state in states.DIVERGENT} <= states.DIVERGENT
+    assert {playback.state_after(state, trigger) for state in playback.DIVERGENT} <= playback.DIVERGENT
 
 
 @pytest.mark.parametrize(
@@ -75,9 +75,9 @@ def test_a_divergence_is_never_forgotten(trigger):
         ("play", {}, "Go.", 3, State.PLAYING, 0),
         ("play", {}, "Other.", 1, State.DIVERGED, 0),
         ("play", {}, "Go.", 4, State.DIVERGED, 0),
-        ("play", {"guards": "no-retry"}, "Go.", 2, State.PARTED, 0),
+        ("play", {"guards": "no-retry"}, "Go.", 2, State.GUARD_ACTED, 0),
         ("play", {"keep_going": True}, "Other.", 3, State.DIVERGED_PLAYING_ON, 0),
-        ("play", {"keep_going": True, "guards": "no-retry"}, "Go.", 2, State.PARTED_PLAYING_ON, 0),
+        ("play", {"keep_going": True, "guards": "no-retry"}, "Go.", 2, State.GUARD_ACTED_PLAYING_ON, 0),
         ("fork", {}, "Go.", 3, State.SEEKING_FORK, 0),
         ("fork", {}, "Other.", 1, State.FORKED, 1),
         ("fork", {}, "Go.", 4, State.FORKED, 1),

@@ -1,13 +1,17 @@
-"""What a request can use up beyond its own bytes: content that it only names, tools that the provider runs, rates."""
+"""The most that a model call can use, worked out before it is made, for the spending caps and the budget."""
 
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from replay.model.entries import Bound
-from replay.model.prices import Markup, context_window
-from replay.values import Json, Object, as_text
+from replay.apis.base import Dialect
+from replay.engine.ports import Incoming
+from replay.model.entries import Bound, Request, Response, SpendEstimate
+from replay.model.prices import Markup, context_window, markup
+from replay.model.run import Turn
+from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text, dumps, utf8
 
 LEAST_OUTPUT_TOKENS = 256  # with less to pay for, a call that sets no output limit is not worth making
 ANY_MODELS_OUTPUT = 128_000
@@ -24,12 +28,13 @@ LARGEST_OUTPUTS = (
 )
 # Providers scale an image down, so its tokens have a limit whatever its size.
 IMAGE_TOKENS = (("claude", 5000), ("gpt-4o-mini", 50_000), ("", 25_000))
+TOOL_PREAMBLE_TOKENS = 600  # providers put a text of their own before tool definitions
 BUILT_IN_TOOL_TOKENS = 5000  # the provider's own description of a tool that the request only names
 
 IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 FILES = ("document", "file", "input_file", "input_audio", "audio_url", "video_url", "container_upload")
 GEMINI_MEDIA = ("inlineData", "inline_data", "fileData", "file_data")
-HELD_CONTEXT = ("cachedContent", "prompt")
+STORED_CONTEXT = ("cachedContent", "prompt")
 # Tools that the provider runs, and then has the model read the result of, within the one call.
 SERVER_TOOLS = re.compile(
     r"web_?(search|fetch)|(file|x|live|collections)_?search|google_?(search|maps)|url_?context|mcp|advisor"
@@ -39,6 +44,9 @@ SERVER_TOOLS = re.compile(
 COUNTABLE_TOOLS = ("web_search", "web_fetch", "file_search")  # each use has a listed fee, or none
 SERVER_SETTINGS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "fallbacks")
 SEARCHING_MODELS = re.compile(r"-search-|:online$|deep-research|(^|/)sonar|groq/compound")
+EMBEDDINGS = ("/embeddings", "/embed", ":embedContent", ":batchEmbedContents")
+MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:?]+)")
+GATEWAY_TIMEOUTS = (504, 524)  # the model may have gone on behind them
 TOOL_SEARCHES = 10  # after so many passes a provider pauses the turn
 
 
@@ -61,9 +69,112 @@ class Demand(NamedTuple):
         return Bound(self.model, math.ceil(sent), math.ceil(received))
 
 
+class SpendMeter:
+    """Bounds a run's calls, and keeps those that are no turns: under way, broken off, or of another kind."""
+
+    def __init__(self, at_listed_prices: bool = False) -> None:
+        """With `at_listed_prices`, a bound allows for the rates above the standard ones that its call may pay."""
+        self.in_flight: list[Bound] = []
+        self._charged: list[Bound] = []
+        self.turns = 0
+        self._at_listed_prices = at_listed_prices
+
+    def demand(self, dialect: Dialect, request: Request, previous: Turn | None) -> Demand:
+        settings = request.settings
+        model = as_text(settings.get("model"))
+        size, has_files = _input_tokens(dialect, request, previous, model)
+        demand = Demand(model, size, dialect.output_limit(settings), max(dialect.choices(settings), 1))
+        demand = _with_server_work(demand, settings)
+        if not self._at_listed_prices or demand.unbounded:
+            return demand
+        terms = _terms_of(settings)
+        if dearer := markup(model, terms, has_files):
+            return demand._replace(markup=dearer)
+        asked = " and ".join(f"{name}={value}" for name, value in terms.items())
+        return demand._replace(unbounded=f"{asked}, which has no listed price")
+
+    def estimate(self, bound: Bound, idle: bool = False) -> SpendEstimate:
+        """What the caps need to judge a call with this bound now. With `idle`, calls under way are left out."""
+        by_kind: dict[tuple[str, bool], Bound] = {}
+        for model, sent, received in self._charged if idle else (*self._charged, *self.in_flight):
+            so_far = by_kind.get((model, not received), Bound(model, 0, 0))
+            by_kind[model, not received] = Bound(model, so_far.input + sent, so_far.output + received)
+        return SpendEstimate(bound, self.turns, tuple(by_kind.values()))
+
+    def begin(self, bound: Bound) -> None:
+        self.in_flight.append(bound)
+
+    def end(self, bound: Bound) -> None:
+        self.in_flight.remove(bound)
+
+    def charge(self, bound: Bound) -> None:
+        """Count, for the rest of the run, a call that gave no turn."""
+        self._charged.append(bound)
+
+    def count(self, turn: Turn) -> None:
+        self.turns += 1
+
+
+def _input_tokens(dialect: Dialect, request: Request, previous: Turn | None, model: str) -> tuple[int, bool]:
+    """A token is at least a byte, so the input is at most the last turn's tokens plus the bytes added since.
+
+    The flag says that there is content of unknown size, which may fill the model's context window.
+    """
+    settings, before = request.settings, previous.exchange if previous else None
+    on_server = dialect.previous_reply_id(settings) is not None
+    extends = before is not None and request.base is (before.sent or before.request)
+    added = request.added if extends else request.messages()
+    media = _media_in(added)
+    size = len(utf8(dumps(added))) + media.tokens(model)
+    if not extends or request.base is None or settings is not request.base.settings:
+        size += len(utf8(dumps(settings))) + TOOL_PREAMBLE_TOKENS * ("tools" in settings)
+        size += _built_in_tokens(settings)
+    if previous and (extends or on_server):
+        if previous.usage and previous.usage.input_tokens:
+            size += previous.usage.total
+        elif previous.outlook:
+            size += previous.outlook.bound.input + previous.outlook.bound.output * on_server
+    uses_stored = on_server or _names_stored_context(settings) or any(map(dialect.reference, added))
+    if media.files or (uses_stored and previous is None):
+        return max(size, context_window(model)), True
+    return size, False
+
+
 def largest_output(model: str) -> int | None:
     name = model.rpartition("/")[2].removeprefix("ft:")
     return next((tokens for pattern, tokens in LARGEST_OUTPUTS if re.match(pattern, name)), None)
+
+
+def may_be_charged(response: Response) -> bool:
+    """Whether a call that gave no usage may have been billed."""
+    if response.status is None:
+        return response.fault != "unreachable"
+    return response.status < 300 or response.status in GATEWAY_TIMEOUTS
+
+
+def embedding_demand(incoming: Incoming) -> Demand | None:
+    """The most that a request can use, if it asks for embeddings."""
+    endpoint = incoming.target.partition("?")[0].rstrip("/")
+    if not endpoint.endswith(EMBEDDINGS) or not isinstance(incoming.body, dict):
+        return None
+    in_path = MODEL_IN_PATH.search(incoming.path or endpoint)
+    model = as_text(incoming.body.get("model") or (in_path and in_path[1]) or "")
+    media = _media_in(incoming.body)
+    size = len(utf8(dumps(incoming.body))) + media.tokens(model) + (media.files and media.files * context_window(model))
+    return Demand(model, size, limit=0)
+
+
+def embedding_use(bound: Bound, response: Response) -> Bound | None:
+    """What a request for embeddings has used, or None if it was free."""
+    if not may_be_charged(response):
+        return None
+    with suppress(*SHAPE_ERRORS):
+        if isinstance(response.body, dict):
+            return bound._replace(input=as_count(response.body["usage"]["total_tokens"]) or bound.input)
+    return bound
+
+
+# What a request can use beyond its own bytes: content that it only names, tools that the provider runs, dearer rates.
 
 
 class Media(NamedTuple):
@@ -78,7 +189,7 @@ class Media(NamedTuple):
         return self.images * next(tokens for name, tokens in IMAGE_TOKENS if name in model) - self.image_bytes
 
 
-def media_in(messages: Json) -> Media:
+def _media_in(messages: Json) -> Media:
     images = image_bytes = files = 0
     for block in _blocks(messages):
         part = next((block[name] for name in GEMINI_MEDIA if isinstance(block.get(name), dict)), None)
@@ -111,23 +222,23 @@ def _is_plain_text(document: Object) -> bool:
     return isinstance(source, dict) and source.get("type") in ("text", "content")
 
 
-def names_held_context(settings: Object) -> bool:
-    return any(settings.get(name) for name in HELD_CONTEXT)
+def _names_stored_context(settings: Object) -> bool:
+    return any(settings.get(name) for name in STORED_CONTEXT)
 
 
-def built_in_tokens(settings: Object) -> int:
+def _built_in_tokens(settings: Object) -> int:
     named = [kind for kind, _ in _tools(settings) if kind not in ("function", "custom", "functionDeclarations")]
     return BUILT_IN_TOOL_TOKENS * len(named)
 
 
-def terms_of(settings: Object) -> dict[str, str]:
+def _terms_of(settings: Object) -> dict[str, str]:
     """The tier, speed and region that a request asks for, by the price list's names."""
     tier = settings.get("service_tier") or settings.get("serviceTier")
     asked = {"service_tier": tier, "speed": settings.get("speed"), "inference_geo": settings.get("inference_geo")}
     return {name: as_text(value).lower() for name, value in asked.items() if value}
 
 
-def with_server_work(demand: Demand, settings: Object) -> Demand:
+def _with_server_work(demand: Demand, settings: Object) -> Demand:
     """Add the passes that the provider may make by itself. After a search, one may read a whole context window."""
     if setting := next((name for name in SERVER_SETTINGS if settings.get(name) not in (None, [])), None):
         return demand._replace(unbounded=f"the setting {setting}")
