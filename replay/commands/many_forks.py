@@ -24,7 +24,7 @@ from replay.model.prices import Price
 from replay.model.run import Entry, ToolCall
 from replay.runner.child import Interruption, signals_handled
 from replay.runner.live_run import LiveRun, Setting
-from replay.runner.server import ProxyServer
+from replay.runner.proxy import ProxyServer
 from replay.secrets.redaction import known_secrets
 
 # The folders of many forks: the one that takes their cassettes, and the copies that they work in.
@@ -120,7 +120,7 @@ class Supervisor:
             if run.engine.error is None and (breach := self._real_files.breach()):
                 run.engine.fail(breach)
                 run.interrupt()
-                run.patience.give_up()
+                run.end_agent()
 
         def reason_to_cut() -> str | None:
             spiral = spiral_in(run.recording.run())

@@ -45,11 +45,18 @@ class Outcome(NamedTuple):
         return 0 if self.ended_by_guard else self.command_status or 0
 
 
-def problem_of(engine: Engine, interrupted: bool = False, command_status: int | None = None) -> ReplayError | None:
-    """What went wrong, once the agent is done."""
+def problem_of(
+    engine: Engine, interrupted: bool = False, command_status: int | None = None, unreachable: ReplayError | None = None
+) -> ReplayError | None:
+    """What went wrong, once the agent is done. `unreachable` says that the last live call found no server."""
+    problem = engine.error or unreachable or engine.playback.diverged
+    if problem is None and not interrupted:
+        problem = _problem_at_the_end(engine, command_status)
+    return problem
+
+
+def _problem_at_the_end(engine: Engine, command_status: int | None) -> ReplayError | None:
     plan, playback, stop = engine.plan, engine.playback, engine.journal.stop
-    if engine.error or playback.diverged or interrupted:
-        return engine.error or playback.diverged
     if stop and plan.calls_model:
         return (BudgetSpent if stop.guard == BUDGET else Stopped)(stop.turn, stop.guard, stop.message)
     if not engine.requests:

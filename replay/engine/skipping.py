@@ -11,7 +11,7 @@ from replay.apis.base import Dialect
 from replay.engine.engine import Engine
 from replay.engine.matching import Difference
 from replay.engine.offline import OfflineConnection, requests_in
-from replay.engine.ports import ChangedRequest, Connection, Incoming, Sink, Watch
+from replay.engine.ports import ChangedRequest, Connection, Incoming, Watch
 from replay.engine.relay import rejection
 from replay.engine.tape import RecordedRequest
 from replay.errors import Diverged, ReplayError, UsageError
@@ -22,8 +22,8 @@ from replay.values import SHAPE_ERRORS, Object
 class Skipping:
     """Stands in front of an engine, and keeps the turns before `turn` from the agent."""
 
-    def __init__(self, engine: Engine, sink: Sink, turn: int) -> None:
-        self._engine, self._sink, self._turn = engine, sink, turn
+    def __init__(self, engine: Engine, turn: int) -> None:
+        self._engine, self._sink, self._turn = engine, engine.journal.sink, turn
         self._masks = engine.plan.masks
         self._tape = engine.playback.tape
         self._target = self._request_for(turn)

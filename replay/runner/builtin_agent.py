@@ -2,9 +2,12 @@
 
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Self
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from typing import TYPE_CHECKING
 
 from replay.apis import DIALECTS, dialect_for
 from replay.apis.base import Dialect
@@ -13,6 +16,7 @@ from replay.apis.parts import calls_in
 from replay.apis.providers import PROVIDERS, Provider
 from replay.apis.text_calls import NOTATIONS
 from replay.engine.engine import Engine
+from replay.engine.live import wait_before_retry
 from replay.engine.model_history import user_message
 from replay.engine.offline import incoming_for
 from replay.engine.outcome import Outcome
@@ -26,13 +30,87 @@ from replay.runner.child import Interruption
 from replay.runner.live_run import LiveRun, Setting
 from replay.runner.log_tape import LacksError, tape_of
 from replay.runner.upstream import DUMMY_KEY
-from replay.values import Object, clip, group_by
+from replay.values import Object, clip, dumps, group_by, utf8
 
-# How the built-in agent reaches the proxy, and with whose key.
+if TYPE_CHECKING:
+    import anthropic
 
 TIMEOUT_SECONDS = 600
 # No host and no way up, so that a cassette cannot lead a key away from its provider's base URL.
 PLAIN_PATH = re.compile(r"(?:/+\w(?:[\w.:@~-]|%[0-9A-Fa-f]{2})*)+/?(?:\?[ -\"$-~]*)?", re.ASCII)
+NOT_RUN = "Observation: [replay] This call did not run."  # an edit takes its place before the model gets it
+
+
+def run_builtin(plan: Plan, setting: Setting) -> Outcome:
+    """Run a plan that `forkable` gave, with the built-in agent."""
+    assert plan.tape is not None
+    for exchange in _model_calls(plan.tape):
+        check_route(exchange, setting.upstreams, plan.tape.source)
+    run = LiveRun(plan, setting, agent_runs_tools=False)
+    run.start()
+    interruption = setting.interruption or Interruption()
+    try:
+        with (
+            closing(Client(run.urls, may_pause=setting.pause is not None)) as client,
+            interruption.told_to(lambda _: run.interrupt()),
+        ):
+            agent = Agent(run.engine, client, plan.tape)
+            agent.run()
+    except KeyboardInterrupt:
+        return run.finish(130, interrupted=True)
+    if interruption.number or isinstance(run.engine.error, Interrupted):
+        return run.finish(130, interrupted=True)._replace(problem=None)
+    outcome = run.finish()
+    return outcome._replace(
+        problem=outcome.problem or agent.failure,
+        notes=(*outcome.notes, *filter(None, [agent.note])),
+        lacks_result=agent.lacks_result,
+    )
+
+
+def forkable(plan: Plan) -> tuple[Plan, list[str]]:
+    """The plan with a tape that the built-in agent can follow, and where that tape is not as the run was."""
+    run = plan.tape
+    assert run is not None
+    if plan.at is None and not plan.guards and not plan.has_changes:
+        raise UsageError(
+            "with no command nothing can differ, so give an edit, or --at, --guard, --append-system or --model"
+        )
+    try:
+        tape, gaps = (run, []) if run.first(Exchange) else tape_of(run, plan.model, plan.text_calls)
+        _check(tape)
+    except LacksError as error:
+        raise UsageError(f"{run.source} cannot be forked without its agent: {error}") from None
+    _check_new_calls(plan, tape)
+    return plan._replace(tape=tape), [f"{run.source} {gap}" for gap in gaps]
+
+
+def _model_calls(tape: Run) -> list[Exchange]:
+    return [each for each in tape.all(Exchange) if each.request.is_model_call]
+
+
+def _check(tape: Run) -> None:
+    requests = [each.request for each in _model_calls(tape)]
+    if not requests:
+        raise LacksError("it has no model call")
+    if any(DIALECTS[request.api].names_mcp_servers(request.settings) for request in requests):
+        raise LacksError("it names MCP servers, whose tools the provider would run")
+
+
+def _check_new_calls(plan: Plan, tape: Run) -> None:
+    known = {call.signature for call in tape.calls if call.result is not None and not call.refused}
+    given = {edit.place for edit in plan.edits if edit.change == "result"}
+    for edit in plan.edits:
+        if edit.change == "args" and edit.place not in given:
+            call = ToolCall(tape.turns[edit.turn - 1].calls[edit.call or 0].name, edit.args)
+            if call.signature not in known:
+                raise UsageError(
+                    f"--set-args {edit.place}: with no command no tool runs, and the recording has no result for "
+                    f"{call}. Give the agent's command after --, or the result with --set-result {edit.place}=TEXT"
+                )
+
+
+# How the built-in agent reaches the proxy, and with whose key.
 
 
 def _provider_of(exchange: Exchange) -> Provider:
@@ -58,49 +136,33 @@ def check_route(exchange: Exchange, upstreams: Mapping[str, str], source: str) -
 
 
 class Client:
-    """Anthropic's SDK carries every provider's calls, so all of them are retried as an agent's would be."""
+    """Sends the built-in agent's requests to the proxy, and retries them as an agent's SDK would."""
 
     def __init__(self, urls: Mapping[str, str], may_pause: bool = False) -> None:
-        import anthropic
-
         self._urls = urls
-        # Given a key, the SDK looks for no credentials of its own. This one is never sent.
-        self._sdk = anthropic.Anthropic(
-            base_url=next(iter(urls.values())),
-            api_key=DUMMY_KEY,
-            timeout=None if may_pause else TIMEOUT_SECONDS,
-            http_client=anthropic.DefaultHttpxClient(trust_env=False),
-        )
+        self._timeout = None if may_pause else TIMEOUT_SECONDS
+        self._anthropic: anthropic.Anthropic | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._sdk.close()
+    def close(self) -> None:
+        if self._anthropic:
+            self._anthropic.close()
 
     def ask(self, like: Exchange, body: Object) -> Object:
         """The reply to a body that is sent as a recorded request was. Raises UpstreamError if there is none."""
-        import anthropic
-
         provider, dialect = _provider_of(like), DIALECTS[like.request.api]
         path, sent = provider.to_wire(provider.with_key(_path_of(like), os.environ), body)
         credentials = provider.credentials(os.environ, dialect)
-        own = credentials or provider.credentials({provider.key_variable: DUMMY_KEY}, dialect)
-        own["Content-Type"] = "application/json"
+        headers = credentials or provider.credentials({provider.key_variable: DUMMY_KEY}, dialect)
+        headers["Content-Type"] = "application/json"
         if provider.beta_header and like.betas:
-            own[provider.beta_header] = like.betas
-        # The SDK's headers may hold secrets from Anthropic's variables, which are for no other provider.
-        unwanted = self._sdk.auth_headers if provider.sdk == anthropic.__name__ else self._sdk.default_headers
-        headers = dict.fromkeys([*unwanted, "Authorization"], anthropic.Omit()) | own
-        try:
-            content = self._sdk.post(
-                self._urls[provider.name] + path, cast_to=bytes, body=sent, options={"headers": headers}
-            )
-        except anthropic.APIStatusError as error:
-            answer = f"{error.status_code} {clip(error.response.text, 300)}"
-            raise UpstreamError(f"the model's server answered with an error: {answer}") from None
-        except anthropic.APIConnectionError:
-            raise UpstreamError("the model's server broke off, or took too long") from None
+            headers[provider.beta_header] = like.betas
+        post = self._post_to_anthropic if provider.sdk == "anthropic" else self._post
+        status, content = post(self._urls[provider.name] + path, sent, headers)
+        if status is None:
+            raise UpstreamError("the model's server broke off, or took too long")
+        if status >= 300:
+            answer = clip(content.decode(errors="replace"), 300)
+            raise UpstreamError(f"the model's server answered with an error: {status} {answer}")
         reply = dialect.reply_in(Response(200, body=response_body(content))) or dialect.reply_in(
             Response(200, events=EventParser().feed(content + b"\n\n"))
         )
@@ -108,14 +170,50 @@ class Client:
             raise UpstreamError(f"the model's server gave no whole reply in {dialect.title}")
         return reply
 
+    def _post_to_anthropic(self, url: str, body: Object, headers: dict[str, str]) -> tuple[int | None, bytes]:
+        """Post with Anthropic's SDK, which adds the API's version and the user's own headers. It is slow to load."""
+        import anthropic
 
-# The agent of a fork with no command. It answers calls from the recording, and never runs a tool.
+        if self._anthropic is None:
+            # Given a key, the SDK looks for no credentials of its own. This one is never sent.
+            direct = anthropic.DefaultHttpxClient(trust_env=False)
+            self._anthropic = anthropic.Anthropic(
+                base_url=url, api_key=DUMMY_KEY, timeout=self._timeout, http_client=direct
+            )
+        sent = dict.fromkeys([*self._anthropic.auth_headers, "Authorization"], anthropic.Omit()) | headers
+        try:
+            return 200, self._anthropic.post(url, cast_to=bytes, body=body, options={"headers": sent})
+        except anthropic.APIStatusError as error:
+            return error.status_code, error.response.content
+        except anthropic.APIConnectionError:
+            return None, b""
 
-NOT_RUN = "Observation: [replay] This call did not run."  # an edit takes its place before the model gets it
+    def _post(self, url: str, body: Object, headers: dict[str, str]) -> tuple[int | None, bytes]:
+        """The status and content of the last attempt. One that broke off has no status."""
+        host, _, path = url.removeprefix("http://").partition("/")
+        retries = 0
+        while True:
+            # The proxy tells a retry and a time-out by the headers that the SDKs send.
+            marks = {"x-stainless-retry-count": str(retries), "x-stainless-read-timeout": str(self._timeout)}
+            try:
+                with closing(HTTPConnection(host, timeout=self._timeout)) as connection:
+                    connection.request("POST", f"/{path}", utf8(dumps(body)), headers | marks)
+                    answer = connection.getresponse()
+                    content = answer.read()
+                head = Response(answer.status, [(name.lower(), value) for name, value in answer.getheaders()])
+            except (OSError, HTTPException):
+                head, content = Response(fault="broken"), b""
+            if head.status == 200 or (seconds := wait_before_retry(head, retries)) is None:
+                return head.status, content
+            time.sleep(seconds)
+            retries += 1
+
+
+# The agent's loop.
 
 
 class Agent:
-    """When it is done, `note` says why it ended before the model did, and `failure` what went wrong."""
+    """The built-in agent. Afterwards, `note` says why it ended before the model did, and `failure` what went wrong."""
 
     def __init__(self, engine: Engine, client: Client, tape: Run) -> None:
         self.note: str | None = None
@@ -208,7 +306,7 @@ class Agent:
         return engine.edits.is_due(*wanted)
 
     def _results_for(self, calls: Sequence[ToolCall]) -> dict[int, tuple[str, bool]]:
-        """The nth time that a call is made it gets its nth recorded result, and after that the last."""
+        """The results for a reply's calls. A call's nth use gets its nth recorded result, or else the last."""
         made = Counter(each.signature for each in self._engine.conversations.calls.values() if each.result is not None)
         results = {}
         for call in calls:
@@ -229,76 +327,3 @@ class Agent:
             if self._engine.playback.is_live:
                 self.failure = error
             return None
-
-
-# Forks with no command: a tape from whatever the file holds, and an agent of our own to follow it.
-
-__all__ = ["forkable", "run_builtin"]
-
-
-def forkable(plan: Plan) -> tuple[Plan, list[str]]:
-    """The plan with a tape that the built-in agent can follow, and where that tape is not as the run was."""
-    run = plan.tape
-    assert run is not None
-    if plan.at is None and not plan.guards and not plan.has_changes:
-        raise UsageError(
-            "with no command nothing can differ, so give an edit, or --at, --guard, --append-system or --model"
-        )
-    try:
-        tape, gaps = (run, []) if run.first(Exchange) else tape_of(run, plan.model, plan.text_calls)
-        _check(tape)
-    except LacksError as error:
-        raise UsageError(f"{run.source} cannot be forked without its agent: {error}") from None
-    _check_new_calls(plan, tape)
-    return plan._replace(tape=tape), [f"{run.source} {gap}" for gap in gaps]
-
-
-def _model_calls(tape: Run) -> list[Exchange]:
-    return [each for each in tape.all(Exchange) if each.request.is_model_call]
-
-
-def _check(tape: Run) -> None:
-    requests = [each.request for each in _model_calls(tape)]
-    if not requests:
-        raise LacksError("it has no model call")
-    if any(DIALECTS[request.api].names_mcp_servers(request.settings) for request in requests):
-        raise LacksError("it names MCP servers, whose tools the provider would run")
-
-
-def _check_new_calls(plan: Plan, tape: Run) -> None:
-    known = {call.signature for call in tape.calls if call.result is not None and not call.refused}
-    given = {edit.place for edit in plan.edits if edit.change == "result"}
-    for edit in plan.edits:
-        if edit.change == "args" and edit.place not in given:
-            call = ToolCall(tape.turns[edit.turn - 1].calls[edit.call or 0].name, edit.args)
-            if call.signature not in known:
-                raise UsageError(
-                    f"--set-args {edit.place}: with no command no tool runs, and the recording has no result for "
-                    f"{call}. Give the agent's command after --, or the result with --set-result {edit.place}=TEXT"
-                )
-
-
-def run_builtin(plan: Plan, setting: Setting) -> Outcome:
-    assert plan.tape is not None
-    for exchange in _model_calls(plan.tape):
-        check_route(exchange, setting.upstreams, plan.tape.source)
-    run = LiveRun(plan, setting, has_files=False)
-    run.start()
-    interruption = setting.interruption or Interruption()
-    try:
-        with (
-            Client(run.urls, may_pause=setting.pause is not None) as client,
-            interruption.told_to(lambda _: run.interrupt()),
-        ):
-            agent = Agent(run.engine, client, plan.tape)
-            agent.run()
-    except KeyboardInterrupt:
-        return run.finish(130, interrupted=True)
-    if interruption.number or isinstance(run.engine.error, Interrupted):
-        return run.finish(130, interrupted=True)._replace(problem=None)
-    outcome = run.finish()
-    return outcome._replace(
-        problem=outcome.problem or agent.failure,
-        notes=(*outcome.notes, *filter(None, [agent.note])),
-        lacks_result=agent.lacks_result,
-    )

@@ -16,15 +16,14 @@ from replay.errors import UsageError
 if TYPE_CHECKING:
     import psutil
 
-
-# The signals that ask a program to end, for the runs that must pass them on.
-
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
+# The signals that ask a program to end. Windows, which only reads and reports, has no SIGHUP.
 ENDING = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 
 
 @contextmanager
 def signals_handled(handle: Callable[[int], None]) -> Iterator[None]:
-    """Take them over. Only the main thread can."""
+    """Have `handle` take the signals that ask us to end. Only the main thread can do this."""
     numbers = [each for each in ENDING if signal.getsignal(each) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda number, frame: handle(number)) for number in numbers}
     try:
@@ -61,11 +60,6 @@ class Interruption:
                 self._listeners.remove(listener)
 
 
-# The agent as a child process: started, signalled, and not left behind.
-
-SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
-
-
 def check_command(command: Sequence[str]) -> None:
     if shutil.which(command[0]) is None:
         problem = "cannot be run; put its interpreter first" if Path(command[0]).is_file() else "is not found; check it"
@@ -83,6 +77,8 @@ def from_here(command: Sequence[str]) -> list[str]:
 
 
 class Child:
+    """A command that is started, gets our signals, and is not left behind."""
+
     def __init__(
         self,
         command: Sequence[str],

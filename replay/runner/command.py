@@ -36,8 +36,7 @@ def run_command(
     except UsageError:
         run.finish()
         raise
-    run.patience.give_up = child.end
-    run.start()
+    run.start(child.end)
 
     def end_pauses(number: int) -> None:
         run.interrupt()  # or an agent that finishes its request before it ends would wait for ever
@@ -58,14 +57,14 @@ def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
     with signals_handled(lambda number: ended.set()):
         run = LiveRun(plan, setting)
         run.start()
-        while not ended.wait(LAST_WORDS_SECONDS) and not run.patience.is_over:
+        while not ended.wait(LAST_WORDS_SECONDS) and not run.is_over:
             continue
         ended.wait(LAST_WORDS_SECONDS)
         return run.finish()
 
 
 def _variables(run: LiveRun) -> dict[str, str]:
-    """What brings the agent to the proxy, and the hook into the agent."""
+    """The environment variables that bring the agent to the proxy, and the hook into the agent."""
     inject = str(Path(link.__file__).parent.parent)
     python_path = os.pathsep.join(filter(None, (inject, os.environ.get("PYTHONPATH"))))
     variables = {link.URL_VARIABLE: run.url, link.NAMES_VARIABLE: " ".join(hook_names(run.plan))}
@@ -77,7 +76,7 @@ def _variables(run: LiveRun) -> dict[str, str]:
 
 
 def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
-    """Record a play in which the recorded requests stand in for the agent."""
+    """Record a play in which the recorded requests take the agent's place."""
     run = LiveRun(plan, Setting(BASE_URLS, output, force))
     for _ in rerun(run.engine):
         continue

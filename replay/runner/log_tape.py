@@ -63,7 +63,7 @@ def tape_of(log: Run, model: str | None, text_calls: str | None) -> tuple[Run, l
 
 
 def _pattern_for(log: Run) -> str | None:
-    """A reader that knows its agent's rule turns the search for calls in text off. The fork's guards need it."""
+    """The pattern for calls in text. A reader that found them itself turns the search off, but the fork needs it."""
     pattern = header_of(log).text_calls
     return AUTOMATIC if pattern == NO_TEXT_CALLS and any(call.in_text for call in log.calls) else pattern
 
@@ -94,7 +94,7 @@ def _misread_calls(log: Run, engine: Engine) -> Iterator[str]:
 
 
 def _lost_failures(log: Run, engine: Engine) -> Iterator[str]:
-    """OpenAI's APIs have no error flag, and neither has a result in text."""
+    """A warning if failures lose their mark: OpenAI's APIs have no error flag, nor has a result in text."""
     seen = engine.conversations.calls
     again = ((call, seen[call.place]) for call in log.calls if call.flagged and call.place in seen)
     if lost := [call for call, now in again if now.result is not None and not now.failed]:
@@ -105,7 +105,7 @@ def _lost_failures(log: Run, engine: Engine) -> Iterator[str]:
 
 
 def _own_calls(turn: Turn) -> list[ToolCall]:
-    """Those that are in the API's own form, and not in the text."""
+    """The turn's calls that are in the API's own form, and not in the text."""
     return [call for call in turn.calls if not call.in_text]
 
 
@@ -145,8 +145,8 @@ def _steps_in(transcript: Request, log: Run, model: str | None) -> Iterator[Comp
         )
     if not settings["model"]:
         raise LacksError(NO_MODEL)
-    if held := dialect.previous_reply_id(settings):
-        raise LacksError(f"it lacks the start of its history, which the server holds as {held!r:.60}")
+    if reply_id := dialect.previous_reply_id(settings):
+        raise LacksError(f"it lacks the start of its history, which the server keeps as {reply_id!r:.60}")
     for span in reversed(list(dialect.replies_in(messages))):
         parts = [part for message in messages[span.start : span.stop] for part in dialect.message_parts(message)]
         yield ComposedTurn(dialect, settings, messages[: span.start], parts)
@@ -174,7 +174,7 @@ class _Composition:
                 raise LacksError(NO_MODEL)
             if turn.conversation in latest:
                 composer, before, step = latest[turn.conversation]
-                history, added = [*step.messages, *_echo(step)], self._answers(before, step)
+                history, added = [*step.messages, *_repeated(step)], self._answers(before, step)
             else:
                 composer, history, added = composer_for(model) or CHAT, [], []
             if not turn.prompt and not added:
@@ -219,7 +219,7 @@ class _Composition:
         return [*step.dialect.with_results(answers, []), *in_text]
 
     def _with_valid_id(self, call: ToolCall) -> ToolCall:
-        """A log may have no ids, or repeat them, and a server would refuse either."""
+        """The call with an id that a server takes. A log may have no ids, or repeat them."""
         if call.id in self._ids or not VALID_ID.fullmatch(call.id):
             call = replace(call, id=f"replay_{call.turn}_{call.position}")
         self._ids.add(call.id)
@@ -227,7 +227,7 @@ class _Composition:
 
 
 def _setups_in(log: Run) -> list[Setup]:
-    """Each turn's. One that has none keeps that of the turn before it, as in an imported cassette."""
+    """Each turn's setup. One that has none keeps that of the turn before it, as in an imported cassette."""
     setups, latest = [], dict[int, Setup]()
     any_model = next((turn.model for turn in log.turns if turn.model), "")
     for turn in log.turns:
@@ -236,6 +236,6 @@ def _setups_in(log: Run) -> list[Setup]:
     return setups
 
 
-def _echo(step: ComposedTurn) -> list[Object]:
+def _repeated(step: ComposedTurn) -> list[Object]:
     """A reply as the next request repeats it. No API takes an empty one back."""
     return step.dialect.sent_back(step.dialect.reply_with("", step.parts)) if step.parts else []

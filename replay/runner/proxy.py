@@ -1,61 +1,37 @@
-"""The loopback server. It holds any number of runs, each behind a random token of its own."""
+"""The proxy's port and thread. It serves any number of runs on loopback, each behind a random token of its own."""
 
 import hmac
 import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from replay.engine.engine import Engine
-from replay.engine.ports import AnswerHook, Serve, Sink
-from replay.errors import ReplayError, UsageError
+from replay.errors import UsageError
 from replay.files import user_key
-from replay.runner.bodies import BodyParser
+from replay.runner.served_run import ServedRun
 
 if TYPE_CHECKING:
-    import asyncio
-
-    from replay.runner.handler import Handler
+    from replay.runner.proxy_http import Handler
 
 
 TOKEN_LENGTH = 24
-
-
-@dataclass(eq=False)
-class ServedRun:
-    """A run as the server knows it."""
-
-    engine: Engine
-    serve: Serve  # the engine's own, or what stands in front of it
-    answer_hook: AnswerHook
-    sink: Sink
-    upstreams: Mapping[str, str]  # by provider: the only places that its requests may go to
-    http_proxies: Mapping[str, str | None]  # and the user's own proxy on the way there
-    token: str
-    after_request: Callable[[], None]
-    unreachable: ReplayError | None = None  # set while the last live call found no server
-    crash: Exception | None = None  # a fault of ours, which is raised when the run ends
-    serving: "set[asyncio.Task[object]]" = field(default_factory=set)
-    bodies: BodyParser = field(default_factory=BodyParser)
 
 
 class ProxyServer:
     """Serves from a thread of its own. The port is bound at once, so an agent can connect while aiohttp loads."""
 
     def __init__(self, port: int | None = None) -> None:
-        """With a `port`, the token is the same each time, so the server holds one run at a time."""
+        """With a `port`, the token is the same each time, so it serves one run at a time."""
         self._lasting_token = _lasting_token(port) if port else None
         try:
             self._listener = socket.create_server(("127.0.0.1", port or 0), backlog=1024)
         except OSError as error:
             raise UsageError(f"--port {port}: {os.strerror(error.errno or 0).lower()}. Choose another") from None
         self._address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self._runs: dict[str, ServedRun] = {}
+        self._runs: dict[str, ServedRun] = {}  # by token
         self._ready: Future[Handler] = Future()
         self._thread = threading.Thread(target=self._serve, name="replay-proxy", daemon=True)
         self._starting = threading.Lock()
@@ -68,14 +44,12 @@ class ProxyServer:
     ) -> None:
         self.close()
 
-    def new_token(self) -> str:
-        return self._lasting_token or secrets.token_hex(TOKEN_LENGTH // 2)
+    def new_url(self) -> str:
+        """An address for a run. It ends in the run's token."""
+        return f"http://{self._address}/{self._lasting_token or secrets.token_hex(TOKEN_LENGTH // 2)}"
 
-    def url_of(self, run: ServedRun) -> str:
-        return f"http://{self._address}/{run.token}"
-
-    def add(self, run: ServedRun) -> None:
-        self._runs[run.token] = run
+    def add(self, url: str, run: ServedRun) -> None:
+        self._runs[_token_in(url)] = run
         with self._starting:
             if self._thread.ident is None:
                 self._thread.start()
@@ -88,9 +62,9 @@ class ProxyServer:
         if run.serving:
             self._ready.result().break_off(run)
 
-    def remove(self, run: ServedRun) -> None:
+    def remove(self, url: str) -> None:
         """Serve a run no more. When this returns, none of its requests is under way."""
-        if self._runs.pop(run.token, None) and not self._ready.exception():
+        if (run := self._runs.pop(_token_in(url), None)) and not self._ready.exception():
             self._ready.result().drain(run)
 
     def close(self) -> None:
@@ -101,7 +75,7 @@ class ProxyServer:
 
     def _serve(self) -> None:
         try:
-            from replay.runner.handler import Handler
+            from replay.runner.proxy_http import Handler
 
             Handler(self._runs).run(self._listener, self._ready.set_result)
         except Exception as error:
@@ -110,8 +84,12 @@ class ProxyServer:
             self._ready.set_exception(error)
 
 
+def _token_in(url: str) -> str:
+    return url.rpartition("/")[2]
+
+
 def _lasting_token(port: int) -> str:
-    """Only this user can work it out, so other users of the machine and web pages are kept out as ever."""
+    """The token for a fixed port. Only this user can work it out, so other users and web pages are kept out."""
     try:
         key = user_key("port-key", may_create=True)
     except OSError as error:

@@ -1,15 +1,97 @@
-"""What the tool hook asks the proxy, from inside the agent's process."""
+"""A run as the proxy serves it: what stands between the agent and the engine, and the tool hook's questions."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from replay.engine.engine import Engine
 from replay.engine.held_tools import Dispatch
 from replay.engine.hooks import REMEDY, LoadedFramework
 from replay.engine.offline import OfflineConnection, requests_in
-from replay.errors import HookError, InputError
+from replay.engine.ports import AnswerHook, Connection, Incoming, Serve
+from replay.errors import HookError, InputError, ReplayError
 from replay.model.entries import Hook
-from replay.values import SHAPE_ERRORS, Object, check_depth, clip, loads
+from replay.runner.upstream import http_proxy_for
+from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
+
+if TYPE_CHECKING:
+    import asyncio
+
+# How long an agent may go on asking after its run is over.
+GRACE_SECONDS = 5
+MOST_ATTEMPTS = 2  # at one request. Each thread of an agent may have to hear once that the run is over
+MOST_REQUESTS = 50
 
 
-async def answer_hook(engine: Engine, question: str, content: bytes) -> Object:
+class ServedRun:
+    """Takes the proxy's requests to an engine, and notices an agent that goes on after a stop or an error."""
+
+    def __init__(
+        self, engine: Engine, upstreams: Mapping[str, str], first_seen: int, copy: Path | None, may_pause: bool
+    ) -> None:
+        """The agent joins the run at turn `first_seen`, and works in the folder `copy` if there is one."""
+        self.engine = engine
+        self.upstreams = upstreams  # by provider: the only places that its requests may go to
+        live = upstreams if engine.plan.calls_model else {}
+        self.http_proxies = {name: http_proxy_for(url) for name, url in live.items()}  # the user's own, on the way
+        self.end_agent: Callable[[], None] = lambda: None
+        self.unreachable: ReplayError | None = None  # set while the last live call found no server
+        self.crash: Exception | None = None  # a fault of ours, which is raised when the run ends
+        self.serving: set[asyncio.Task[object]] = set()
+        self._late_requests: Counter[int] = Counter()  # those after the end, by the hash of their body
+        self._over_since: float | None = None
+        self._turns = 0
+
+        # Each layer wraps those before it. Most runs need none, so they are imported late.
+        self.answer_hook: AnswerHook = partial(_answer_hook, engine)
+        serve: Serve = engine.serve
+        if first_seen > 1:
+            from replay.engine.skipping import Skipping
+
+            serve = Skipping(engine, first_seen).serve
+        if copy and engine.plan.tape:
+            from replay.engine.relocation import Relocation
+
+            relocation = Relocation(engine.plan.tape, str(Path.cwd()), str(copy))
+            serve, self.answer_hook = relocation.before(serve), relocation.before_hook(self.answer_hook)
+        self.serve: Serve = partial(self._counting_late_requests, serve)
+        if may_pause:
+            from replay.runner.rejoining import Rejoining
+
+            self.serve = Rejoining(self.serve, self.serving, engine.tools.retried).serve
+
+    @property
+    def is_over(self) -> bool:
+        """Whether a stop or an error has ended the run, whatever the agent goes on to ask."""
+        return bool(self.engine.error or self.engine.journal.stop)
+
+    async def _counting_late_requests(self, serve: Serve, incoming: Incoming, connection: Connection) -> None:
+        was_over = self.is_over
+        await serve(incoming, connection)
+        if was_over:
+            self._late_requests[hash(dumps(incoming.body))] += 1
+
+    def after_request(self) -> None:
+        """End an agent that keeps asking although its run is over. The hook's questions count too."""
+        if not self.is_over:
+            return
+        late = self._late_requests
+        # A play goes on past a recorded stop, for as long as other threads did.
+        if self._over_since is None or self.engine.conversations.turns != self._turns:
+            self._over_since, self._turns = time.monotonic(), self.engine.conversations.turns
+            late.clear()
+        retrying = max(late.values(), default=0) >= MOST_ATTEMPTS or late.total() >= MOST_REQUESTS
+        if retrying or time.monotonic() - self._over_since > GRACE_SECONDS:
+            self.end_agent()
+
+
+# What the tool hook asks, from inside the agent's process.
+
+
+async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:
     """The hook may `begin` a run of a function or `dispatch` a framework's call, `end` either, or bring news."""
     if engine.error:
         raise engine.error

@@ -1,4 +1,4 @@
-"""Breakpoints and steps: holds a run for a person, who decides from another thread how it goes on."""
+"""Breakpoints and steps: pauses a run for a person, who decides from another thread how it goes on."""
 
 import asyncio
 import threading
@@ -37,8 +37,8 @@ class Breakpoints:
 
 
 @dataclass(frozen=True)
-class Held:
-    """A pause. The checkpoint has all the calls of one reply, and `reason` follows "paused because"."""
+class Paused:
+    """A pause that is under way. The checkpoint has all calls of one reply, and `reason` follows "paused because"."""
 
     number: int
     checkpoint: Checkpoint
@@ -75,12 +75,12 @@ NO_BREAKPOINTS, NO_CHANGE = Breakpoints(), Decision()
 
 
 class Stepper:
-    """The `Pause` of one run. While one thread of the agent is held, the others wait at their next checkpoint."""
+    """The `Pause` of one run. While one thread of the agent is paused, the others wait at their next checkpoint."""
 
     def __init__(self, breakpoints: Breakpoints = NO_BREAKPOINTS) -> None:
         self.breakpoints = breakpoints
-        self.held: Held | None = None
-        self._waiting: dict[Future[Changes], Checkpoint] = {}  # in order of arrival, so the first is the held one
+        self.paused: Paused | None = None
+        self._waiting: dict[Future[Changes], Checkpoint] = {}  # in order of arrival, so the first is the paused one
         self._pauses = 0
         self._stepping = False
         self._released = False
@@ -94,50 +94,50 @@ class Stepper:
             if not point.live:
                 return ()
             self._waiting[answer] = point
-            self._hold_next()
+            self._pause_if_due()
         try:
             return answer.result() if answer.done() else await asyncio.wrap_future(answer)
         finally:
             with self._lock:
                 if answer in self._waiting:  # the agent has gone
                     self._let_go(answer, ())
-                    self._hold_next()
+                    self._pause_if_due()
 
     def resume(self, number: int, decision: Decision = NO_CHANGE, step: bool = False) -> None:
         """End pause `number`. With `step`, the run pauses again at the next thing that there is to see."""
         with self._lock:
-            if self.held is None or self.held.number != number:
-                now = "is paused at another place now" if self.held else "is not paused"
+            if self.paused is None or self.paused.number != number:
+                now = "is paused at another place now" if self.paused else "is not paused"
                 raise UsageError(f"that pause is over, and the run {now}")
-            self._let_go(next(iter(self._waiting)), _changes(self.held.checkpoint, decision))
+            self._let_go(next(iter(self._waiting)), _changes(self.paused.checkpoint, decision))
             self._stepping = step
-            self._hold_next()
+            self._pause_if_due()
 
     def pause_next(self) -> None:
         with self._lock:
             self._stepping = True
 
     def release(self) -> None:
-        """End the run as interrupted. Calls that are held never reach the agent, and no model call is begun."""
+        """End the run as interrupted. Calls that are paused never reach the agent, and no model call is begun."""
         with self._lock:
-            self._released, self.held = True, None
+            self._released, self.paused = True, None
             for answer in self._waiting:
                 with suppress(InvalidStateError):  # it was cancelled just now
                     answer.set_exception(Interrupted())
             self._waiting.clear()
 
-    def _hold_next(self) -> None:
-        while self._waiting and self.held is None:
+    def _pause_if_due(self) -> None:
+        while self._waiting and self.paused is None:
             answer, point = next(iter(self._waiting.items()))
             if reason := _breakpoint_at(point, self.breakpoints) or (self._stepping and _news_at(point)):
                 self._pauses += 1
-                self.held = Held(self._pauses, point, reason)
+                self.paused = Paused(self._pauses, point, reason)
             else:
                 self._let_go(answer, ())
 
     def _let_go(self, answer: Future[Changes], changes: Changes) -> None:
         if answer is next(iter(self._waiting)):
-            self.held = None
+            self.paused = None
         del self._waiting[answer]
         with suppress(InvalidStateError):
             answer.set_result(changes)

@@ -80,7 +80,7 @@ def providers_in(run: Run) -> set[str]:
 
 
 def check_same_host(tape: Run, upstreams: Mapping[str, str]) -> None:
-    """A run recorded on a private server must not go to the provider unasked, and a cassette picks no host."""
+    """Raise if a fork would call another host than its recording did, and the user has not asked for that."""
     recorded = header_of(tape).upstreams or {}
     for provider in sorted(providers_in(tape) & recorded.keys()):
         if provider not in upstreams:

@@ -40,7 +40,7 @@ def until(condition):
 
 
 def held(stepper):
-    return until(lambda: stepper.held)
+    return until(lambda: stepper.paused)
 
 
 def at_turn(*turns):
@@ -93,9 +93,9 @@ def played(**options):
 def stepped(stepper, running):
     """Step to the end, and give each pause."""
     pauses = []
-    while until(lambda: stepper.held or running.done()) is not True:
-        pauses.append(stepper.held)
-        stepper.resume(stepper.held.number, step=True)
+    while until(lambda: stepper.paused or running.done()) is not True:
+        pauses.append(stepper.paused)
+        stepper.resume(stepper.paused.number, step=True)
     return pauses
 
 
@@ -149,12 +149,12 @@ def test_a_decision_that_cannot_take_effect_leaves_the_run_paused(model):
             (1, Decision(args={0: "{"}), "call 1 are not JSON"),
             (1, Decision(args={0: "[]"}), "must be a JSON object"),
             (1, Decision(args={0: "{}"}, refusals={2: "No."}), "there is no call 3"),
-            (1, Decision(results={0: "x"}), "not held at that place"),
-            (1, Decision(say="x"), "not held at that place"),
+            (1, Decision(results={0: "x"}), "not paused at that place"),
+            (1, Decision(say="x"), "not paused at that place"),
         ]:
             with pytest.raises(ReplayError, match=cause):
                 stepper.resume(number, decision)
-            assert stepper.held is pause
+            assert stepper.paused is pause
         stepper.resume(1, Decision(args={0: '{ "path": "b" }'}))
         running.result()
     assert not replay.load("run.jsonl").edits
@@ -176,7 +176,7 @@ def test_a_cap_that_stops_the_run_pauses_it_first(model):
     model.brain, stepper = READS, Stepper(Breakpoints(guard_actions=True))
     with pytest.raises(Stopped), recorded(stepper, ["max-total-tokens=1"]) as start:  # noqa: PT012
         running = start()
-        assert (held(stepper).reason, stepper.held.can_say) == ("max-total-tokens=1 stops the run", False)
+        assert (held(stepper).reason, stepper.paused.can_say) == ("max-total-tokens=1 stops the run", False)
         stepper.resume(1)
         running.result()
 
@@ -203,7 +203,7 @@ def test_a_client_that_times_out_in_a_pause_costs_nothing(model, api, stream):
         for _ in range(2):
             pause = held(stepper)
             time.sleep(IMPATIENT * 1.2)
-            assert stepper.held is pause
+            assert stepper.paused is pause
             stepper.resume(pause.number)
         got = running.result()
     assert (len(model.seen), len(replay.load("run.jsonl").turns)) == (calls + 1, 2)
@@ -230,7 +230,7 @@ def test_a_pause_ends_when_no_retry_comes(model, monkeypatch):
         running = start(timeout=IMPATIENT, max_retries=0)
         held(stepper)
         assert isinstance(running.exception(), anthropic.APITimeoutError)
-        until(lambda: stepper.held is None)
+        until(lambda: stepper.paused is None)
     assert len(replay.load("run.jsonl").turns) == 1
 
 
@@ -253,7 +253,7 @@ def test_a_released_run_makes_no_further_call(model, stream):
         held(stepper)
         stepper.release()
         assert "interrupted" in str(running.exception())
-    assert (stepper.held, ran, len(model.seen)) == (None, [], 1)
+    assert (stepper.paused, ran, len(model.seen)) == (None, [], 1)
     assert '"interrupted"' in Path("run.jsonl").read_text().splitlines()[-1]
     with pytest.warns(UserWarning, match="interrupted after 1 turn"):
         played(run_tool=lambda name, args: ran.append(args), stream=stream)
@@ -299,7 +299,7 @@ def test_the_guard_that_makes_a_fork_pauses_it(model):
     plan = Plan("fork", replay.load("run.jsonl"), specs_for(["no-retry"]))
     with beside(stepper) as submit:
         running = submit(run_builtin, plan, setting(stepper, "fork.jsonl"))
-        assert (held(stepper).reason, stepper.held.checkpoint.turn) == ("no-retry refuses a call", 2)
+        assert (held(stepper).reason, stepper.paused.checkpoint.turn) == ("no-retry refuses a call", 2)
         stepper.resume(1)
         assert running.result().fork_turn == 3
 
@@ -344,5 +344,5 @@ def test_a_command_that_ends_in_a_pause_is_saved(model, ending):
         else:
             os.kill(int(Path("pid").read_text()), signal.SIGKILL)
         outcome = running.result(60)
-        assert (stepper.held, outcome.problem, len(outcome.run.turns)) == (None, None, 1)
+        assert (stepper.paused, outcome.problem, len(outcome.run.turns)) == (None, None, 1)
     assert f'"{ending}"' in Path("run.jsonl").read_text().splitlines()[-1]

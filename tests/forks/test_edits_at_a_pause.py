@@ -73,8 +73,8 @@ def test_an_edit_that_does_not_fit_where_the_run_is_held_is_refused():
     point = Checkpoint("before_call", 1, 2, [ToolCall("read", {}, turn=2)], [], live=True)
     for held, edit, cause in [
         (point._replace(live=False), Edit(2, "args", 0, args={}), "is replayed"),
-        (point, Edit(2, "result", 0, "x"), "not held at that place"),
-        (point, Edit(2, "args", 1, args={}), "not held at that place"),
+        (point, Edit(2, "result", 0, "x"), "not paused at that place"),
+        (point, Edit(2, "args", 1, args={}), "not paused at that place"),
         (point, Edit(2, "args", 0, args=[]), "must be a JSON object"),
     ]:
         with pytest.raises(UsageError, match=cause):

@@ -172,7 +172,7 @@ def test_a_proxy_that_fails_to_start_raises_before_the_agent_can_wait_for_it(mon
     def fail(*arguments):
         raise OSError("too many open files")
 
-    monkeypatch.setattr("replay.runner.handler.Handler.run", fail)
+    monkeypatch.setattr("replay.runner.proxy_http.Handler.run", fail)
     with pytest.raises(OSError, match="too many open files"), replay.record("run.jsonl"):
         pytest.fail("the agent was started")
     assert not Path("run.jsonl").exists()

@@ -12,7 +12,7 @@ import pytest
 import replay
 from replay.engine.plan import Plan
 from replay.runner.live_run import LiveRun, Setting
-from replay.runner.server import ProxyServer
+from replay.runner.proxy import ProxyServer
 from replay.runner.upstream import upstreams_for
 
 from fake_model import Model

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from replay.errors import UsageError
-from replay.runner.stepping import Breakpoints, Decision, Held
+from replay.runner.stepping import Breakpoints, Decision, Paused
 from replay.ui.fields import Fields
 from replay.ui.site import GoTo, Site, address
 from replay.ui.workbench.jobs import RunJob
@@ -17,13 +17,13 @@ class Debugger(NamedTuple):
     started: StartedJob
     job: RunJob
     running: bool
-    held: Held | None
+    held: Paused | None
 
 
 def debugger_for(site: Site, path: Path) -> Debugger | None:
     for started in site.workbench.started:
         if isinstance(started.job, RunJob) and started.job.output == path:
-            return Debugger(started, started.job, started.job.running, started.job.stepper.held)
+            return Debugger(started, started.job, started.job.running, started.job.stepper.paused)
     return None
 
 
