@@ -4,19 +4,9 @@ from collections.abc import Iterable, Sequence
 from types import MappingProxyType
 
 from replay.apis.base import Dialect, HeldHistory, Stream, event_type, typed_event
-from replay.apis.parts import (
-    Editor,
-    Part,
-    WireResult,
-    in_call_order,
-    masked,
-    text_of,
-    tidy,
-    tidy_content,
-    tidy_settings,
-)
+from replay.apis.parts import Editor, WireResult, in_call_order, masked, text_of, tidy, tidy_content, tidy_settings
 from replay.model.entries import Event, Exchange
-from replay.model.run import ServerCall
+from replay.model.turns import Part, ServerCall
 from replay.model.usage import Extras, Usage, reported
 from replay.values import Json, Object, as_count, as_text, dumps, loads_or_text
 

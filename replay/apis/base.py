@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from replay.apis.parts import Editor, Part, WireResult, calls_in, text_of
+from replay.apis.parts import Editor, WireResult, text_of
+from replay.model.builder import Draft, calls_in
 from replay.model.entries import Event, Exchange, Response
 from replay.model.marks import without_digests
-from replay.model.run import Setup, Turn
+from replay.model.turns import Part, Setup, Turn
 from replay.model.usage import Extras, Usage
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text
 
@@ -85,6 +86,7 @@ class Dialect(ABC):
     endpoint: str
     stream: Stream
     history_field = "messages"
+    model_field = "model"  # where a reply names the model that made it
     output_limits: tuple[str, ...] = ("max_tokens",)
     history_endpoints: tuple[str, ...] = ()  # they take a model call's body, and are no turns
     privacy_settings: tuple[str, ...] = ()  # where a request may go and be kept. Our own requests copy them
@@ -316,9 +318,6 @@ class Dialect(ABC):
     @abstractmethod
     def usage(self, reply: Object) -> Usage | None: ...
 
-    def model_of(self, reply: Object) -> str:
-        return as_text(reply.get("model"))
-
     @abstractmethod
     def extras(self, reply: Object) -> Extras: ...
 
@@ -368,20 +367,18 @@ class Dialect(ABC):
             extras, made = self.extras(exchange.reply), self.made_attachments(exchange.reply)
         except SHAPE_ERRORS:  # the agent can use such a reply, so it is still a turn
             extras, made = Extras(unmetered=("usage that cannot be read",)), []
-        return Turn(
+        asked_for = as_text((exchange.sent or exchange.request).settings.get("model"))
+        draft = Draft(
             exchange.turn,
             exchange.conversation,
-            text="".join(part.text for part in parts),
-            calls=calls_in(parts, exchange.turn),
             prompt=None if exchange.continues else self.prompt(exchange.request.added, opening),
+            model=as_text(exchange.reply.get(self.model_field)) or asked_for,
             usage=self.usage(exchange.reply),
-            model=self.model_of(exchange.reply) or as_text((exchange.sent or exchange.request).settings.get("model")),
+            cost=self.reported_cost(exchange.reply),
             seconds=exchange.seconds,
-            reported_cost=self.reported_cost(exchange.reply),
-            thinking="\n\n".join(part.thinking for part in parts if part.thinking),
-            server_calls=tuple(part.server_call for part in parts if part.server_call),
-            setup=setup,
-            exchange=exchange,
             extras=extras,
+            parts=parts,
+            exchange=exchange,
             attachments=(*given, *made),
         )
+        return draft.finished(calls_in(parts, exchange.turn), setup)

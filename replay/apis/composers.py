@@ -10,7 +10,7 @@ from replay.apis.base import Dialect
 from replay.apis.gemini import CALL, TAKES_UNSIGNED_CALLS, first_call_signed
 from replay.apis.text_calls import NOTATIONS, OwnNotation
 from replay.model.entries import Exchange
-from replay.model.run import Setup, ToolCall
+from replay.model.turns import Setup, ToolCall
 from replay.values import Json, Object, as_text, dumps, loads_or_text
 
 # Spells the requests and replies of a log that kept only what was said, in the API of the log's model.

@@ -6,10 +6,10 @@ from functools import lru_cache
 from itertools import groupby, takewhile
 
 from replay.apis.base import Dialect, Key, Stream
-from replay.apis.parts import Editor, Part, ResultEdit, WireResult, in_call_order
+from replay.apis.parts import Editor, ResultEdit, WireResult, in_call_order
 from replay.model.entries import Event
 from replay.model.marks import label
-from replay.model.run import ServerCall, Setup
+from replay.model.turns import Part, ServerCall, Setup
 from replay.model.usage import Extras, Usage, reported
 from replay.values import Json, Object, as_count, as_text, canonical
 
@@ -240,6 +240,7 @@ class Gemini(Dialect):
     endpoint = ":generateContent"
     stream = GeminiStream()
     history_field = "contents"
+    model_field = "modelVersion"
 
     def endpoint_in(self, path: str) -> str | None:
         found = PATH.search(path)
@@ -396,9 +397,6 @@ class Gemini(Dialect):
 
     def echo(self, reply: Object) -> list[Object]:
         return [{"role": "model", "parts": joined(self.parts(reply))}]
-
-    def model_of(self, reply: Object) -> str:
-        return as_text(reply.get("modelVersion"))
 
     def usage(self, reply: Object) -> Usage | None:
         usage = reply.get("usageMetadata") or {}

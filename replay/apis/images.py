@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from replay.apis.parts import tidy
-from replay.model.marks import label
+from replay.model.marks import digest_in, label
 from replay.values import Json, Object
 
 # Where a block may have an image's bytes. Each is a path to base64, or to a `data:` URI.
@@ -20,10 +20,6 @@ PLACES = (
 # How the raster formats begin in base64. The type that a recording claims is never used.
 MEDIA_TYPES = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
 URL_SAFE = str.maketrans("-_", "+/")
-
-
-def digest_in(labelled: str) -> str:
-    return labelled.removesuffix("]").rpartition(":")[2]
 
 
 def media_type(data: str) -> str | None:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from replay.apis.base import Stream
 from replay.apis.openai import OpenAI, arguments, leading_system
-from replay.apis.parts import Editor, Part, WireResult, in_call_order, text_of, tidy
+from replay.apis.parts import Editor, WireResult, in_call_order, text_of, tidy
 from replay.model.entries import Event
 from replay.model.marks import label
+from replay.model.turns import Part
 from replay.values import Json, Object, as_text, loads_or_text
 
 # The content of a Chat Completions message, whole or in a stream.

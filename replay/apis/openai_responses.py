@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from replay.apis.base import Key, Stream, event_type, typed_event
 from replay.apis.openai import OpenAI, arguments
-from replay.apis.parts import Editor, Part, WireResult, in_call_order, text_of, tidy
+from replay.apis.parts import Editor, WireResult, in_call_order, text_of, tidy
 from replay.errors import UsageError
 from replay.model.entries import Event, Exchange
 from replay.model.marks import label
-from replay.model.run import Run, ServerCall
+from replay.model.run import Run
+from replay.model.turns import Part, ServerCall
 from replay.values import Json, Object, as_text
 
 # Streams of the OpenAI Responses API.

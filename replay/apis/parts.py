@@ -5,19 +5,9 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from replay.model.marks import label
-from replay.model.run import ServerCall, ToolCall
 from replay.values import REDACTED, Json, Object, as_text
 
 # What a reply's parts and their results mean, in any dialect.
-
-
-class Part(NamedTuple):
-    """What one part of a reply means. All of it is empty for a part that is only passed on."""
-
-    text: str = ""
-    thinking: str = ""
-    call: tuple[str, str, Json] | None = None  # id, name, arguments
-    server_call: ServerCall | None = None
 
 
 class WireResult(NamedTuple):
@@ -48,11 +38,6 @@ class ResultEdit(NamedTuple):
 
 # Given a result's call id: how to change the result, or None to leave it out.
 Editor = Callable[[str], ResultEdit | None]
-
-
-def calls_in(parts: Sequence[Part], turn: int) -> tuple[ToolCall, ...]:
-    asked = [part.call for part in parts if part.call]
-    return tuple(ToolCall(name, args, id_, turn, position) for position, (id_, name, args) in enumerate(asked))
 
 
 def in_call_order(

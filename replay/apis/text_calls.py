@@ -10,7 +10,8 @@ from replay.apis import DIALECTS
 from replay.errors import UsageError
 from replay.model.entries import Header, Result, Transcript
 from replay.model.patterns import TimedPattern
-from replay.model.run import IN_TEXT, Run, Setup, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import IN_TEXT, Setup, ToolCall, Turn
 from replay.values import Json, loads_or_text
 
 # The ways in which agents have a model write a call in its text: a bash block, a <code> block, a ReAct action.

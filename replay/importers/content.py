@@ -1,4 +1,4 @@
-"""A file's text and the JSON in it, as the formats get them."""
+"""What every format's reader works with: a file's text and JSON, read within limits, and the items in it."""
 
 import gzip
 import json
@@ -15,45 +15,27 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
-from replay.errors import InputError
+from replay.errors import InputError, UnknownFormatError
 from replay.model.run import Run
+from replay.model.turns import Part
 from replay.values import MAX_VALUES, SHAPE_ERRORS, TOO_MANY_VALUES, Json, Object, has_too_many_values, loads
 
-# Keeps every reader to some files and folders, for a front end that promises to read no others.
-
 _roots: ContextVar[Sequence[str] | None] = ContextVar("roots", default=None)
-
-
-@contextmanager
-def only_under(roots: Sequence[str]) -> Iterator[None]:
-    """`roots` are real paths. The fence holds for this thread."""
-    token = _roots.set(roots)
-    try:
-        yield
-    finally:
-        _roots.reset(token)
-
-
-def is_inside(path: str | Path) -> bool:
-    roots = _roots.get()
-    return roots is None or any(map(Path(os.path.realpath(path)).is_relative_to, roots))
-
-
-def check_inside(path: str) -> None:
-    if not is_inside(path):
-        raise InputError(f"{path} leads outside the files and folders that were named. Name its folder too")
-
-
-# A file's text and the JSON in it, as the formats get them.
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_RECORDS = 2_000_000  # the lines of JSON Lines, the items of a list, the rows of a table or the nodes of YAML
 BUFFER_BYTES = 2**18  # the usual 8 KB would take several reads for one long line
 GZIP_START = b"\x1f\x8b"
+OPENING_BRACKET = re.compile(r"\s*[{\[]")
 LINE = re.compile(r"(.*)\n?")
 FILLED_LINE = re.compile(r"\S.*")
 LINES_TRIED = 20  # for the first whole one, in a file that is damaged at its start
 BAD_BYTE = re.compile("[\udc80-\udcff]")  # as "surrogateescape" decodes it
+
+T = TypeVar("T")
+
+
+# A file's text, and the JSON in it
 
 
 class NotJsonError(ValueError):
@@ -70,6 +52,11 @@ class Content:
     def __init__(self, text: str, source: str, is_utf8: bool = True) -> None:
         self.text, self.source, self._is_utf8 = text, source, is_utf8
         self.torn_line: int | None = None  # known once `lines` has come to it
+
+    @property
+    def starts_as_json(self) -> bool:
+        """False for a table or for YAML."""
+        return OPENING_BRACKET.match(self.text) is not None
 
     @cached_property
     def _whole(self) -> tuple[Json, bool]:
@@ -229,13 +216,11 @@ def _with_few_enough_values(data: bytes, source: str) -> bytes:
     return data
 
 
-# Reads a file's items in turn, so that an error says in which one it is.
-
-T = TypeVar("T")
+# Items, read in turn so that an error says in which one it is
 
 
 class DamagedRun(NamedTuple):
-    """Stands in the place of one run of many, so that the later ones are still read and keep their numbers."""
+    """Takes the place of one run of many, so that the later ones are still read and keep their numbers."""
 
     error: Exception
 
@@ -262,3 +247,47 @@ def runs_of(what: str, placed: Iterable[tuple[object, T]], read: Callable[[T], R
             yield DamagedRun(error)
         else:
             yield replace(run, index=index)
+
+
+# Values that many formats have
+
+
+def no_model_messages(source: str) -> UnknownFormatError:
+    return UnknownFormatError(f"{source} holds no model messages", "no model messages")
+
+
+def dollars(value: Json) -> float | None:
+    """A cost that a log reports. Logs write 0 where they do not know."""
+    with suppress(ValueError):
+        if value is None or 0 <= float(value) < 1e9:
+            return float(value or 0) or None
+    raise ValueError(f"{value!r:.40} is not a cost")
+
+
+def call_part(call_id: Json, name: Json, args: Json) -> Part:
+    if not isinstance(name, str):
+        raise ValueError(f"{name!r:.40} is not a tool's name")
+    return Part(call=(str(call_id or ""), name, args))
+
+
+# A front end that promises to read only some files and folders keeps every reader to them
+
+
+@contextmanager
+def only_under(roots: Sequence[str]) -> Iterator[None]:
+    """`roots` are real paths. Readers in this thread open no file outside them."""
+    token = _roots.set(roots)
+    try:
+        yield
+    finally:
+        _roots.reset(token)
+
+
+def is_inside(path: str | Path) -> bool:
+    roots = _roots.get()
+    return roots is None or any(map(Path(os.path.realpath(path)).is_relative_to, roots))
+
+
+def check_inside(path: str) -> None:
+    if not is_inside(path):
+        raise InputError(f"{path} leads outside the files and folders that were named. Name its folder too")

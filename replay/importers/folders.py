@@ -15,7 +15,7 @@ from replay.errors import InputError, UnknownFormatError, UsageError
 from replay.importers import damage_in_words, read_runs, split_index
 from replay.importers.known import READ
 from replay.importers.labels import FileLabels, Globs, Labels
-from replay.importers.logs.tau2 import files_behind
+from replay.importers.tau import files_behind
 from replay.model.failures import ERROR_TEXT
 from replay.model.run import Run
 from replay.values import plural

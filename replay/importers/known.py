@@ -13,23 +13,20 @@ from replay.importers.content import LINES_TRIED, Content, DamagedRun, NotJsonEr
 from replay.model.run import Run
 
 # Modules of this package, asked in this order. Each is imported only when its turn comes.
+QUICK_FORMATS = ("tau", "atif")  # one key tells them, so their files need not wait for the others to load
 FORMATS = (
-    "traces.otel.console",
-    "traces.platforms.langfuse",  # before any that takes the text for JSON, as it may be CSV
-    "vcr.recognising",
-    "traces.platforms.langsmith",
-    "logs.langchain",
-    "traces.otel.exports",
-    "logs.tau",
-    "logs.tau2",
-    "logs.atif",
-    "logs.mini_swe_agent",
-    "logs.message_lines",
-    "logs.messages",
-    "logs.codex",
-    "logs.claude_code",
+    "otel_console",
+    "langfuse",  # before any that takes the text for JSON, as it may be CSV
+    "vcr",
+    "langsmith",
+    "langchain",
+    "otel",
+    "mini_swe_agent",
+    "messages",
+    "codex",
+    "claude_code",
 )
-RUN_TO_A_LINE = ("logs.langchain", "logs.tau", "logs.atif", "logs.message_lines")
+RUN_TO_A_LINE = ("langchain", "tau", "atif", "messages")
 READ = (
     "replay's and vcrpy's cassettes; lists of Anthropic, OpenAI, Gemini or LangChain messages, alone or one to a line; "
     "OpenTelemetry, OpenInference, Langfuse and LangSmith traces; mini-swe-agent and ATIF trajectories; "
@@ -60,12 +57,13 @@ CONTAINERS = (
     (re.compile(rb"PAR1"), "Parquet", "Save its rows as JSON Lines"),
     (re.compile(rb"SQLite format 3"), "an SQLite database", "Save its messages as JSON"),
 )
+INTERACTIONS = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1a]")
 HEAD = 2**16
 
 
 class Format(Protocol):
-    """What each module in FORMATS has."""
+    """What a format's module has."""
 
     def recognises(self, content: Content) -> bool: ...
 
@@ -99,12 +97,24 @@ def runs_in(source: str) -> Iterator[Run | DamagedRun]:
         raise _unreadable(source, str(error), _was_a_run(content.text, source, error.ends_early)) from None
 
 
+def _module(name: str) -> Format:
+    return cast(Format, import_module(f"{__package__}.{name}"))
+
+
 def _first_to_recognise(names: Iterable[str], content: Content) -> Format | None:
-    formats = (cast(Format, import_module(f"{__package__}.{name}")) for name in names)
-    return next((each for each in formats if each.recognises(content)), None)
+    found = (name for name in names if (_is_vcr(content) if name == "vcr" else _module(name).recognises(content)))
+    return next(map(_module, found), None)
+
+
+def _is_vcr(content: Content) -> bool:
+    """Asked here, because the reader of vcrpy's cassettes loads the engine."""
+    return "interactions" in content.fields if content.starts_as_json else bool(INTERACTIONS.search(content.text))
 
 
 def _format_of(content: Content) -> Format:
+    with suppress(NotJsonError):
+        if found := _first_to_recognise(QUICK_FORMATS, content):
+            return found
     try:
         found = _first_to_recognise(FORMATS, content) or _format_of_later_lines(content)
     except NotJsonError:
@@ -121,7 +131,8 @@ def _format_of_later_lines(content: Content) -> Format | None:
     with suppress(NotJsonError):
         records = islice(content.records_or_errors(), LINES_TRIED) if content.document is None else ()
         for _, record in records:
-            content.first = record if isinstance(record, dict) and "role" not in record else {}
+            is_run = isinstance(record, dict) and "role" not in record and record.keys() != {"parts"}
+            content.first = record if is_run else {}
             if found := _first_to_recognise(RUN_TO_A_LINE, content):
                 return found
     return None

@@ -17,6 +17,10 @@ def label(kind: str, content: Json) -> str:
     return f"[{kind} sha256:{digest[:12]}]"
 
 
+def digest_in(labelled: str) -> str:
+    return labelled.removesuffix("]").rpartition(":")[2]
+
+
 def without_digests(text: str) -> str:
     return LABEL.sub(r"[\1]", text)
 

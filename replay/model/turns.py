@@ -14,6 +14,7 @@ IN_TEXT = "in-text"  # the id of a call that the model wrote in its text
 SYSTEM_ROLES = ("system", "developer")
 
 Place = tuple[int, int]  # a call's turn, and its position in that turn
+Call = tuple[str, str, Json]  # a tool call as a reply has it: id, name and arguments
 
 
 class Setup(NamedTuple):
@@ -31,6 +32,15 @@ class ServerCall(NamedTuple):
     name: str
     args: Json
     runs_locally: bool = False
+
+
+class Part(NamedTuple):
+    """What one part of a reply means, in any API. All of it is empty for a part that is only passed on."""
+
+    text: str = ""
+    thinking: str = ""
+    call: Call | None = None
+    server_call: ServerCall | None = None
 
 
 class Aside(NamedTuple):
@@ -58,6 +68,8 @@ class ToolCall:
     seconds: float | None = None
     signature: str = field(default="", repr=False)  # equal for calls with the same name and arguments
     reported_failure: bool = field(default=False, repr=False)  # the result has an exit status or a stock message of one
+    # What guards have worked out about this call, so that several guards and reports do it once.
+    facts: dict[str, object] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not self.signature:
@@ -116,7 +128,8 @@ class Turn:
     images: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "usage", reported(self.usage))
+        if self.usage and not reported(self.usage):
+            object.__setattr__(self, "usage", None)
 
     def after_saying(self, texts: Iterable[str]) -> "Turn":
         return replace(self, prompt="\n\n".join(filter(None, (self.prompt, *texts))))

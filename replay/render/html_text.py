@@ -11,8 +11,8 @@ from rich.ansi import AnsiDecoder
 from rich.color import Color, ColorSystem
 from rich.style import Style
 
-from replay.apis.images import URL_SAFE, digest_in, images_in, media_type
-from replay.model.marks import LABEL
+from replay.apis.images import URL_SAFE, images_in, media_type
+from replay.model.marks import LABEL, digest_in
 from replay.model.prices import Price, totals
 from replay.model.run import Turn
 from replay.render import words

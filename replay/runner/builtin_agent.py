@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from replay.apis import DIALECTS, dialect_for
 from replay.apis.base import Dialect
 from replay.apis.http import EventParser, response_body
-from replay.apis.parts import calls_in
 from replay.apis.providers import PROVIDERS, Provider
 from replay.apis.text_calls import NOTATIONS
 from replay.engine.engine import Engine
@@ -24,6 +23,7 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Interrupted
 from replay.engine.tape import RecordedRequest
 from replay.errors import InputError, UpstreamError, UsageError
+from replay.model.builder import calls_in
 from replay.model.entries import Exchange, Response
 from replay.model.run import IN_TEXT, Run, ToolCall
 from replay.runner.child import Interruption

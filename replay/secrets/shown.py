@@ -97,6 +97,7 @@ class _Copier:
             return Request(value.api, *map(self.copy, parts))
         if is_dataclass(value) and not isinstance(value, type):
             return replace(
-                value, **{each.name: self.copy(getattr(value, each.name), each.name) for each in fields(value)}
+                value,
+                **{each.name: self.copy(getattr(value, each.name), each.name) for each in fields(value) if each.init},
             )
         return value

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.apis.parts import Part
 from replay.apis.run_builder import run_of
 from replay.engine.offline import incoming_for
-from replay.importers.turn_builder import TurnBuilder
+from replay.model.builder import TurnBuilder
 from replay.model.run import Run, Setup
+from replay.model.turns import Part
 from replay.model.usage import Usage
 from replay.runner.log_tape import tape_of
 
@@ -118,7 +118,7 @@ def log_of(turns, name):
         if conversation not in begun:
             script.user(f"Task {conversation}.", len(begun) + 1)
             begun[conversation] = len(begun) + 1
-        draft = script.turn(name, begun[conversation])
+        draft = script.begin(name, begun[conversation])
         draft.usage = Usage(100 + number, 5, 20)
         script.add(draft, Part(text))
         for position, (result, flag) in enumerate(results):

@@ -88,8 +88,8 @@ def test_a_small_gzip_of_very_many_values_is_refused(start):
     ids=["lines", "items", "messages", "YAML", "CSV"],
 )
 def test_too_many_records_are_refused(text, monkeypatch):
-    monkeypatch.setattr("replay.importers.vcr.importing.MAX_RECORDS", 40)
-    monkeypatch.setattr("replay.importers.logs.messages.MAX_MESSAGES", 40)
+    monkeypatch.setattr("replay.importers.vcr.MAX_RECORDS", 40)
+    monkeypatch.setattr("replay.importers.messages.MAX_MESSAGES", 40)
     monkeypatch.setattr(content, "MAX_RECORDS", 40)
     Path("many").write_text(text)
     with pytest.raises(replay.ReplayError, match="over the limit of 40 "):

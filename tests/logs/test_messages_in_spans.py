@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.importers.traces.messages.payloads import messages_in, tools_in
+from replay.importers.traces.messages import Message, messages_in, tools_in
 from replay.values import SHAPE_ERRORS
 
 WORDS = st.text(min_size=1, max_size=8)
@@ -73,10 +73,7 @@ def vercel(text, id_, name, args, result):
 
 
 def meaning(message):
-    calls = [
-        (c["id"], c["function"]["name"], json.loads(c["function"]["arguments"])) for c in message.get("tool_calls", ())
-    ]
-    return message["role"], message["content"], message.get("tool_call_id"), calls
+    return message.role, message.text, message.call_id, message.calls
 
 
 @pytest.mark.parametrize("spell", [chat, responses, anthropic, gemini, bedrock, langchain, otel, pydantic_ai, vercel])
@@ -92,7 +89,10 @@ def test_every_spelling_means_the_same(spell, prompt, steps, holder, layers):
     payload = {holder: conversation(spell), "model": "m"} if holder else conversation(spell)
     for _ in range(layers):
         payload = json.dumps(payload)
-    assert [meaning(each) for each in messages_in(payload)] == [meaning(each) for each in conversation(chat)]
+    expected = [("user", prompt, "", [])]
+    for at, (text, name, args, result) in enumerate(steps):
+        expected += [("assistant", text, "", [(f"id{at}", name, args)]), ("tool", result, f"id{at}", [])]
+    assert list(map(meaning, messages_in(payload))) == expected
 
 
 KEYS = st.sampled_from(["role", "content", "parts", "type", "messages", "tool_calls", "function", "choices", "name"])
@@ -106,8 +106,8 @@ def test_any_payload_gives_plain_messages_or_a_shape_error(payload):
         messages = messages_in(payload)
     except SHAPE_ERRORS:
         return
-    assert all(each["role"] in ("system", "user", "assistant", "tool") for each in messages)
-    assert all(isinstance(each["content"], str) for each in messages)
+    assert all(each.role in ("system", "user", "assistant", "tool") for each in messages)
+    assert all(isinstance(each.text, str) for each in messages)
 
 
 @pytest.mark.parametrize(
@@ -123,17 +123,17 @@ def test_any_payload_gives_plain_messages_or_a_shape_error(payload):
     ],
 )
 def test_a_whole_response_gives_its_reply(response):
-    assert messages_in(response, "assistant") == [{"role": "assistant", "content": "Done."}]
+    assert messages_in(response, "assistant") == [Message("assistant", "Done.")]
 
 
 def test_calls_with_no_type_and_results_named_as_their_tool_are_known():
     messages = messages_in([{"toolCallId": "a", "toolName": "read", "args": {}}, {"role": "read", "content": "text"}])
-    assert list(map(meaning, messages)) == [("assistant", "", None, [("a", "read", {})]), ("tool", "text", "a", [])]
+    assert list(map(meaning, messages)) == [("assistant", "", "", [("a", "read", {})]), ("tool", "text", "a", [])]
 
 
 @pytest.mark.parametrize("answer", ['{"city": "Oslo"}', "[1, 2]"])
 def test_a_structured_answer_stays_as_it_was(answer):
-    assert messages_in(answer, "assistant") == [{"role": "assistant", "content": answer}]
+    assert messages_in(answer, "assistant") == [Message("assistant", answer)]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +150,4 @@ def test_a_structured_answer_stays_as_it_was(answer):
     ],
 )
 def test_tools_are_found_in_each_place(payload):
-    assert tools_in(payload) == [
-        {"type": "function", "function": {"name": "read", "description": "", "parameters": SCHEMA}}
-    ]
+    assert tools_in(payload) == {"read": {"name": "read", "description": "", "parameters": SCHEMA}}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay.apis.text_calls import NOTATIONS, OwnNotation
-from replay.importers.logs.message_export import export
+from replay.importers.messages import export
 
 from harness import DATA, ROOT, as_json, edit, needs_data, refusal, report
 from scripted_model import say

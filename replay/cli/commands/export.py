@@ -22,16 +22,15 @@ def command(cassette: str, to: str, output: Path, force: bool, as_json: bool) ->
     --to vcr writes the HTTP requests that the agent sent and the responses that it got. --to messages writes the run's
     longest conversation, as the model saw it.
     """
-    from replay.importers.logs import message_export
-    from replay.importers.vcr import exporting
+    from replay.importers import messages, vcr
 
     run = open_run(cassette)
     secrets = known_secrets()
     secrets.add(run.secrets)
     if to == "vcr":
-        pieces = exporting.export(run, secrets.scrub_value)
+        pieces = vcr.export(run, secrets.scrub_value)
     else:
-        history = secrets.scrub_value(message_export.export(run))
+        history = secrets.scrub_value(messages.export(run))
         pieces = chain(json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(history), "\n")
         if len(run.conversations) > 1:
             complain(f"{cassette} has {len(run.conversations)} conversations, and only the longest is exported")

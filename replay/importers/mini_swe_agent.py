@@ -4,14 +4,16 @@ import re
 from pathlib import Path
 
 from replay.apis import DIALECTS
-from replay.apis.parts import Part, text_of
+from replay.apis.images import images_in
+from replay.apis.parts import text_of
 from replay.apis.text_calls import NO_TEXT_CALLS
-from replay.importers.content import Content, read_each
-from replay.importers.logs.messages import check_spelling
-from replay.importers.turn_builder import Draft, TurnBuilder, call_part, dollars, no_model_messages
+from replay.importers.content import Content, call_part, dollars, no_model_messages, read_each
+from replay.importers.messages import check_spelling
+from replay.model.builder import Draft, TurnBuilder
 from replay.model.entries import Header
 from replay.model.patterns import TimedPattern
-from replay.model.run import IN_TEXT, Run, Setup
+from replay.model.run import Run
+from replay.model.turns import IN_TEXT, Part, Setup
 from replay.values import Json, Object, as_text
 
 # How version 1 finds the command. It kept no note of it.
@@ -108,7 +110,7 @@ class Trajectory:
 
     def _read_answer(self, message: Object, extra: Object) -> None:
         results, text = CHAT.results(message) or RESPONSES.results(message), text_of(message.get("content"))
-        self.builder.keep_images(message.get("content") or message.get("output"))
+        self.builder.images.update(images_in(message.get("content") or message.get("output")))
         if extra.get("interrupt_type") == "FormatError" and self._waiting is None:
             self._read_rejected_reply(extra, text)
             return
@@ -133,7 +135,7 @@ class Trajectory:
 
     def _turn(self, response: Json, extra: Object) -> Draft:
         response = response if isinstance(response, dict) else {}
-        turn = self.builder.turn(as_text(response.get("model")) or self._model)
+        turn = self.builder.begin(as_text(response.get("model")) or self._model)
         dialect = RESPONSES if "output" in response else CHAT
         turn.usage = dialect.usage(response)
         turn.cost = dialect.reported_cost(response) or dollars(extra.get("cost"))

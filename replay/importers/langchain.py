@@ -5,20 +5,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from replay.importers.content import Content, DamagedRun, read_each, runs_of
-from replay.importers.logs.messages import run_of_messages
-from replay.importers.traces.messages.langchain_objects import fields_of, is_langchain_message, model_of, usage_of
-from replay.importers.traces.messages.payloads import messages_in
+from replay.importers.messages import run_of_messages
+from replay.importers.traces.langchain_objects import fields_of, is_langchain_message, model_of, usage_of
+from replay.importers.traces.messages import Message, messages_in
 from replay.model.entries import Result
-from replay.model.run import Run, Turn
+from replay.model.run import Run
+from replay.model.turns import Turn
 from replay.model.usage import Usage
-from replay.values import Json, Object
+from replay.values import Json, Object, as_text
 
 # A checkpoint and a snapshot keep the state under these names, and a prompt under the last.
 STATE_FIELDS = ("values", "channel_values", "kwargs")
-NOT_SENT = ("is_error", "name")
 
 
-class Reply(NamedTuple):
+class ReplyNotes(NamedTuple):
     """What LangChain keeps of a reply, and a provider's message does not."""
 
     model: str
@@ -66,17 +66,17 @@ def _run(record: Json, source: str) -> Run:
     if not isinstance(listed, list):
         raise ValueError("'messages' is not a list")
     history: list[Object] = []
-    replies: list[Reply] = []
+    replies: list[ReplyNotes] = []
 
     def add(message: Json) -> None:
         if not (_is_message(message) or isinstance(message, str | list)):
             raise ValueError("it is no message: it needs `content`, and a `type` such as human, ai or tool")
         for said in messages_in([message]):
-            history.append({name: value for name, value in said.items() if name not in NOT_SENT})
-            if said["role"] == "assistant":
+            history.append(_as_chat(said))
+            if said.role == "assistant":
                 replies.append(_reply(fields_of(message) if isinstance(message, dict) else {}))
-            elif said.get("is_error") and replies:
-                replies[-1].failed.add(said["tool_call_id"])
+            elif said.failed and replies:
+                replies[-1].failed.add(said.call_id)
 
     read_each("message", enumerate(listed, 1), add)
     labels = {name: record.get(name) for name in ("solved", "task")} if isinstance(record, dict) else {}
@@ -85,12 +85,23 @@ def _run(record: Json, source: str) -> Run:
     return replace(run, turns=tuple(_with_reply(turn, reply) for turn, reply in zip(run.turns, replies, strict=True)))
 
 
-def _reply(fields: Object) -> Reply:
+def _as_chat(said: Message) -> Object:
+    """The run keeps its messages as a request, so that it can be forked and exported."""
+    calls = [
+        {"id": id_, "type": "function", "function": {"name": name, "arguments": as_text(args)}}
+        for id_, name, args in said.calls
+    ]
+    extra = {"tool_calls": calls, "reasoning_content": said.thinking}
+    message = {"role": said.role, "content": said.text} | {name: value for name, value in extra.items() if value}
+    return message | ({"tool_call_id": said.call_id} if said.role == "tool" else {})
+
+
+def _reply(fields: Object) -> ReplyNotes:
     counts = fields.get("usage_metadata") or (fields.get("response_metadata") or {}).get("token_usage")
-    return Reply(model_of(fields), usage_of(counts or {}), set())
+    return ReplyNotes(model_of(fields), usage_of(counts or {}), set())
 
 
-def _with_reply(turn: Turn, reply: Reply) -> Turn:
+def _with_reply(turn: Turn, reply: ReplyNotes) -> Turn:
     calls = tuple(
         call.answered(Result(call.turn, call.position, call.result or "", True)) if call.id in reply.failed else call
         for call in turn.calls

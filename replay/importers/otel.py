@@ -1,12 +1,14 @@
-"""Finds the spans in an export, with their ids, times, status and events, however the exporter lays them out."""
+"""OpenTelemetry spans, as OTLP JSON or as flat lists, with the attributes of GenAI or of OpenInference."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from replay.importers.content import read_each
-from replay.importers.traces.fields import is_given, parsed, pick
-from replay.importers.traces.otel.attributes import Attributes, from_any_value
-from replay.importers.traces.spans import Span, seconds_of
+from replay.importers.content import Content, DamagedRun, read_each
+from replay.importers.traces.attributes import Attributes, RawSpan, SpanEvent, from_any_value
+from replay.importers.traces.conventions import span_of
+from replay.importers.traces.fields import is_given, parsed, pick, seconds_of
+from replay.importers.traces.runs import runs_of_spans
+from replay.importers.traces.spans import Span
+from replay.model.run import Run
 from replay.values import Json, Object, as_text
 
 # The lists that lead from an export to its spans and its log records.
@@ -31,28 +33,28 @@ EVENT_NAME = ("name", "event_name", "eventName")
 COLUMN = "attributes."
 
 
-class SpanEvent(NamedTuple):
-    name: str
-    attributes: Attributes
+def recognises(content: Content) -> bool:
+    return _holds_spans(content.first)
 
 
-class RawSpan(NamedTuple):
-    """A span before its attributes are understood."""
+def read(content: Content) -> Iterator[Run | DamagedRun]:
+    export = Export()
+    if content.fields:
+        export.add(content.fields)
+    else:
+        read_each(content.record_word, content.records(), export.add)
+    return export.runs(content.source)
 
-    span: Span
-    attributes: Attributes
-    events: list[SpanEvent]
 
-
-def holds_spans(record: Json, depth: int = 4) -> bool:
+def _holds_spans(record: Json, depth: int = 4) -> bool:
     if not isinstance(record, dict) or not depth:
         return False
     if record.keys() & OF_OTLP or (_has_span_id(record) and ("name" in record or "body" in record)):
         return True
-    return any(holds_spans(items[0], depth - 1) for items in _held(record) if items)
+    return any(_holds_spans(items[0], depth - 1) for items in _lists_in(record) if items)
 
 
-def _held(record: Object) -> list[list[Json]]:
+def _lists_in(record: Object) -> list[list[Json]]:
     return [record[name] for name in HOLDERS if isinstance(record.get(name), list)]
 
 
@@ -62,6 +64,8 @@ def _has_span_id(record: Object) -> bool:
 
 
 class Export:
+    """Collects the spans of a file, with their ids, times, status and events, however the exporter lays them out."""
+
     def __init__(self) -> None:
         self._spans: list[RawSpan] = []
         self._logs: dict[tuple[str, str], list[SpanEvent]] = {}
@@ -73,20 +77,26 @@ class Export:
             read_each("row", enumerate(_rows(record), 1), self.add)
         elif _has_span_id(record) and "spans" not in record:
             self._add_one(record)
-        elif is_span or not (_held(record) or record.keys() & {*OF_OTLP, "resource", "scope"} or not record):
+        elif is_span or not (_lists_in(record) or record.keys() & {*OF_OTLP, "resource", "scope"} or not record):
             raise ValueError("it has no span id")
         else:
             read_each("span", enumerate(record.get("spans") or (), 1), lambda span: self.add(span, is_span=True))
             logs = pick(record, "logRecords", "log_records") or ()
             read_each("log record", enumerate(logs, 1), self._add_log)
-            for items in _held(record):
+            for items in _lists_in(record):
                 if items is not logs and items is not record.get("spans"):
                     for item in items:
                         self.add(item)
 
-    def spans(self) -> Iterator[RawSpan]:
-        for span, attributes, events in self._spans:
-            yield RawSpan(span, attributes, events + self._logs.get((span.trace_id, span.id), []))
+    def runs(self, source: str) -> Iterator[Run | DamagedRun]:
+        spans: list[Span] = []
+
+        def read_span(raw: RawSpan) -> None:
+            logs = self._logs.get((raw.span.trace_id, raw.span.id), [])
+            spans.append(span_of(raw._replace(events=raw.events + logs)))
+
+        read_each("span", enumerate(self._spans, 1), read_span)
+        return runs_of_spans(spans, source)
 
     def _add_one(self, record: Object) -> None:
         if "body" in record and not any(name in record for name in START):

@@ -1,23 +1,24 @@
 """Langfuse: a trace as its page or its API gives it, and tables of observations as JSON, JSON Lines or CSV."""
 
+import csv
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from io import StringIO
+from itertools import islice
+from typing import NamedTuple
 
-from replay.importers.content import Content, DamagedRun, read_each
-from replay.importers.traces.fields import count_in, object_in, parsed, pick, usage_with_cache
-from replay.importers.traces.otel.attributes import Attributes
-from replay.importers.traces.otel.conventions import span_of
-from replay.importers.traces.otel.otlp import RawSpan
-from replay.importers.traces.platforms import tables
-from replay.importers.traces.platforms.gaps import runs_despite_gaps
-from replay.importers.traces.platforms.steps import LoggedStep, as_model_call, as_tool_run
-from replay.importers.traces.spans import Span, SpanKind, seconds_of
-from replay.importers.turn_builder import dollars
+from replay.errors import InputError
+from replay.importers.content import MAX_FILE_BYTES, Content, DamagedRun, check_cells, check_count, dollars, read_each
+from replay.importers.traces.attributes import Attributes, RawSpan
+from replay.importers.traces.conventions import span_of
+from replay.importers.traces.fields import count_in, object_in, parsed, pick, seconds_of, usage_with_cache
+from replay.importers.traces.spans import Span, SpanKind
+from replay.importers.traces.steps import LoggedStep, as_model_call, as_tool_run, runs_of_steps
 from replay.model.run import Run
 from replay.model.usage import Usage, reported
-from replay.values import Json, Object, as_text
+from replay.values import Json, Object, as_text, loads_or_text
 
 KINDS: dict[str, SpanKind] = {
     "GENERATION": "model",
@@ -31,24 +32,29 @@ CACHE_WRITE = re.compile(r"cache_?(creation|write)", re.IGNORECASE)
 # LangSmith's tracer for Claude's agents logs the keys of an input in place of its messages.
 KEYS_FOR_MESSAGES = {"content": "role"}
 
+DELIMITERS = ",;\t|"
+LINE = re.compile(r"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
+HEAD = 2**14
+TITLE_LINES = 10
+
 
 def recognises(content: Content) -> bool:
-    if tables.is_table(content.text):
-        return tables.header_in(content.text, _is_header) is not None
+    if not content.starts_as_json:
+        return _header_in(content.text) is not None
     return _is_from_langfuse(content.first)
 
 
 def read(content: Content) -> Iterator[Run | DamagedRun]:
     steps: list[LoggedStep] = []
-    if tables.is_table(content.text):
-        word, records = "line", tables.rows_in(content, _is_header)
+    if not content.starts_as_json:
+        word, records = "line", _rows_in(content)
     else:
         word, records = content.record_word, content.records()
     if word == "item" and content.fields:
         steps += _steps_in(content.fields)
     else:
         read_each(word, records, lambda record: steps.extend(_steps_in(record)))
-    return runs_despite_gaps(steps, content.source)
+    return runs_of_steps(steps, content.source)
 
 
 @lru_cache(maxsize=256)
@@ -177,3 +183,50 @@ def _usage(fields: Object) -> Usage | None:
         for pattern in (CACHE_READ, CACHE_WRITE)
     )
     return usage_with_cache(inputs, outputs, read, written)
+
+
+# A table as CSV, as it was exported or as a spreadsheet saved it again
+
+
+class TableHead(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def _header_in(text: str) -> TableHead | None:
+    for number, line in enumerate(islice(StringIO(text[:HEAD], newline=""), TITLE_LINES), 1):
+        for delimiter in DELIMITERS:
+            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if _is_header(names):
+                return TableHead(number, delimiter, names)
+    return None
+
+
+def _rows_in(content: Content) -> Iterator[tuple[int, Object]]:
+    """Each row by its columns' names, with the line that it starts on."""
+    header = _header_in(content.text)
+    if header is None:
+        return
+    csv.field_size_limit(MAX_FILE_BYTES)  # one cell holds a whole conversation
+    check_cells(content.text, header.delimiter, content.source)
+    check_count(max(map(content.text.count, "\r\n")), "lines", content.source)
+    lines = islice((line[0] for line in LINE.finditer(content.text)), header.line, None)
+    reader = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
+    line = header.line + 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                if len(cells) < len(header.names) or any(cells[len(header.names) :]):
+                    raise csv.Error(f"it has {len(cells)} cells, and the header has {len(header.names)}")
+                yield line, {name: _value(cell) for name, cell in zip(header.names, cells, strict=False)}
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        cause = "it is cut short" if "end of data" in str(error) else error
+        raise InputError(f"{content.source}, line {line}: {cause}") from None
+
+
+def _value(cell: str) -> Json:
+    """Some exports write every cell as JSON, so that plain text has quotes of its own."""
+    value = loads_or_text(cell) if cell.startswith('"') or cell == "null" else cell
+    return None if value == "" else value

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from replay.importers.traces.fields import is_given, parsed
+from replay.importers.traces.spans import Span
 from replay.values import Json, Object
 
 LONGEST_NAME = 8  # in parts. What lies deeper is content
@@ -36,6 +38,19 @@ class Attributes:
                 if number.isdecimal() and rest:
                     items.setdefault(int(number), {})[rest] = value
         return [Attributes(items[number]) for number in sorted(items)]
+
+
+class SpanEvent(NamedTuple):
+    name: str
+    attributes: Attributes
+
+
+class RawSpan(NamedTuple):
+    """A span before its attributes are understood."""
+
+    span: Span
+    attributes: Attributes
+    events: list[SpanEvent]
 
 
 def _dotted(fields: Object, prefix: str, depth: int) -> Iterator[tuple[str, Json]]:

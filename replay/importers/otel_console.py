@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from replay.importers.content import Content, DamagedRun, NotJsonError, read_each
+from replay.importers.otel import Export
 from replay.model.run import Run
 from replay.values import Json
 
@@ -19,12 +20,9 @@ def recognises(content: Content) -> bool:
 
 
 def read(content: Content) -> Iterator[Run | DamagedRun]:
-    from replay.importers.traces.otel.exports import runs_of_export
-    from replay.importers.traces.otel.otlp import Export
-
     export = Export()
     read_each("line", _printed(content.text), export.add)
-    return runs_of_export(export, content.source)
+    return export.runs(content.source)
 
 
 def _printed(text: str) -> Iterator[tuple[int, Json]]:

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from replay.importers.content import Content, DamagedRun, read_each
-from replay.importers.traces.fields import object_in, parsed, pick
-from replay.importers.traces.messages.langchain_objects import fields_of, model_of, usage_of
-from replay.importers.traces.platforms.gaps import runs_despite_gaps
-from replay.importers.traces.platforms.steps import LoggedStep, as_model_call, as_tool_run
-from replay.importers.traces.spans import Span, SpanKind, seconds_of
-from replay.importers.turn_builder import dollars
+from replay.importers.content import Content, DamagedRun, dollars, read_each
+from replay.importers.traces.fields import object_in, parsed, pick, seconds_of
+from replay.importers.traces.langchain_objects import fields_of, model_of, usage_of
+from replay.importers.traces.spans import Span, SpanKind
+from replay.importers.traces.steps import LoggedStep, as_model_call, as_tool_run, runs_of_steps
 from replay.model.run import Run
 from replay.model.usage import Usage
 from replay.values import Json, Object, as_text
@@ -27,7 +25,7 @@ def recognises(content: Content) -> bool:
 def read(content: Content) -> Iterator[Run | DamagedRun]:
     steps: list[LoggedStep] = []
     read_each(content.record_word, content.records(), lambda record: _collect(record, None, steps))
-    return runs_despite_gaps(_in_traces(steps), content.source)
+    return runs_of_steps(_in_traces(steps), content.source)
 
 
 def _collect(run: Json, parent: Span | None, steps: list[LoggedStep]) -> None:

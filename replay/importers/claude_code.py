@@ -7,10 +7,12 @@ from pathlib import Path
 
 from replay.apis import DIALECTS
 from replay.apis.gemini import wire_result
+from replay.apis.images import images_in
 from replay.importers.content import Content, is_inside, read_each
-from replay.importers.logs.unread import check_all_read, check_no_tool_use, check_results_found
-from replay.importers.turn_builder import Draft, TurnBuilder
+from replay.importers.unread import check_all_read, check_no_tool_use, check_results_found
+from replay.model.builder import Draft, TurnBuilder
 from replay.model.run import Run
+from replay.model.turns import Call
 from replay.values import Json, Object, as_text
 
 SPEAKERS = ("user", "assistant")
@@ -28,7 +30,7 @@ def _lines(content: Content) -> Iterator[tuple[int, Json]]:
 
 
 def read(content: Content) -> list[Run]:
-    log = _Log(content)
+    log = ClaudeCodeLog(content)
     read_each(content.record_word, _lines(content), log.read_line)
     turns = log.builder.turns()
     check_results_found(turns)
@@ -59,7 +61,9 @@ def _with_plain_results(message: Object) -> Object:
     return message | {"content": list(map(plain, content))} if isinstance(content, list) else message
 
 
-class _Log:
+class ClaudeCodeLog:
+    """Takes the lines in order. A subagent's lines are a conversation of their own."""
+
     def __init__(self, content: Content) -> None:
         self.builder, self._content = TurnBuilder(), content
         self._threads: dict[str, str] = {}  # for each line's id, its subagent's id, or else that thread's first line
@@ -114,7 +118,7 @@ class _Log:
             self.builder.result(*result[:4])
             self._answered[result.call_id] += 1
             self._waiting.discard(result.call_id)
-        self.builder.keep_images(message)
+        self.builder.images.update(images_in(message))
         said = ANTHROPIC.user_text(message)
         if is_added:  # such as the text that a slash command stands for
             self.builder.aside("added", said or "", conversation)
@@ -129,7 +133,7 @@ class _Log:
         reply_id = as_text(message.get("id"))
         going_on = (self._asked[call_id][0] for call_id in repeated if call_id in self._waiting or not new)
         reply = self._replies.get(reply_id) or next(going_on, None)
-        reply = reply or self.builder.turn(as_text(message.get("model")), conversation)
+        reply = reply or self.builder.begin(as_text(message.get("model")), conversation)
         if reply_id:
             self._replies[reply_id] = reply
         if (usage := ANTHROPIC.usage(message)) and any(usage):  # iFlow writes 0 for what it does not know
@@ -140,7 +144,7 @@ class _Log:
                 self._asked[part.call[0]] = reply, part.call
                 self._waiting.add(part.call[0])
 
-    def _is_repeat(self, call: tuple[str, str, Json]) -> bool:
+    def _is_repeat(self, call: Call) -> bool:
         """Some servers use an id again, so the same call is a new one if a result is still to come for it."""
         call_id = call[0]
         if call_id not in self._asked or self._asked[call_id][1] != call:

@@ -1,17 +1,22 @@
-"""A plain list of Anthropic, OpenAI or Gemini messages, alone or inside a request body."""
+"""Plain lists of Anthropic, OpenAI or Gemini messages, alone or inside request bodies: read, and written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
+from replay.apis.images import images_in
 from replay.apis.parts import text_of
-from replay.importers.content import Content, read_each
-from replay.importers.logs.unread import check_all_read, check_no_reply_beside, check_results_found
-from replay.importers.turn_builder import MAX_TURNS, Draft, TurnBuilder
+from replay.errors import UsageError
+from replay.importers.content import Content, DamagedRun, read_each, runs_of
+from replay.importers.unread import check_all_read, check_no_reply_beside, check_results_found
+from replay.model.builder import MAX_TURNS, Draft, TurnBuilder
 from replay.model.entries import Request, Transcript
-from replay.model.run import SYSTEM_ROLES, Run
-from replay.values import Json, Object, as_outcome, as_text, check_depth
+from replay.model.run import Run
+from replay.model.turns import SYSTEM_ROLES, Turn
+from replay.values import Json, Object, as_outcome, as_text, check_depth, dumps
 
 MAX_MESSAGES = 2 * MAX_TURNS
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model")
@@ -28,7 +33,22 @@ BY_LOWER_CASE = {word.lower(): word for word in WORDS}
 
 
 def recognises(content: Content) -> bool:
-    return is_message(content.first) or is_request(content.fields)
+    return _has_many_runs(content) or is_message(content.first) or is_request(content.fields)
+
+
+def read(content: Content) -> Iterable[Run | DamagedRun]:
+    if _has_many_runs(content):
+        return runs_of(
+            content.record_word, content.records_or_errors(), partial(run_of_messages, source=content.source)
+        )
+    records = islice(content.records(), MAX_MESSAGES + 1)
+    messages = content.fields if is_request(content.fields) else [message for _, message in records]
+    return [run_of_messages(messages, content.source)]
+
+
+def _has_many_runs(content: Content) -> bool:
+    """Whether each line or item is a run, as `{"messages": [...]}` with `solved` and `task` if they are known."""
+    return is_request(content.first) and "role" not in content.first and not content.fields
 
 
 def is_message(fields: Object) -> bool:
@@ -45,12 +65,6 @@ def is_request(fields: Object) -> bool:
         return not isinstance(fields["messages"], dict)
     lists = (fields[name] for name in HISTORY_FIELDS if isinstance(fields.get(name), list))
     return any(isinstance(item, dict) and is_message(item) for items in lists for item in items)
-
-
-def read(content: Content) -> list[Run]:
-    records = islice(content.records(), MAX_MESSAGES + 1)
-    messages = content.fields if is_request(content.fields) else [message for _, message in records]
-    return [run_of_messages(messages, content.source)]
 
 
 def run_of_messages(document: Json, source: str) -> Run:
@@ -125,7 +139,7 @@ def _dialect_of(history: list[Object], body: Object) -> Dialect:
 
 
 def builder_for(dialect: Dialect, history: Sequence[Object], model: str = "", system: str = "") -> TurnBuilder:
-    """`system` is the system prompt that the turns will have."""
+    """A builder that was told of each message. `system` is the system prompt that the turns will have."""
     builder = TurnBuilder()
     starts = {span.start for span in dialect.replies_in(history)}
     replies: list[Draft] = []
@@ -134,13 +148,13 @@ def builder_for(dialect: Dialect, history: Sequence[Object], model: str = "", sy
     def read_message(index: int) -> None:
         message = history[index]
         if not isinstance(message.get("content"), str):
-            builder.keep_images(message)
+            builder.images.update(images_in(message))
         if message.get("role") in SYSTEM_ROLES:
             text = text_of(message.get("content"))
             if index >= opening or text not in system:
                 builder.aside("system", text)
         if index in starts:
-            replies.append(builder.turn(model))
+            replies.append(builder.begin(model))
         if dialect.from_model(message):
             for part in dialect.message_parts(message):
                 builder.add(replies[-1], dialect.read_part(part))
@@ -153,3 +167,43 @@ def builder_for(dialect: Dialect, history: Sequence[Object], model: str = "", sy
 
     read_each("message", enumerate(range(len(history)), 1), read_message)
     return builder
+
+
+# Writing
+
+
+def export(run: Run) -> list[Object]:
+    """The run's longest conversation, as the model had it."""
+    if transcript := run.first(Transcript):
+        request = transcript.request
+        return _with_system(DIALECTS[request.api], request.settings, request.messages())
+    if not run.turns:
+        raise UsageError(f"{run.source} has no turns to export")
+    turns = max(run.conversations, key=len)
+    last = turns[-1].exchange
+    if last is None or last.reply is None or DIALECTS[last.request.api].previous_reply_id(last.request.settings):
+        return [message for turn in turns for message in _as_chat(turn)]
+    dialect, sent = DIALECTS[last.request.api], last.sent or last.request
+    answered = (call for call in turns[-1].calls if not call.in_text)
+    results = {call.position: (call.result, call.flagged) for call in answered if call.result is not None}
+    ending = [*dialect.echo(last.reply), *dialect.with_results(dialect.answers(last.reply, results), [])]
+    return _with_system(dialect, sent.settings, sent.messages() + ending)
+
+
+def _with_system(dialect: Dialect, settings: Object, messages: list[Object]) -> list[Object]:
+    return dialect.history(dialect.join(settings, messages))
+
+
+def _as_chat(turn: Turn) -> list[Object]:
+    if turn.calls and turn.calls[0].in_text:
+        answer = [{"role": "user", "content": call.result} for call in turn.calls if call.result is not None]
+        return [*_as_chat(replace(turn, calls=())), *answer]
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": dumps(call.args)}}
+        for call in turn.calls
+    ]
+    return [
+        *([] if turn.prompt is None else [{"role": "user", "content": turn.prompt}]),
+        {"role": "assistant", "content": turn.text, **({"tool_calls": calls} if calls else {})},
+        *({"role": "tool", "tool_call_id": c.id, "content": c.result} for c in turn.calls if c.result is not None),
+    ]

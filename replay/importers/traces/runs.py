@@ -1,23 +1,51 @@
 """Makes a run of each trace."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from heapq import merge
-from itertools import pairwise
+from itertools import pairwise, product
 
-from replay.apis.parts import Part
 from replay.errors import UnknownFormatError
 from replay.importers.content import DamagedRun, runs_of
-from replay.importers.traces.runs.conversations import ConversationFinder
-from replay.importers.traces.runs.nesting import Within, enclosures, model_calls, tool_runs
-from replay.importers.traces.runs.results import AskedCall, UnpairedCalls, asked_in, take_results
+from replay.importers.traces.conversations import ConversationFinder, Within, enclosures, model_calls, tool_runs
+from replay.importers.traces.messages import Message
 from replay.importers.traces.spans import Span, said_by_user
-from replay.importers.turn_builder import TurnBuilder
-from replay.model.run import Run, Setup
-from replay.values import SHAPE_ERRORS, Object, clip, group_by, plural
+from replay.model.builder import OpenCalls, TurnBuilder
+from replay.model.entries import Result
+from replay.model.run import Run
+from replay.model.turns import Part, Setup
+from replay.values import SHAPE_ERRORS, Json, Object, canonical, clip, group_by, plural
 
 NO_MESSAGES = "holds no model messages"
 RAISE_LIMIT = "Raise the exporter's limit on the length of an attribute"
+
+# smolagents gives results back as the user's words.
+OBSERVATION = re.compile(r"(Call id: .*\n)?(Observation:\s|(?=Error:))")
+
+
+@dataclass
+class AskedCall:
+    """A call that a model asked for, with the two places in a trace that may have its result."""
+
+    id: str
+    name: str
+    args: Json
+    ran: Span | None = None  # the tool's span
+    told: Message | None = None  # the message that brought its result to the model
+
+    @property
+    def result(self) -> str | None:
+        """What the model was told, if that is known, or else what the tool gave."""
+        if self.told is not None:
+            return self.told.text
+        if self.ran is None or self.ran.error is None:
+            return self.ran.result if self.ran else None
+        return self.ran.result or self.ran.error
+
+    @property
+    def failed(self) -> bool:
+        return bool((self.ran and self.ran.error is not None) or (self.told and self.told.failed))
 
 
 def runs_of_spans(spans: Iterable[Span], source: str) -> Iterator[Run | DamagedRun]:
@@ -71,17 +99,16 @@ def _run_of(trace: list[Span], source: str) -> Run:
     said: dict[str, list[str]] = {}
     for call in calls:
         before = latest.get(conversations[call.id])
-        said[call.id] = said_by_user(take_results(asked[before.id], call) if before else call.input)
+        said[call.id] = said_by_user(_take_results(asked[before.id], call) if before else call.input)
         latest[conversations[call.id]] = call
 
     builder, setups = TurnBuilder(), _setups_by_tools(calls, asked, conversations)
-    for number, call in enumerate(calls, 1):
+    for call in calls:
         conversation = conversations[call.id]
-        builder.keep_images(call.input[call.echo_at + 1 :])
         for text in said[call.id]:
             builder.user(text, conversation)
         setups[conversation] = _setup(call, by_id.get(within[call.id].agent, call), setups[conversation])
-        _add_turn(builder, call, asked[call.id], number, conversation, setups[conversation])
+        _add_turn(builder, call, asked[call.id], conversation, setups[conversation])
     return Run(builder.turns(), source, warnings=tuple(_warnings(calls, source)))
 
 
@@ -98,24 +125,11 @@ def _with_lost_replies(calls: list[Span], conversations: Mapping[str, int]) -> l
     whole = {call.id: call for call in calls}
     for conversation in group_by(calls, lambda call: conversations[call.id]).values():
         for call, following in pairwise(conversation):
-            if not call.reply and call.input and following.echo_at >= len(call.input):
-                added = following.input[len(call.input) : following.echo_at + 1]
-                if all(message.get("role") == "assistant" for message in added):
+            if not call.reply and call.input and following.last_reply_at >= len(call.input):
+                added = following.input[len(call.input) : following.last_reply_at + 1]
+                if all(message.role == "assistant" for message in added):
                     whole[call.id] = replace(call, output=added)
     return list(whole.values())
-
-
-def _asked_and_run(
-    calls: list[Span], tools: list[Span], order: Mapping[str, int], within: Mapping[str, Within]
-) -> dict[str, list[AskedCall]]:
-    """What each model call asked for, with the spans of the tools that then ran."""
-    asked, waiting = {call.id: asked_in(call) for call in calls}, UnpairedCalls()
-    for span in merge(calls, tools, key=lambda span: order[span.id]):
-        if span.kind == "model":
-            waiting.add(asked[span.id], within[span.id].agent)
-        else:
-            waiting.pair(span, within[span.id].agent)
-    return asked
 
 
 def _setups_by_tools(
@@ -135,10 +149,8 @@ def _setup(call: Span, agent: Span, before: Setup) -> Setup:
     return Setup(call.model or agent.model or before.model, system, call.tools or agent.tools or before.tools)
 
 
-def _add_turn(
-    builder: TurnBuilder, call: Span, asked: list[AskedCall], number: int, conversation: int, setup: Setup
-) -> None:
-    turn = builder.turn(setup.model, conversation)
+def _add_turn(builder: TurnBuilder, call: Span, asked: list[AskedCall], conversation: int, setup: Setup) -> None:
+    turn = builder.begin(setup.model, conversation)
     turn.usage, turn.cost, turn.setup = call.usage, call.cost, setup
     if call.start is not None and call.end is not None and call.start <= call.end:
         turn.seconds = round(call.end - call.start, 3)
@@ -147,10 +159,62 @@ def _add_turn(
             builder.add(turn, part)
     used: set[str] = set()
     for position, each in enumerate(asked):
-        call_id = each.id if each.id and each.id not in used else f"call_{number}_{position}"
+        call_id = each.id if each.id and each.id not in used else f"call_{turn.number}_{position}"
         used.add(call_id)
         # Some instrumentations log a streamed call before its arguments have come.
         args = each.ran.arguments if not each.args and each.ran and isinstance(each.ran.arguments, dict) else each.args
         builder.add(turn, Part(call=(call_id, each.name, args)))
         if each.result is not None:
-            builder.result(call_id, each.result, each.failed)
+            builder.answer(Result(turn.number, position, each.result, each.failed))
+
+
+# Calls, paired with the tools' spans and with the results in the next input
+
+
+def _asked_and_run(
+    calls: list[Span], tools: list[Span], order: Mapping[str, int], within: Mapping[str, Within]
+) -> dict[str, list[AskedCall]]:
+    """What each model call asked for, with the spans of the tools that then ran. A tool's own agent comes first."""
+    turns: list[list[AskedCall]] = []
+    waiting = OpenCalls()
+    for span in merge(calls, tools, key=lambda span: order[span.id]):
+        agents = (within[span.id].agent, None)
+        if span.kind == "model":
+            turns.append([AskedCall(*part.call) for part in span.reply if part.call])
+            for at, call in enumerate(turns[-1]):
+                waiting.add((len(turns) - 1, at), product(agents, [("id", call.id), *_by_name(call.name, call.args)]))
+            continue
+        has_known_id = span.call_id and waiting.knows((None, ("id", span.call_id)))
+        keys = [("id", span.call_id)] if has_known_id else _by_name(span.tool_name, span.arguments)
+        if place := waiting.take(product(agents, keys)):
+            turns[place[0]][place[1]].ran = span
+    return {call.id: asked for call, asked in zip(calls, turns, strict=True)}
+
+
+def _by_name(name: str, args: Json) -> list[tuple[str, ...]]:
+    return [("arguments", name, canonical(args)), ("name", name)]
+
+
+def _take_results(calls: Sequence[AskedCall], following: Span) -> list[Message]:
+    """Give a turn's calls the results in the next input: by id, by name, then in order. Returns what else is new."""
+    waiting = OpenCalls()
+    for at, call in enumerate(calls):
+        waiting.add((0, at), [("id", call.id), ("name", call.name), "any"])
+
+    def pair(result: Message, key: Hashable) -> bool:
+        if place := waiting.take([key]):
+            calls[place[1]].told = result
+        return place is not None
+
+    results = [message for message in following.new_input if message.role == "tool"]
+    results = [result for result in results if not (result.call_id and pair(result, ("id", result.call_id)))]
+    names = {part.call[0]: part.call[1] for part in following.repeated_reply if part.call and part.call[0]}
+    named = [(result.tool_name or names.get(result.call_id, ""), result) for result in results]
+    for name, result in sorted(named, key=lambda each: not each[0]):
+        pair(result, ("name", name) if name else "any")
+
+    rest = [message for message in following.new_input if message.role != "tool"]
+    if len(calls) == 1 and calls[0].told is None and rest and (found := OBSERVATION.match(rest[0].text)):
+        calls[0].told = Message("tool", rest[0].text[found.end() :])
+        return rest[1:]
+    return rest

@@ -1,13 +1,63 @@
-"""Finds a model call's messages and tools among its span's attributes and events, in each convention."""
+"""What a span is, by the attributes of OpenTelemetry GenAI, OpenInference, and frameworks that have their own."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from replay.importers.traces.fields import parsed
-from replay.importers.traces.messages.chat_form import is_part
-from replay.importers.traces.messages.payloads import first_tools_in, messages_in, replies_in
-from replay.importers.traces.otel.attributes import Attributes
-from replay.importers.traces.otel.otlp import SpanEvent
-from replay.values import Json, Object, as_text
+from replay.importers.content import dollars
+from replay.importers.traces.attributes import Attributes, RawSpan, SpanEvent
+from replay.importers.traces.fields import count_in, parsed, usage_with_cache
+from replay.importers.traces.messages import Message, first_tools_in, is_part, messages_in, replies_in, result_text
+from replay.importers.traces.spans import Span, SpanKind
+from replay.values import Json, Object, as_text, check_depth
+
+KIND = (
+    "openinference.span.kind",
+    "ai.operationId",
+    "gen_ai.operation.name",
+    "llm.request.type",
+    "traceloop.span.kind",
+)
+MODEL_KINDS = ("llm", "chat", "completion", "text_completion", "generate_content", "call_llm", "responses")
+KINDS: dict[str, SpanKind] = {
+    **dict.fromkeys((*MODEL_KINDS, "dogenerate", "dostream"), "model"),
+    **dict.fromkeys(("tool", "execute_tool", "toolcall"), "tool"),
+    **dict.fromkeys(("agent", "invoke_agent", "generatetext", "streamtext"), "agent"),
+    **dict.fromkeys(("embedding", "embeddings", "doembed", "rerank", "reranker", "retriever", "chain"), "other"),
+}
+MODEL = ("gen_ai.response.model", "llm.model_name", "ai.response.model", "gen_ai.request.model", "ai.model.id")
+TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
+ARGUMENTS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments", "ai.toolCall.args", "ai.toolCall.input"),
+    *("gcp.vertex.agent.tool_call_args", "input.value", "traceloop.entity.input"),
+)
+RESULT = (
+    *("gen_ai.tool.call.result", "tool_response", "ai.toolCall.result", "ai.toolCall.output"),
+    *("gcp.vertex.agent.tool_response", "output.value", "traceloop.entity.output", "gen_ai.output"),
+)
+TOKENS = (  # in the order of Usage
+    (
+        *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+        *("ai.usage.inputTokens", "ai.usage.promptTokens"),
+    ),
+    (
+        *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+        *("ai.usage.outputTokens", "ai.usage.completionTokens"),
+    ),
+    (
+        *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+        *("gen_ai.usage.details.cache_read_tokens", "llm.token_count.prompt_details.cache_read"),
+        "ai.usage.cachedInputTokens",
+    ),
+    (
+        *("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
+        *("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_write_input_tokens"),
+        *("gen_ai.usage.details.cache_write_tokens", "llm.token_count.prompt_details.cache_write"),
+        "ai.usage.inputTokenDetails.cacheWriteTokens",
+    ),
+)
+COST = ("llm.cost.total", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost")
+COST_PARTS = ("gen_ai.usage.input_cost", "gen_ai.usage.output_cost", "llm.cost.prompt", "llm.cost.completion")
 
 ROLE_OF_EVENT = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 TOOL_LISTS = ("gen_ai.tool.definitions", "ai.prompt.tools", "gen_ai.request.tools", "model_request_parameters")
@@ -19,7 +69,102 @@ ALWAYS_JSON = (
 )
 
 
-def cut_short(attributes: Attributes) -> list[str]:
+def span_of(logged: RawSpan) -> Span:
+    span, attributes, events = logged
+    # An event may carry what the span could have carried itself.
+    for event in events:
+        if not event.name.endswith((".message", ".choice", "exception")):
+            for name, value in event.attributes.by_name.items():
+                attributes.by_name.setdefault(name, value)
+    kind = _kind(attributes, events)
+    if kind == "other":
+        return span
+    if kind == "tool":
+        return _tool(span, attributes, events)
+    span = replace(
+        span, kind=kind, model=as_text(attributes.get(*MODEL)), tools=first_tools_in(_tool_lists(attributes))
+    )
+    if kind == "agent":
+        system = attributes.get("gen_ai.system_instructions", "system_prompt")
+        return replace(span, input=messages_in(system, "system"))
+    cut = _cut_short(attributes)
+    for name in cut:
+        del attributes.by_name[name]
+    return replace(
+        span,
+        is_cut=bool(cut),
+        input=_input_of(attributes, events),
+        output=_output_of(attributes, events),
+        usage=usage_with_cache(*(count_in(attributes.get(*names)) for names in TOKENS)),
+        cost=dollars(attributes.get(*COST)) or sum(dollars(attributes.get(name)) or 0 for name in COST_PARTS) or None,
+    )
+
+
+def _kind(attributes: Attributes, events: list[SpanEvent]) -> SpanKind:
+    for name in KIND:
+        if kind := KINDS.get(as_text(attributes.get(name)).strip().lower().rpartition(".")[2]):
+            return kind
+    if attributes.get("gen_ai.tool.name", "gcp.vertex.agent.tool_call_args"):
+        return "tool"
+    if attributes.get("agent_name"):  # pydantic-ai's, before the convention had a name for it
+        return "agent"
+    if attributes.get(*KIND[1:]):
+        return "other"
+    # The first conventions had no name for the operation. Any span may have an `output.value`, so that is no sign.
+    has_reply = attributes.get("output.value") is None and _output_of(attributes, events)
+    return "model" if attributes.get(*MODEL) or has_reply else "other"
+
+
+def _tool(span: Span, attributes: Attributes, events: list[SpanEvent]) -> Span:
+    by_event = {event.name: event.attributes for event in events}
+    asked, answer = (by_event.get(name, Attributes({})) for name in ("gen_ai.tool.message", "gen_ai.choice"))
+    arguments = parsed(attributes.get(*ARGUMENTS) or asked.get("content"))
+    check_depth(arguments)
+    if isinstance(arguments, dict) and arguments.keys() >= {"args", "kwargs"}:  # as a decorator saw them
+        arguments = arguments["kwargs"] or None
+    value = attributes.get(*RESULT)
+    value = parsed(answer.get("message")) if value is None else value
+    if attributes.get("ai.toolCall.name") and isinstance(text := parsed(value), str):  # it logs even text as JSON
+        value = text
+    told = _as_tool_message(value) or Message("tool", result_text(value))
+    failed = told.failed or attributes.get("gen_ai.tool.status", "tool.status") == "error"
+    name = as_text(attributes.get(*TOOL_NAME)) or span.name.removeprefix("execute_tool ")
+    return replace(
+        span,
+        kind="tool",
+        tool_name=name,
+        tools=_definition(name, attributes),
+        call_id=as_text(attributes.get(*CALL_ID) or told.call_id),
+        arguments=arguments,
+        result=None if value is None else told.text,
+        error="" if failed and span.error is None else span.error,
+    )
+
+
+def _definition(name: str, attributes: Attributes) -> dict[str, Object]:
+    schema = parsed(attributes.get("tool.parameters", "gen_ai.tool.json_schema"))
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        return {}
+    description = as_text(attributes.get("tool.description", "gen_ai.tool.description"))
+    return {name: {"name": name, "description": description, "parameters": schema}}
+
+
+def _as_tool_message(value: Json) -> Message | None:
+    """LangChain's tools give a whole message, which has the call's id and the result in it."""
+    whole = parsed(value)
+    for _ in range(2):
+        if isinstance(whole, dict) and "tool_call_id" not in whole:
+            whole = next((whole[name] for name in ("output", "data", "kwargs") if name in whole), whole)
+    if isinstance(whole, dict) and whole.keys() >= {"tool_call_id", "content"}:
+        fields = {name: whole.get(name) for name in ("tool_call_id", "content", "status")}
+        return messages_in({"role": "tool", **fields})[0]
+    return None
+
+
+# Where each convention keeps a model call's messages and tools
+
+
+def _cut_short(attributes: Attributes) -> list[str]:
     """The attributes that hold the start of some JSON. An exporter cuts a value off at its limit."""
     declared = [f"{side}.value" for side in ("input", "output") if attributes.get(f"{side}.mime_type") == JSON_TYPE]
     in_use = [name for name in declared if not attributes.listed(f"llm.{name.removesuffix('.value')}_messages")]
@@ -31,19 +176,15 @@ def _is_broken_json(value: Json) -> bool:
     return isinstance(value, str) and value.startswith(("[", "{")) and isinstance(parsed(value), str)
 
 
-def input_of(attributes: Attributes, events: list[SpanEvent]) -> list[Object]:
+def _input_of(attributes: Attributes, events: list[SpanEvent]) -> list[Message]:
     messages = next(filter(None, map(messages_in, _inputs(attributes, events))), [])
-    if any(message["role"] == "system" for message in messages):
+    if any(message.role == "system" for message in messages):
         return messages
     return messages_in(attributes.get("gen_ai.system_instructions"), "system") + messages
 
 
-def output_of(attributes: Attributes, events: list[SpanEvent]) -> list[Object]:
+def _output_of(attributes: Attributes, events: list[SpanEvent]) -> list[Message]:
     return next(filter(None, map(replies_in, _outputs(attributes, events))), [])
-
-
-def tools_of(attributes: Attributes) -> dict[str, Object]:
-    return first_tools_in(_tool_lists(attributes))
 
 
 def _inputs(attributes: Attributes, events: list[SpanEvent]) -> Iterator[Json]:

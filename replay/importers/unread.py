@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from replay.apis.base import Dialect
 from replay.model.marks import LABEL
-from replay.model.run import SYSTEM_ROLES, Turn
+from replay.model.turns import SYSTEM_ROLES, Turn
 from replay.values import Json, Object, plural
 
 # These are compared in lower case, with only their letters.

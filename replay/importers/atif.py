@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from replay.apis.parts import Part, text_of
-from replay.importers.content import Content, DamagedRun, read_each, runs_of
-from replay.importers.turn_builder import Draft, TurnBuilder, call_part, dollars, no_model_messages
-from replay.model.run import Run, Setup
+from replay.apis.parts import text_of
+from replay.importers.content import Content, DamagedRun, call_part, dollars, no_model_messages, read_each, runs_of
+from replay.model.builder import Draft, TurnBuilder
+from replay.model.run import Run
+from replay.model.turns import Part, Setup
 from replay.model.usage import Usage
 from replay.values import Json, Object, as_count, as_text
 
@@ -37,7 +38,7 @@ def _read_agent(trajectory: Object, builder: TurnBuilder, numbers: Iterator[int]
     agent = trajectory["agent"]
     tools = [tool.get("function", tool) for tool in agent.get("tool_definitions") or ()]
     setup = Setup(as_text(agent.get("model_name")), "", {as_text(tool.get("name")): tool for tool in tools})
-    conversations = {"": Conversation(builder.beside(), next(numbers), setup)}
+    conversations = {"": AgentSteps(builder.for_other_agent(), next(numbers), setup)}
     unread = dict(enumerate(trajectory.get("subagent_trajectories") or (), 1))
     places = {as_text(subagent.get("trajectory_id")): place for place, subagent in unread.items()}
 
@@ -54,7 +55,7 @@ def _read_agent(trajectory: Object, builder: TurnBuilder, numbers: Iterator[int]
         extra = step.get("extra") or {}
         thread = as_text(extra.get("agent_id") or "subagent") if extra.get("is_sidechain") else ""
         if thread not in conversations:
-            conversations[thread] = Conversation(builder.beside(), next(numbers), setup)
+            conversations[thread] = AgentSteps(builder.for_other_agent(), next(numbers), setup)
         conversations[thread].read(step)
         if unread:
             refs = [ref for result in _results(step) for ref in result.get("subagent_trajectory_ref") or ()]
@@ -64,7 +65,7 @@ def _read_agent(trajectory: Object, builder: TurnBuilder, numbers: Iterator[int]
     read_subagents(list(unread))
 
 
-class Conversation:
+class AgentSteps:
     """Takes the steps of one conversation in order."""
 
     def __init__(self, builder: TurnBuilder, number: int, setup: Setup) -> None:
@@ -107,7 +108,7 @@ class Conversation:
     def _read_reply(self, step: Object) -> None:
         is_dispatch = step.get("llm_call_count") == 0
         if not (is_dispatch or self._is_same_reply(step)):
-            self._turn = self._builder.turn(as_text(step.get("model_name") or self._setup.model), self._number)
+            self._turn = self._builder.begin(as_text(step.get("model_name") or self._setup.model), self._number)
             self._turn.setup, self._waiting = self._setup, []
         if self._turn is None:
             return

@@ -1,1 +1,0 @@
-"""Agents' own logs, benchmark results, and plain lists of messages."""

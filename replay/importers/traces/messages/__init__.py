@@ -1,1 +1,0 @@
-"""Logged messages of any provider or framework, in one spelling."""

@@ -1,1 +1,0 @@
-"""OpenTelemetry spans, with the attributes of GenAI, OpenInference or a framework."""

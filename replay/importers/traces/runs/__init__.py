@@ -1,1 +1,0 @@
-"""From spans to runs: which spans are calls, which conversation each is in, and what its tools gave."""

@@ -1,1 +1,0 @@
-"""vcrpy's cassettes, read and written."""
