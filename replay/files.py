@@ -1,14 +1,17 @@
-"""Private files: written whole or not at all, and the folder for what belongs to a user and not to a project."""
+"""Files on disk: private ones that are written whole or not at all, locks, and the user's own state folder."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
-# Writes files so that only their owner can read them, and so that a failure leaves what was there before.
+if sys.platform != "win32":
+    import fcntl
 
 OWNER_ONLY = 0o600
+KEY_BYTES = 32
 
 
 def private_file(path: Path) -> BinaryIO:
@@ -41,12 +44,36 @@ def written_whole(path: Path, replace: bool = True) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-# The folder where `replay` keeps what belongs to a user, and not to a project.
+def lock(file: IO[Any] | int) -> None:
+    """Lock a file, once nobody else has it locked. The system unlocks it if this process dies.
 
-KEY_BYTES = 32
+    Windows, and some file systems, have no such locks. There this does nothing, and no file counts as locked.
+    """
+    if sys.platform != "win32":
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def unlock(file: IO[Any] | int) -> None:
+    """Closing is not enough where an agent in this process has forked workers, which share the lock."""
+    if sys.platform != "win32":
+        with suppress(OSError, ValueError):  # it may be closed already
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def is_locked(file: IO[Any] | int) -> bool:
+    """Whether someone else has locked the file, as a cassette's writer does until it is done."""
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
 
 
 def state_folder() -> Path:
+    """Where `replay` keeps what belongs to a user, and not to a project."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     try:
         return (state if state.is_absolute() else Path.home() / ".local" / "state") / "replay"

@@ -5,7 +5,6 @@ from types import NoneType
 from typing import get_args
 
 from replay.apis import DIALECTS
-from replay.apis.http import without_credentials
 from replay.apis.providers import PROVIDERS
 from replay.cassette import KEPT_HEADERS
 from replay.cassette.encode import echo_of
@@ -154,7 +153,6 @@ class Decoder:
             unset = get(record, "unset", list, ())
             settings = {name: value for name, value in settings.items() if name not in unset}
             settings |= get(record, "set", dict, {})
-        target = without_credentials(target)  # format 1 kept them
         request = Request(api, target, settings, base, self._pieces(get(record, "messages", list), base))
         is_other = api == OTHER_API and settings.keys() >= {"provider", "body"}
         if " " not in target or not (api in DIALECTS or is_other):
@@ -233,8 +231,7 @@ def _header(record: Object) -> Header:
     names = ("parent", "imported_from", "error_pattern", "text_calls", "workspace", "task", "parent_path")
     texts = {name: get(record, name, str, None) for name in names}
     created, solved = get(record, "created", str, ""), get(record, "solved", bool, None)
-    first_rules = get(record, "first_rules", bool, False) or record.get("format") == 1
-    return Header(created, upstreams, solved=solved, first_rules=first_rules, **texts)
+    return Header(created, upstreams, solved=solved, **texts)
 
 
 def _provider(name: str | None) -> str | None:
@@ -314,7 +311,7 @@ def _tool_run(record: Object) -> ToolRun:
         get(checked(shape, dict, "a shape"), "kind", str)
         for step in get(shape, "at", list):
             checked(step, int, "a step of a path")
-    context = get(record, "context", list, None)
+    context = get(record, "context", list, ())
     for step in (step for path in context or () for step in checked(path, list, "a path in the arguments")):
         checked(step, (str, int), "a step of a path")
     return ToolRun(

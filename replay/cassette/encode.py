@@ -62,6 +62,8 @@ class Encoder:
             return {"kind": "transcript", "request": self._request(entry.request, f"{number}/request")}
         if isinstance(entry, Skip):
             return {"kind": "skip", "turn": entry.turn, "request": self._request(entry.request, f"{number}/request")}
+        if isinstance(entry, Header):
+            entry = entry._replace(advice="")
         defaults = entry._field_defaults
         fields = {name: value for name, value in entry._asdict().items() if value is not defaults.get(name, ...)}
         return {"kind": FLAT[type(entry)], **fields}

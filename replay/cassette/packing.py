@@ -5,18 +5,17 @@ import binascii
 import re
 from collections.abc import Callable, Iterator
 
-from replay.cassette import MAX_WORKSPACE_BYTES
 from replay.cassette.decode import get
-from replay.model.entries import File, Snapshot
+from replay.model.entries import MAX_WORKSPACE_BYTES, File, Snapshot
 from replay.model.file_versions import Delta, Stored, Versions
-from replay.values import MAX_DEPTH, TOO_DEEP, Json, Object, TooDeepError
+from replay.secrets.roles import LINE_DEPTH
+from replay.values import TOO_DEEP, Json, Object, TooDeepError
 
 # Stores each long text once. A repeat becomes {"$same": "12/text"}: a line's number, then a JSON Pointer into it.
 
 SAME = "$same"
 SHORTEST_SHARED = 48
 LOOKALIKE = re.compile(r"\$+same")
-LINE_DEPTH = MAX_DEPTH + 10  # a line wraps what it holds in a few levels of its own
 
 
 class Packer:

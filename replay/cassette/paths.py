@@ -1,6 +1,5 @@
 """Where cassettes go: new names, replacing an old one, the lock of one being written, and a fork's parent."""
 
-import fcntl
 import os
 import time
 from collections.abc import Iterable
@@ -11,39 +10,19 @@ from pathlib import Path
 from typing import BinaryIO
 
 from replay.errors import OutputError
-from replay.files import private_file
+from replay.files import is_locked, lock, private_file, unlock, written_whole
 from replay.model.run import Run
+from replay.values import utf8
 
 # Tells whether a cassette is still being written. Its writer holds a lock, which the system drops if it dies.
 
 POLL_SECONDS = 0.1
 
 
-def hold(file: BinaryIO) -> None:
-    """Mark a file as being written, until it is released. The mark stays with the file if another takes its name."""
-    with suppress(OSError):  # a file system without locks can still be recorded to
-        fcntl.flock(file, fcntl.LOCK_EX)
-
-
-def release(file: BinaryIO) -> None:
-    """Closing is not enough where an agent in this process has forked workers, which share the lock."""
-    with suppress(OSError, ValueError):  # it may be closed already
-        fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def is_held(file: BinaryIO) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        fcntl.flock(file, fcntl.LOCK_UN)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
 def is_being_recorded(path: str) -> bool:
     try:
         with Path(path).open("rb") as file:
-            return is_held(file)
+            return is_locked(file)
     except OSError:
         return False
 
@@ -52,7 +31,7 @@ def next_line(file: BinaryIO, limit: int) -> bytes:
     """Like `readline`, but waits for the rest of a line for as long as the writer lives."""
     line = bytearray()
     while True:
-        more_may_come = is_held(file)  # asked first, so that a writer's last words are read
+        more_may_come = is_locked(file)  # asked first, so that a writer's last words are read
         line += file.readline(limit - len(line))
         if line.endswith(b"\n") or len(line) == limit or not more_may_come:
             return bytes(line)
@@ -92,6 +71,16 @@ def cannot_write(path: Path, error: OSError) -> OutputError:
     if isinstance(error, FileExistsError) and path.is_file():  # another command took the name a moment ago
         return _exists(path)
     return OutputError(f"{path} cannot be written: {error.strerror or error}. Free some space, or choose another path")
+
+
+def write_text(path: Path, text: str | Iterable[str], force: bool, inputs: Iterable[str]) -> None:
+    """Write a command's output, which may come in pieces. A failure leaves whatever was there before."""
+    refuse_to_overwrite(path, force, inputs)
+    try:
+        with written_whole(path, replace=force) as file:
+            file.writelines(map(utf8, [text] if isinstance(text, str) else text))
+    except OSError as error:
+        raise cannot_write(path, error) from None
 
 
 class Replacement:
@@ -153,3 +142,6 @@ def tail_of(file: str) -> str:
 
 def with_index(path: str, index: int) -> str:
     return f"{path}#{index}" if index else path
+
+
+is_held, hold, release = is_locked, lock, unlock

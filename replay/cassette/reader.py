@@ -1,7 +1,7 @@
 """Reads a cassette, one line at a time."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,32 +13,55 @@ import jsonlines
 from replay.apis.run_builder import RunBuilder
 from replay.cassette import FORMAT, MAX_LINE_BYTES
 from replay.cassette.decode import Decoder, get
-from replay.cassette.packing import LINE_DEPTH, FileUnpacker, Unpacker
-from replay.cassette.paths import is_held, next_line
+from replay.cassette.migrate import Migration
+from replay.cassette.packing import FileUnpacker, Unpacker
+from replay.cassette.paths import next_line
 from replay.errors import InputError
+from replay.files import is_locked
 from replay.model.entries import Ending, Header
 from replay.model.run import Entry, Run, Setup, ToolCall, Turn
 from replay.secrets.placeholders import OPENING, StandIns, lookalikes_in, marked
-from replay.secrets.roles import Walk
+from replay.secrets.roles import LINE_DEPTH, Walk
 from replay.values import SHAPE_ERRORS, Object, check_depth, loads, shape_problem
 
 FIX = "Restore the file from a copy, or record the run again"
 
 
 def read_cassette(file: BinaryIO, source: str) -> Run:
-    was_held = is_held(file)  # asked first: a recorder that ends meanwhile may not be read to its ending
+    was_locked = is_locked(file)  # asked first: a recorder that ends meanwhile may not be read to its ending
     lines = _Lines(file.readline, source)
-    records = list(_records(lines, source))
-    stand_ins = StandIns(records[0][1]["format"] if records else FORMAT, lines.lookalikes)
-    builder, decoder, walk = RunBuilder(), Decoder(), Walk(lambda text, role: stand_ins.read(text), OPENING)
-    for number, (line_number, record) in enumerate(records, 1):
+    records = list(_records(lines, source))  # all of them first, so that every lookalike of a placeholder is known
+    builder, reading = RunBuilder(), _Reading(lines, lines.lookalikes)
+    for line_number, record in records:
         with _blaming(source, line_number):
-            builder.add(decoder.decode(walk.line(record) if lines.may_be_redacted else record, number))
+            builder.add(reading.entry(record))
     torn = [f"{source}, line {lines.torn}: the last line is torn, and was left out"] if lines.torn else []
-    run = builder.run(source, torn)
-    if was_held and run.first(Ending) is None:
+    run = reading.finished(builder.run(source, torn))
+    if was_locked and run.first(Ending) is None:
         run = replace(run, running=True, warnings=())  # a line that is half written is not torn
-    return _with_stand_ins(run, stand_ins) if stand_ins.by_text else run
+    return run
+
+
+class _Reading:
+    """Makes the entries of one cassette from its lines, in order: migrated, with placeholders read, and checked."""
+
+    def __init__(self, lines: "_Lines", lookalikes: Iterable[str] = ()) -> None:
+        self._lines = lines
+        self._migration = Migration({"format": FORMAT})
+        self._stand_ins = StandIns(lookalikes)
+        self._walk = Walk(lambda text, role: self._stand_ins.read(self._migration.text(text)), OPENING)
+        self._decoder = Decoder()
+
+    def entry(self, record: Object) -> Entry:
+        number = record["line"]
+        if number == 1:
+            self._migration = Migration(record)
+        record = self._migration.line(record)
+        return self._decoder.decode(self._walk.line(record) if self._lines.may_be_redacted else record, number)
+
+    def finished(self, run: Run) -> Run:
+        run = self._migration.run(run)
+        return _with_stand_ins(run, self._stand_ins) if self._stand_ins.by_text else run
 
 
 def follow_cassette(
@@ -79,11 +102,10 @@ class GrowingCassette:
 def _entries(
     lines: "_Lines", source: str, builder: RunBuilder, adjusted: Callable[[Header], Header]
 ) -> Iterator[Entry]:
-    stand_ins = StandIns(FORMAT)
-    decoder, walk = Decoder(), Walk(lambda text, role: stand_ins.read(text), OPENING)
-    for number, (line_number, record) in enumerate(_records(lines, source), 1):
+    reading = _Reading(lines)
+    for line_number, record in _records(lines, source):
         with _blaming(source, line_number):
-            entry = decoder.decode(walk.line(record) if lines.may_be_redacted else record, number)
+            entry = reading.entry(record)
             builder.add(adjusted(entry) if isinstance(entry, Header) else entry)
         yield entry
 

@@ -14,9 +14,9 @@ from replay.apis.run_builder import entries_of
 from replay.cassette import FORMAT, MAX_LINE_BYTES
 from replay.cassette.encode import Encoder
 from replay.cassette.packing import FilePacker, Packer
-from replay.cassette.paths import Replacement, cannot_write, hold, refuse_to_overwrite, release
+from replay.cassette.paths import Replacement, cannot_write, refuse_to_overwrite
 from replay.errors import OutputError
-from replay.files import is_special, private_file, written_whole
+from replay.files import is_special, lock, private_file, unlock, written_whole
 from replay.model.entries import Ending, Exchange, Header, Response
 from replay.model.run import Entry, Run
 from replay.secrets.redaction import Secrets, known_secrets
@@ -117,7 +117,7 @@ class CassetteWriter:
         except OSError as error:
             raise cannot_write(path, error) from None
         if self._regular:
-            hold(self._file)
+            lock(self._file)
         self._lines = jsonlines.Writer(self._file, dumps=_line_bytes, flush=True)
         try:
             self.write(_dated(header))
@@ -162,7 +162,7 @@ class CassetteWriter:
             self._close_file()  # last, so that whoever follows the file finds it gone when the lock drops
 
     def _close_file(self) -> None:
-        release(self._file)
+        unlock(self._file)
         with suppress(OSError):  # every line was flushed, so a failure here has been raised already
             self._file.close()
 

@@ -9,12 +9,11 @@ from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
 
-from replay.cassette import MAX_WORKSPACE_BYTES
 from replay.cassette.paths import DEFAULT_FOLDER
 from replay.commands.experiment import some_of
 from replay.errors import InputError, UsageError
 from replay.files import private_file
-from replay.model.entries import Ending, Snapshot
+from replay.model.entries import MAX_WORKSPACE_BYTES, Ending, Snapshot
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS, from_here
 from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, is_cache, is_installed

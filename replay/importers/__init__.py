@@ -11,7 +11,7 @@ from replay.importers.known import runs_in
 from replay.model.entries import Header
 from replay.model.failures import error_text_in
 from replay.model.patterns import SlowPatternError
-from replay.model.run import Run, header_of
+from replay.model.run import Run
 from replay.values import SHAPE_ERRORS, plural, shape_problem
 
 MAX_DAMAGED_RUNS = 1000
@@ -26,28 +26,13 @@ def split_index(path: str) -> tuple[str, int | None]:
 
 
 def load_run(path: str, text_calls: str | None = None) -> Run:
-    """The one run that a path names, with all that this version recognises in it."""
-    return with_all_recognised(_only_run(path), text_calls)
-
-
-def load_tape(path: str, text_calls: str | None = None) -> Run:
-    """The same, for a play or a fork. A cassette of format 1 stays as it was recorded, and warns of what it lacks."""
-    run = _only_run(path)
-    recognised = with_all_recognised(run, text_calls)
-    if text_calls or not header_of(run).first_rules:
-        return recognised
-    if len(recognised.calls) == len(run.calls):
-        return run
-    warning = (
-        f"{run.source} has {plural(len(recognised.calls) - len(run.calls), 'call')} in the model's text. It is of "
-        "format 1 and plays as it did, so guards do not see them and the agent runs them again. Record it anew"
-    )
-    return replace(run, warnings=(*run.warnings, warning))
+    """The one run that a path names."""
+    return with_calls_in_text(_only_run(path), text_calls)
 
 
 def read_runs(path: str, text_calls: str | None = None, on_damage: OnDamage | None = None) -> Iterator[Run]:
     """The runs in a file, or the one that `FILE#N` picks. With `on_damage`, a damaged run does not end the reading."""
-    return (with_all_recognised(run, text_calls) for run in _as_written(path, on_damage))
+    return (with_calls_in_text(run, text_calls) for run in _as_written(path, on_damage))
 
 
 def damage_in_words(errors: Sequence[InputError], whole_runs: int) -> str:
@@ -57,17 +42,15 @@ def damage_in_words(errors: Sequence[InputError], whole_runs: int) -> str:
     return f"{errors[0]}{more}{kept}"
 
 
-def with_all_recognised(run: Run, text_calls: str | None) -> Run:
+def with_calls_in_text(run: Run, text_calls: str | None) -> Run:
+    """The run with the calls that its model wrote in text. `text_calls` is the user's pattern for them, if any."""
     header = run.first(Header)
     if header is None:
         return with_text_calls(run, text_calls)
-    if header.first_rules:
-        run = run.with_reported_failures()
-    elif text_calls is None:
-        return run
-    pattern = text_calls or header.text_calls
-    entries = (header._replace(text_calls=pattern) if entry is header else entry for entry in run.entries)
-    run = with_text_calls(replace(run, entries=tuple(entries)), pattern)
+    if text_calls is None:
+        return run  # a cassette was read by the pattern in its header
+    entries = (header._replace(text_calls=text_calls) if entry is header else entry for entry in run.entries)
+    run = with_text_calls(replace(run, entries=tuple(entries)), text_calls)
     return run.with_error_text(error_text_in(header))
 
 
@@ -113,3 +96,6 @@ def _as_written(path: str, on_damage: OnDamage | None = None) -> Iterator[Run]:
 def _placed(error: Exception, file: str) -> InputError:
     place = "".join(f", {note}" for note in reversed(getattr(error, "__notes__", ())))
     return InputError(f"{file}{place}: {shape_problem(error)}")
+
+
+load_tape, with_all_recognised = load_run, with_calls_in_text

@@ -12,6 +12,9 @@ OTHER_API = "other"  # the `api` of a request that no dialect reads
 CUT_REPLY = "output limit"  # the `asked_by` of a reply that ended at an output limit of ours
 EditKind = Literal["result", "args", "say"]
 EDIT_OPTIONS: dict[EditKind, str] = {"result": "--set-result", "args": "--set-args", "say": "--say"}
+# In base64, a file still fits on a line, and a workspace in a cassette that is read from gzip.
+MAX_WORKSPACE_FILE_BYTES = 64 * 2**20
+MAX_WORKSPACE_BYTES = 256 * 2**20
 
 
 class Request:
@@ -111,9 +114,10 @@ class Header(NamedTuple):
     error_pattern: str | None = None  # as given to record
     text_calls: str | None = None  # and the pattern that finds a call in the model's text
     workspace: str | None = None  # where the recorded folder was
-    first_rules: bool = False  # the run began in format 1, so a play recognises only what that version did
+    first_rules: bool = False
     task: str | None = None  # of an imported run
     parent_path: str | None = None  # the way to the parent from this file's folder. It is compared, and never opened
+    advice: str = ""  # the last line of a divergence from this recording. Set on reading, and never written
 
 
 class ForkPoint(NamedTuple):
@@ -201,7 +205,6 @@ class ToolRun(NamedTuple):
     """One run of a hooked function. `outcome` says that it "raised", has its "value", or is "unrecordable".
 
     `context` has the path to each part of `args` that is not compared: an object, or a value that the function changes.
-    Format 1 does not say, which is None.
     """
 
     number: int
@@ -211,7 +214,7 @@ class ToolRun(NamedTuple):
     seconds: float
     turn: int | None = None
     call: int | None = None
-    context: Sequence[Sequence[str | int]] | None = None
+    context: Sequence[Sequence[str | int]] = ()
 
 
 class File(NamedTuple):

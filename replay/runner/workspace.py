@@ -11,10 +11,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from replay.cassette import MAX_WORKSPACE_BYTES
 from replay.engine.plan import Plan, first_seen_turn
 from replay.errors import InputError, OutputError
-from replay.model.entries import File, Snapshot
+from replay.model.entries import MAX_WORKSPACE_BYTES, File, Snapshot
 from replay.model.file_versions import Versions
 from replay.runner.workspace_listing import (
     MAX_PATHS,

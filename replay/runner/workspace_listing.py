@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from replay.cassette import MAX_WORKSPACE_BYTES, MAX_WORKSPACE_FILE_BYTES
 from replay.errors import InputError
+from replay.model.entries import MAX_WORKSPACE_BYTES, MAX_WORKSPACE_FILE_BYTES
 from replay.secrets.surroundings import CREDENTIAL_FILES
 
 # A hook of git's sets these for its own repository.

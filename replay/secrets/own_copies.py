@@ -7,9 +7,8 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from replay.cassette import MAX_WORKSPACE_FILE_BYTES
 from replay.errors import InputError
-from replay.model.entries import File, Snapshot
+from replay.model.entries import MAX_WORKSPACE_FILE_BYTES, File, Snapshot
 from replay.model.run import Run, header_of
 from replay.secrets.finding import assignments_in, shapes_in
 from replay.secrets.placeholders import FORMAT_1, FORMS, OF_THE_RUN, OPENING, SHOWN, Digests, Secret, StandIn

@@ -23,7 +23,7 @@ OPENING = "[REDACTED"
 # Names for what no variable held.
 UNNAMED = "secret"
 OF_THE_RUN = "replay"  # the proxy's address and the dummy key, which no later run needs back
-FORMAT_1 = "format-1"
+FORMAT_1 = "format-1"  # a word of a secret from a cassette of that format. It reads as a bare [REDACTED]
 
 WRITTEN = re.compile(
     r"\[REDACTED:(?::|(?P<name>[\w.-]{1,200})(?::(?P<digest>[0-9a-f]{1,64}))?"
@@ -106,9 +106,8 @@ def escaped(text: str) -> str:
 class StandIns:
     """The placeholders of one cassette. Each reads unlike all the others, and unlike any plain text in the file."""
 
-    def __init__(self, version: int, lookalikes: Iterable[str] = ()) -> None:
+    def __init__(self, lookalikes: Iterable[str] = ()) -> None:
         self.by_text: dict[str, StandIn] = {}
-        self._version = version
         self._lookalikes = set(lookalikes)
         self._by_placeholder: dict[Placeholder, StandIn] = {}
         self._name_counts: Counter[str] = Counter()
@@ -117,11 +116,7 @@ class StandIns:
         """A text of the file, as the run has it."""
         if OPENING not in written:
             return written
-        if self._version > 1:
-            return marked(WRITTEN.sub(self._read_match, written), self.by_text)
-        if REDACTED in written:
-            self._stand_in(Placeholder(FORMAT_1))
-        return marked(written, self.by_text)
+        return marked(WRITTEN.sub(self._read_match, written), self.by_text)
 
     def _read_match(self, found: re.Match[str]) -> str:
         if found["name"] is None:

@@ -1,4 +1,4 @@
-"""Puts redacted values back into a run that is about to be played or forked.
+"""Finds the values that a cassette's placeholders stand for, and spells them in a text.
 
 A cassette may come from a stranger, so a name in it never reads the environment. A value goes back only where the
 placeholder holds its digest, which only this user can make, or where the user names the variable.
@@ -6,19 +6,14 @@ placeholder holds its digest, which only this user can make, or where the user n
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from replay.apis.providers import PROVIDERS
-from replay.apis.run_builder import run_of
-from replay.cassette.decode import Decoder
-from replay.cassette.encode import Encoder
-from replay.errors import InputError, UsageError
+from replay.errors import UsageError
 from replay.model.marks import Redacted, wildcard
-from replay.model.run import Run, Turn
+from replay.model.run import Run
 from replay.secrets.finding import parts_of
-from replay.secrets.own_copies import OwnCopies
 from replay.secrets.placeholders import (
     FORMAT_1,
     FORMS,
@@ -32,40 +27,12 @@ from replay.secrets.placeholders import (
     StandIn,
     in_json,
 )
-from replay.secrets.roles import Role, Walk
+from replay.secrets.roles import Role
 from replay.secrets.surroundings import command_line, command_variables, env_file_variables
-from replay.values import SHAPE_ERRORS, Object, plural, shape_problem
+from replay.values import plural
 
 KEY_VARIABLES = {provider.key_variable for provider in PROVIDERS.values()}
 MOST_WARNINGS = 10
-
-
-def restored(run: Run, names: Sequence[str]) -> tuple[Run, list[str]]:
-    """The run to play, and a warning for what could not be put back. `names` are the variables of `--restore`."""
-    stand_ins = {str(each): each for each in run.secrets if isinstance(each, StandIn)}
-    values = EnvironmentValues(names)
-    held_names = {each.placeholder.name for each in stand_ins.values()}
-    warnings = [
-        f"--restore {name}: {run.source} has no placeholder of that name, so it restores nothing"
-        for name, parts in values.named.items()
-        if parts[0].name not in held_names
-    ]
-    secrets = {parts[0] for parts in values.named.values() if len(parts) == 1} | run.secrets
-    if held_names <= {FORMAT_1, OF_THE_RUN}:
-        return replace(run, secrets=frozenset(secrets)), warnings
-
-    restorer = Restorer(values, stand_ins)
-    own_copies = OwnCopies(run, {str(each): each for each in restorer.missing}, values.digests)
-    restorer.found |= own_copies.values()
-    run = own_copies.with_values_by_place(run)
-    encoder = Encoder()
-    lines = [encoder.encode(entry, number) for number, entry in enumerate(run.entries, 1)]
-    warnings += unrestored(run.source, restorer.missing, _handed_over(lines, stand_ins))
-    if restorer.found:
-        run = _rebuilt(run, map(Walk(restorer.restore, OPENING).line, lines))
-    # A set keeps the first of two equal values, and these know their names best.
-    secrets = {*restorer.found.values(), *secrets, *run.secrets} - restorer.found.keys()
-    return replace(run, secrets=frozenset(secrets)), warnings
 
 
 class EnvironmentValues:
@@ -143,39 +110,6 @@ class Restorer:
         return FORMS[placeholder.form](value)
 
 
-def _rebuilt(run: Run, lines: Iterable[Object]) -> Run:
-    """Decoding the lines anew links requests, and adds up streams, as reading the file did."""
-    decoder = Decoder()
-    try:
-        rebuilt = run_of(decoder.decode(line, number) for number, line in enumerate(lines, 1))
-    except SHAPE_ERRORS as error:
-        raise InputError(f"{run.source} cannot be read once its values are restored: {shape_problem(error)}") from None
-    turns = tuple(map(_judged_alike, rebuilt.turns, run.turns))
-    return replace(run, turns=turns, actions=rebuilt.actions, entries=rebuilt.entries)
-
-
-def _judged_alike(turn: Turn, before: Turn) -> Turn:
-    """Keep what the run's error pattern said of each result."""
-    calls = (replace(call, failed=was.failed) for call, was in zip(turn.calls, before.calls, strict=False))
-    return replace(turn, calls=tuple(calls))
-
-
-def _handed_over(lines: Iterable[Object], stand_ins: Mapping[str, StandIn]) -> set[str]:
-    """The placeholders that the agent would be given. The others are only compared with what it sends."""
-    handed: set[str] = set()
-
-    def note(text: str, role: Role) -> str:
-        handed.update(each for each in SHOWN.findall(text) if each in stand_ins)
-        return text
-
-    walk = Walk(note, OPENING)
-    for line in lines:
-        if line["kind"] == "call" and "turn" not in line:
-            continue  # what another endpoint or a failed attempt gave is not part of the conversation
-        walk.line({field: line[field] for field in ("response", "outcome", "files") if field in line})
-    return handed
-
-
 def unrestored(source: str, missing: Sequence[StandIn], handed_over: set[str]) -> list[str]:
     names, unnamed = set(), set()
     for stand_in in missing:
@@ -199,3 +133,9 @@ def unrestored(source: str, missing: Sequence[StandIn], handed_over: set[str]) -
             f"the agent gets {OPENING}:{UNNAMED}]. Where it was recorded, put the value in any environment variable"
         )
     return warnings
+
+
+def restored(run: Run, names: Sequence[str]) -> tuple[Run, list[str]]:
+    from replay.cassette import restore
+
+    return restore.restored(run, names)

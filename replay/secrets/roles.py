@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from replay.apis.http import CREDENTIAL_FIELD
-from replay.cassette.packing import LINE_DEPTH
 from replay.model.entries import File
 from replay.model.file_versions import Versions
-from replay.values import TOO_DEEP, Json, Object, TooDeepError
+from replay.values import MAX_DEPTH, TOO_DEEP, Json, Object, TooDeepError
+
+LINE_DEPTH = MAX_DEPTH + 10  # a line wraps what it holds in a few levels of its own
 
 
 class Role(Enum):

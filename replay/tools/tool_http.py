@@ -19,7 +19,6 @@ from replay.apis.http import (
     credentials_in,
     without_credentials,
 )
-from replay.cassette import FORMAT
 from replay.files import written_whole
 from replay.secrets.placeholders import SHOWN, StandIns, lookalikes_in
 from replay.secrets.redaction import Secrets, known_secrets
@@ -45,7 +44,7 @@ def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()
         return comparable(without_credentials(f"?{text}")[1:] if FORM_BODY.fullmatch(text) else text)
 
     def restored(written: str) -> str:
-        stand_ins = StandIns(FORMAT, lookalikes_in(written))
+        stand_ins = StandIns(lookalikes_in(written))
         text = stand_ins.read(written)
         restorer = Restorer(values, stand_ins.by_text)
         for warning in unrestored(str(path), restorer.missing, set(stand_ins.by_text)):

@@ -37,16 +37,14 @@ def raised(error: BaseException) -> dict[str, Any]:
 
 def replayed(outcome: dict[str, Any]) -> Any:
     """Return or raise what was recorded."""
-    if not outcome.keys() & {"shapes", "raised", "tuple"}:
+    if not outcome.keys() & {"shapes", "raised"}:
         return outcome["value"]
     from .rebuilding import Rebuilt, rebuilt_error
 
     assert link.current is not None
     record = outcome.get("raised")
     try:
-        # Format 1 has an exception's state in the record itself, and a flag for a tuple.
-        rebuilt = Rebuilt(outcome.get("value", record), outcome.get("shapes", ()))
-        value = tuple(rebuilt.value) if outcome.get("tuple") else rebuilt.value
+        rebuilt = Rebuilt(outcome["value"], outcome.get("shapes", ()))
         error = rebuilt_error(record, rebuilt.value) if record else None
     except Exception as cause:
         link.current.ask("unbuilt", cause=f"{type(cause).__name__}: {cause}")  # which ends the run
@@ -60,4 +58,4 @@ def replayed(outcome: dict[str, Any]) -> Any:
         finally:
             # Raising it here would put what the agent is handling in the place of what the tool was.
             object.__setattr__(error, "__context__", context or error.__context__)
-    return value
+    return rebuilt.value
