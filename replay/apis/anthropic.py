@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Sequence
 from types import MappingProxyType
 
-from replay.apis.base import Dialect, HeldHistory, Stream, event_type, typed_event
+from replay.apis.base import Dialect, HistoryCopy, Stream, event_type, typed_event
 from replay.apis.parts import Editor, WireResult, in_call_order, masked, text_of, tidy, tidy_content, tidy_settings
 from replay.model.entries import Event, Exchange
 from replay.model.turns import Part, ServerCall
 from replay.model.usage import Extras, Usage, reported
 from replay.values import Json, Object, as_count, as_text, dumps, loads_or_text
-
-# Streams of the Anthropic Messages API.
 
 # For each field that a stream sends in pieces: the delta's type, and the delta's field that holds a piece.
 STREAMED = {
@@ -19,6 +17,17 @@ STREAMED = {
     "signature": ("signature_delta", "signature"),
     "input": ("input_json_delta", "partial_json"),
 }
+
+THREAD_FIELDS = ("system", "tools", "thread")  # what the server keeps beside the messages
+
+# The top-level counts are those of the "message" passes.
+KNOWN_PASSES = ("message", "compaction", "advisor_message")
+
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+THINKING = ("thinking", "redacted_thinking")
+
+
+# Streams
 
 
 class AnthropicStream(Stream):
@@ -97,83 +106,7 @@ def _whole_block(start: Object, deltas: list[Object]) -> Object:
     return block
 
 
-# Anthropic's message threads, where the server holds the history. The SDK's tool runner uses them.
-#
-# A thread is continued once and then expires, so a fork could not rely on it. We hold the history too, and record,
-# match and curate each request as the whole one that it stands for.
-
-HELD_FIELDS = ("system", "tools", "thread")
-
-
-class Threads(HeldHistory):
-    def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
-        self._held: dict[Json, Object] = {}
-
-    def whole(self, body: Object) -> Object:
-        """A request that continues a thread from before this run stays as it is."""
-        if not isinstance(body.get("thread"), dict):
-            return body
-        own = {name: value for name, value in body.items() if name != "thread"}
-        if body["thread"].get("type") == "create":
-            return own
-        held = self._held.get(body["thread"].get("previous_message_id"))
-        return body if held is None else {**held, **own, "messages": [*held["messages"], *body["messages"]]}
-
-    def hold(self, body: Object, reply: Object) -> None:
-        if not isinstance(body.get("thread"), dict):
-            return
-        whole = self.whole(body)
-        self._held.pop(body["thread"].get("previous_message_id"), None)
-        kept = {name: whole[name] for name in HELD_FIELDS if name in whole}
-        self._held[reply.get("id")] = {**kept, "messages": [*whole["messages"], *self._dialect.echo(reply)]}
-
-
-# What an Anthropic reply says that it used.
-
-# The top-level counts are those of the "message" passes.
-KNOWN_PASSES = ("message", "compaction", "advisor_message")
-
-
-def own_tokens(usage: Object) -> Usage | None:
-    """The tokens of the model that was asked. The top-level counts leave out a pass that wrote a summary."""
-    return reported(_tokens([usage, *_passes(usage, "compaction")]))
-
-
-def extras(usage: Object, server_tools: Sequence[str]) -> Extras:
-    advisors = tuple((as_text(each.get("model")), _tokens([each])) for each in _passes(usage, "advisor_message"))
-    searches = as_count((usage.get("server_tool_use") or {}).get("web_search_requests"))
-
-    terms = {name: as_text(usage.get(name)) for name in ("service_tier", "speed")}
-    if terms["service_tier"] == "batch":
-        terms["processing"] = terms.pop("service_tier")
-    if usage.get("inference_geo") not in ("global", "not_available"):
-        terms["inference_geo"] = as_text(usage.get("inference_geo"))
-
-    unmetered = ["code execution"] if any(name.endswith("code_execution") for name in server_tools) else []
-    if any(each.get("type") not in KNOWN_PASSES for each in usage.get("iterations") or ()):
-        unmetered.append("other models' attempts")
-    return Extras.of(advisors, {"web_searches": searches}, terms, unmetered)
-
-
-def _passes(usage: Object, kind: str) -> list[Object]:
-    return [each for each in usage.get("iterations") or () if each.get("type") == kind]
-
-
-def _tokens(passes: Sequence[Object]) -> Usage:
-    def total(name: str) -> int:
-        return sum(as_count(each.get(name)) for each in passes)
-
-    read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
-    for_an_hour = sum(as_count((each.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")) for each in passes)
-    sent = total("input_tokens") + read + written
-    return Usage(sent, total("output_tokens"), read, written, min(written, for_an_hour))
-
-
-# The Anthropic Messages API.
-
-BINDING_BETA = "thinking-binding-controls-2026-08-01"
-THINKING = ("thinking", "redacted_thinking")
+# Requests and replies
 
 
 class Anthropic(Dialect):
@@ -195,14 +128,10 @@ class Anthropic(Dialect):
             settings["mcp_servers"] = [masked(tidy(each), "authorization_token") for each in settings["mcp_servers"]]
         return settings, self.history(body)
 
-    def normalise(self, message: Object) -> Object:
-        normal: Object = tidy(message)
-        return normal
-
     def secrets(self, body: Object) -> list[str]:
         return [as_text(server.get("authorization_token")) for server in body.get("mcp_servers") or ()]
 
-    def held_history(self) -> HeldHistory:
+    def held_history(self) -> HistoryCopy:
         return Threads(self)
 
     def append_system(self, body: Object, text: str) -> Object:
@@ -306,9 +235,6 @@ class Anthropic(Dialect):
     def with_args(self, part: Object, args: Json) -> Object:
         return {**part, "input": args}
 
-    def text_part(self, text: str) -> Object:
-        return {"type": "text", "text": text}
-
     def blank_reply(self, model: str) -> Object:
         return {
             "id": "msg_replay",
@@ -349,11 +275,13 @@ class Anthropic(Dialect):
         return [{"role": "assistant", "content": blocks}]
 
     def usage(self, reply: Object) -> Usage | None:
-        return own_tokens(reply.get("usage") or {})
+        usage = reply.get("usage") or {}
+        # The top-level counts leave out a pass that wrote a summary.
+        return reported(_tokens([usage, *_passes(usage, "compaction")]))
 
     def extras(self, reply: Object) -> Extras:
         used = [as_text(block.get("name")) for block in _blocks(reply) if block.get("type") == "server_tool_use"]
-        return extras(reply.get("usage") or {}, used)
+        return _extras(reply.get("usage") or {}, used)
 
     def error_body(self, message: str) -> Object:
         return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
@@ -377,3 +305,63 @@ def _result_block(result: WireResult) -> Object:
     block = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
     marks = {"is_error": result.error, "toolset_name": result.asked_in.get("toolset_name")}
     return block | {name: value for name, value in marks.items() if value}
+
+
+def _extras(usage: Object, server_tools: Sequence[str]) -> Extras:
+    advisors = tuple((as_text(each.get("model")), _tokens([each])) for each in _passes(usage, "advisor_message"))
+    searches = as_count((usage.get("server_tool_use") or {}).get("web_search_requests"))
+
+    terms = {name: as_text(usage.get(name)) for name in ("service_tier", "speed")}
+    if terms["service_tier"] == "batch":
+        terms["processing"] = terms.pop("service_tier")
+    if usage.get("inference_geo") not in ("global", "not_available"):
+        terms["inference_geo"] = as_text(usage.get("inference_geo"))
+
+    unmetered = ["code execution"] if any(name.endswith("code_execution") for name in server_tools) else []
+    if any(each.get("type") not in KNOWN_PASSES for each in usage.get("iterations") or ()):
+        unmetered.append("other models' attempts")
+    return Extras.of(advisors, {"web_searches": searches}, terms, unmetered)
+
+
+def _passes(usage: Object, kind: str) -> list[Object]:
+    return [each for each in usage.get("iterations") or () if each.get("type") == kind]
+
+
+def _tokens(passes: Sequence[Object]) -> Usage:
+    def total(name: str) -> int:
+        return sum(as_count(each.get(name)) for each in passes)
+
+    read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+    for_an_hour = sum(as_count((each.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")) for each in passes)
+    sent = total("input_tokens") + read + written
+    return Usage(sent, total("output_tokens"), read, written, min(written, for_an_hour))
+
+
+class Threads(HistoryCopy):
+    """Message threads, where the server keeps the history. The SDK's tool runner uses them.
+
+    A thread is continued once and then expires, so a fork could not rely on it. We keep the history too, and record,
+    match and curate each request as the whole one that it stands for.
+    """
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._kept: dict[Json, Object] = {}
+
+    def whole(self, body: Object) -> Object:
+        """A request that continues a thread from before this run stays as it is."""
+        if not isinstance(body.get("thread"), dict):
+            return body
+        own = {name: value for name, value in body.items() if name != "thread"}
+        if body["thread"].get("type") == "create":
+            return own
+        known = self._kept.get(body["thread"].get("previous_message_id"))
+        return body if known is None else {**known, **own, "messages": [*known["messages"], *body["messages"]]}
+
+    def hold(self, body: Object, reply: Object) -> None:
+        if not isinstance(body.get("thread"), dict):
+            return
+        whole = self.whole(body)
+        self._kept.pop(body["thread"].get("previous_message_id"), None)
+        kept = {name: whole[name] for name in THREAD_FIELDS if name in whole}
+        self._kept[reply.get("id")] = {**kept, "messages": [*whole["messages"], *self._dialect.echo(reply)]}

@@ -1,9 +1,12 @@
-"""What every API's dialect provides, for whole replies and for streams."""
+"""What a model API provides: a `Dialect`, which is made of five small interfaces, and a `Stream`.
+
+A reply is a list of *parts*: content blocks, tool calls or output items, as the API has them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from replay.apis.parts import Editor, WireResult, text_of
+from replay.apis.parts import Editor, WireResult, text_of, tidy
 from replay.model.builder import Draft, calls_in
 from replay.model.entries import Event, Exchange, Response
 from replay.model.marks import without_digests
@@ -11,7 +14,271 @@ from replay.model.turns import Part, Setup, Turn
 from replay.model.usage import Extras, Usage
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text
 
-# What each API's streamed replies provide. `sse.py` has the bytes beneath them.
+Key = tuple[str, ...]  # what tells one reply from others
+
+
+class Requests(ABC):
+    """How a request is addressed, taken apart and changed."""
+
+    endpoint: str
+    history_field = "messages"
+    history_endpoints: tuple[str, ...] = ()  # they take a model call's body, and are no turns
+    privacy_settings: tuple[str, ...] = ()  # where a request may go and be kept. Our own requests copy them
+    caching: Mapping[str, Json] = {}  # settings that have the whole request cached, where that must be asked for
+    required: Mapping[str, Json] = {}  # settings that a request must have, for a log that lacks them
+
+    def endpoint_in(self, path: str) -> str | None:
+        """The end of a URL's path that makes it a model call in this API, if it is one."""
+        return self.endpoint if path.endswith(self.endpoint) else None
+
+    def history(self, body: Object) -> list[Object]:
+        """The request's messages as the agent spelt them."""
+        messages = body[self.history_field]
+        if not isinstance(messages, list) or not set(map(type, messages)) <= {dict}:
+            raise ValueError(f"{self.history_field!r} is not a list of objects")
+        return messages
+
+    @abstractmethod
+    def split(self, body: Object) -> tuple[Object, list[Object]]:
+        """The normalised settings, system prompt included, and the other messages as they are."""
+
+    def join(self, settings: Object, messages: list[Object]) -> Object:
+        """The body that `split` takes apart."""
+        return {**settings, self.history_field: messages}
+
+    def setup(self, settings: Object) -> Setup:
+        system = [text_of(settings[name]) for name in ("instructions", "system") if name in settings]
+        tools = {
+            as_text(tool.get("function", tool).get("name") or tool.get("type")): tool.get("function", tool)
+            for tool in settings.get("tools", ())
+        }
+        apart = ("model", "system", "instructions", "tools", "stream", "stream_options", "previous_response_id")
+        options = {name: value for name, value in settings.items() if name not in apart}
+        return Setup(as_text(settings.get("model")), "\n\n".join(system), tools, options)
+
+    def secrets(self, body: Object) -> list[str]:
+        """Credentials in the body."""
+        return []
+
+    @abstractmethod
+    def append_system(self, body: Object, text: str) -> Object: ...
+
+    def after_rewrite(self, body: Object) -> tuple[Object, str | None]:
+        """Make a body valid whose earlier history was changed. Gives the beta flag that this needs, if any."""
+        return body, None
+
+    def with_defaults(self, body: Object, earlier: Iterable[Exchange]) -> Object:
+        """Spell out what `after_rewrite` must know, where earlier exchanges show what the model does unasked."""
+        return body
+
+    def carried_on(self, body: Object, reply: Object) -> Object:
+        """The body with the settings that an agent would take over from this reply."""
+        return body
+
+    @abstractmethod
+    def needs_structure(self, settings: Object) -> bool:
+        """Whether the request rules out a reply of plain text."""
+
+    def names_mcp_servers(self, settings: Object) -> bool:
+        """Whether the provider would call tools on other servers."""
+        return False
+
+
+class Messages(ABC):
+    """How the messages of a history are read, and how results are put into them."""
+
+    def normalise(self, message: Object) -> Object:
+        """One spelling for all the ways to write a message."""
+        normal: Object = tidy(message)
+        return normal
+
+    def from_model(self, message: Object) -> bool:
+        return message.get("role") == "assistant"
+
+    def replies_in(self, messages: Sequence[Object]) -> Iterator[range]:
+        """Where the model's replies stand in a history, newest first."""
+        for index in reversed(range(len(messages))):
+            if self.from_model(messages[index]):
+                yield range(index, index + 1)
+
+    @abstractmethod
+    def message_parts(self, message: Object) -> list[Object]:
+        """The parts of a reply that a message in the history repeats."""
+
+    @abstractmethod
+    def read_part(self, part: Object) -> Part: ...
+
+    @abstractmethod
+    def results(self, message: Object) -> list[WireResult]: ...
+
+    def user_text(self, message: Object) -> str | None:
+        return text_of(message.get("content")) if message.get("role") == "user" else None
+
+    def given_attachments(self, message: Object) -> list[str]:
+        """What a message brings that is neither a prompt nor the result of a call."""
+        return []
+
+    def prompt(self, added: Sequence[Object], opening: bool) -> str | None:
+        """What the user said in the messages that a request adds."""
+        last_reply = None if opening else next(self.replies_in(added), None)
+        texts = [self.user_text(message) for message in added[last_reply.stop if last_reply else 0 :]]
+        said = [text for text in texts if text is not None]
+        return "\n\n".join(said) if said else None
+
+    def key(self, messages: Sequence[Object]) -> Key:
+        """What tells a reply from others when the agent repeats it: its call ids, or else its text."""
+        parts = [self.read_part(part) for message in messages for part in self.message_parts(message)]
+        ids = [part.call[0] for part in parts if part.call]
+        if ids:
+            return ("calls", *ids)
+        # An agent may repeat a block that is not text with fewer fields than it had.
+        text = without_digests("".join(part.text for part in parts))
+        return ("text", "".join(text.split()))
+
+    @abstractmethod
+    def with_results(self, results: Sequence[WireResult], following: list[Object]) -> list[Object]:
+        """The messages that follow a reply, with these results put in."""
+
+    @abstractmethod
+    def edit_results(self, message: Object, edit: Editor) -> Object | None:
+        """The message with its results edited, or None if nothing is left of it."""
+
+
+class Replies(ABC):
+    """How a reply is taken apart and written."""
+
+    model_field = "model"  # where a reply names the model that made it
+
+    @abstractmethod
+    def parts(self, reply: Object) -> list[Object]: ...
+
+    @abstractmethod
+    def with_parts(self, reply: Object, parts: list[Object]) -> Object:
+        """The reply with other parts, and with a stop reason that fits them."""
+
+    @abstractmethod
+    def with_args(self, part: Object, args: Json) -> Object:
+        """A part that is a call, with other arguments."""
+
+    def text_part(self, text: str) -> Object:
+        return {"type": "text", "text": text}
+
+    @abstractmethod
+    def blank_reply(self, model: str) -> Object: ...
+
+    def reply_with(self, model: str, parts: list[Object]) -> Object:
+        """A reply of which only the parts are known."""
+        return self.with_parts(self.blank_reply(model), parts)
+
+    @abstractmethod
+    def echo(self, reply: Object) -> list[Object]:
+        """The reply as messages of a later request. Cassettes are spelt in terms of it, so it must never change."""
+
+    def sent_back(self, reply: Object) -> list[Object]:
+        """The same, without the fields that a server refuses to take back."""
+        return self.echo(reply)
+
+    def made_attachments(self, reply: Object) -> list[str]:
+        """A label for each image or sound that the model made."""
+        return []
+
+    def awaits_agent(self, reply: Object) -> bool:
+        """Whether a reply has a part that is no call to judge, and that the agent must still answer."""
+        return False
+
+    def is_paused(self, reply: Object) -> bool:
+        """Whether the model goes on when it is sent the reply again, with nothing after it."""
+        return False
+
+    @abstractmethod
+    def error_body(self, message: str) -> Object: ...
+
+
+class Metering(ABC):
+    """How a request limits its tokens, and what a reply says that it used."""
+
+    output_limits: tuple[str, ...] = ("max_tokens",)
+
+    def choices(self, settings: Object) -> int:
+        return as_count(settings.get("n", 1))
+
+    def output_limit(self, settings: Object) -> int | None:
+        # To llama.cpp and others, -1 means no limit, and some take 0 so.
+        limits = [as_count(settings[name]) for name in self.output_limits if (settings.get(name) or 0) > 0]
+        return max(limits) * self.choices(settings) if limits else None
+
+    def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
+        """The body with a limit for each choice. `other_field` is for a server that does not know the usual one."""
+        return {**body, self.output_limits[0]: tokens}
+
+    def asking_for_usage(self, body: Object) -> Object | None:
+        """The body that has the server report its usage, if this one does not."""
+        return None
+
+    @abstractmethod
+    def is_cut(self, reply: Object) -> bool:
+        """Whether the reply ended at its output limit."""
+
+    @abstractmethod
+    def usage(self, reply: Object) -> Usage | None: ...
+
+    @abstractmethod
+    def with_usage(self, reply: Object, usage: Usage, dollars: float | None) -> Object:
+        """The reply with these tokens and this reported cost, as far as the API can tell of them."""
+
+    @abstractmethod
+    def extras(self, reply: Object) -> Extras: ...
+
+    def reported_cost(self, reply: Object) -> float | None:
+        """The dollars that the server says it charged."""
+        return None
+
+
+class HistoryCopy:
+    """Our copy of a history that the server keeps only for a while. Most APIs need none."""
+
+    def whole(self, body: Object) -> Object:
+        """The request with all of its history: `body` itself, if it has that."""
+        return body
+
+    def hold(self, body: Object, reply: Object) -> None:
+        """Note the reply that the agent got for a request."""
+
+
+class ServerState:
+    """What a server keeps from one request to the next. The defaults are those of an API that keeps nothing."""
+
+    def held_history(self) -> HistoryCopy:
+        """A new copy of what the server keeps, for one run."""
+        return HistoryCopy()
+
+    def previous_reply_id(self, settings: Object) -> str | None:
+        """The id of the reply up to which the server keeps the history."""
+        return None
+
+    def reply_names(self, settings: Object, reply: Object) -> list[str]:
+        """What `previous_reply_id` may give for a request that continues this reply."""
+        return []
+
+    def resume(self, body: Object, reply: Object) -> Object | None:
+        """If the server keeps the history: the body that continues from this reply."""
+        return None
+
+    def without_held_history(self, body: Object, opening: Object) -> Object | None:
+        """If the server keeps the history: the body that leaves it only what came before the `opening` settings."""
+        return None
+
+    def reference(self, message: Object) -> str | None:
+        """The name of the part that a message stands for, if it is only a reference."""
+        return None
+
+    def named_parts(self, reply: Object) -> dict[str, Object]:
+        """The messages that later references may stand for, by name."""
+        return {}
+
+    def defers_reply(self, settings: Object) -> str | None:
+        """The setting, if any, by which the reply comes in answer to some later request."""
+        return None
 
 
 class Stream(ABC):
@@ -59,179 +326,17 @@ def is_error_event(event: Event) -> bool:
     return event.name == "error" or bool(data.get("error")) or str(data.get("type")).endswith(("error", ".failed"))
 
 
-# What every dialect provides, and what follows from that.
-#
-# A reply is a list of *parts*: content blocks, tool calls or output items, as the API has them.
-
-Key = tuple[str, ...]
-
-
-class HeldHistory:
-    """Keeps a copy of history that the server holds only for a while. Most APIs need none."""
-
-    def whole(self, body: Object) -> Object:
-        """The request with all of its history: `body` itself, if it has that."""
-        return body
-
-    def hold(self, body: Object, reply: Object) -> None:
-        """Note the reply that the agent got for a request."""
-
-
-class Dialect(ABC):
-    """One API's way to spell requests, replies and streams."""
+class Dialect(Requests, Messages, Replies, Metering, ServerState):
+    """One model API. Its own methods follow from those of its interfaces, so few APIs need to replace one."""
 
     name: str
     title: str
     provider: str
-    endpoint: str
     stream: Stream
-    history_field = "messages"
-    model_field = "model"  # where a reply names the model that made it
-    output_limits: tuple[str, ...] = ("max_tokens",)
-    history_endpoints: tuple[str, ...] = ()  # they take a model call's body, and are no turns
-    privacy_settings: tuple[str, ...] = ()  # where a request may go and be kept. Our own requests copy them
-    caching: Mapping[str, Json] = {}  # settings that have the whole request cached, where that must be asked for
-    required: Mapping[str, Json] = {}  # settings that a request must have, for a log that lacks them
-
-    # Requests
-
-    def endpoint_in(self, path: str) -> str | None:
-        """The end of a URL's path that makes it a model call in this API, if it is one."""
-        return self.endpoint if path.endswith(self.endpoint) else None
-
-    def history(self, body: Object) -> list[Object]:
-        """The request's messages as the agent spelt them."""
-        messages = body[self.history_field]
-        if not isinstance(messages, list) or not set(map(type, messages)) <= {dict}:
-            raise ValueError(f"{self.history_field!r} is not a list of objects")
-        return messages
-
-    @abstractmethod
-    def split(self, body: Object) -> tuple[Object, list[Object]]:
-        """The normalised settings, system prompt included, and the other messages as they are."""
-
-    def join(self, settings: Object, messages: list[Object]) -> Object:
-        """The body that `split` takes apart."""
-        return {**settings, self.history_field: messages}
-
-    @abstractmethod
-    def normalise(self, message: Object) -> Object:
-        """One spelling for all the ways to write a message."""
-
-    @abstractmethod
-    def secrets(self, body: Object) -> list[str]:
-        """Credentials in the body."""
-
-    @abstractmethod
-    def append_system(self, body: Object, text: str) -> Object: ...
-
-    def after_rewrite(self, body: Object) -> tuple[Object, str | None]:
-        """Make a body valid whose earlier history was changed. Gives the beta flag that this needs, if any."""
-        return body, None
-
-    def with_defaults(self, body: Object, earlier: Iterable[Exchange]) -> Object:
-        """Spell out what `after_rewrite` must know, where earlier exchanges show what the model does unasked."""
-        return body
-
-    def carried_on(self, body: Object, reply: Object) -> Object:
-        """The body with the settings that an agent would take over from this reply."""
-        return body
-
-    @abstractmethod
-    def needs_structure(self, settings: Object) -> bool:
-        """Whether the request rules out a reply of plain text."""
-
-    def names_mcp_servers(self, settings: Object) -> bool:
-        """Whether the provider would call tools on other servers."""
-        return False
-
-    def previous_reply_id(self, settings: Object) -> str | None:
-        """The id of the reply up to which the server holds the history."""
-        return None
-
-    def reply_names(self, settings: Object, reply: Object) -> list[str]:
-        """What `previous_reply_id` may give for a request that continues this reply."""
-        return []
-
-    def held_history(self) -> HeldHistory:
-        """A new one for each run."""
-        return HeldHistory()
-
-    def reference(self, message: Object) -> str | None:
-        """The name of the part that a message stands for, if it is only a reference."""
-        return None
-
-    def named_parts(self, reply: Object) -> dict[str, Object]:
-        """The messages that later references may stand for, by name."""
-        return {}
-
-    def defers_reply(self, settings: Object) -> str | None:
-        """The setting, if any, by which the reply comes in answer to some later request."""
-        return None
-
-    def resume(self, body: Object, reply: Object) -> Object | None:
-        """If the server holds the history: the body that continues from this reply."""
-        return None
-
-    def without_held_history(self, body: Object, opening: Object) -> Object | None:
-        """If the server holds the history: the body that leaves it only what came before the `opening` settings."""
-        return None
-
-    def choices(self, settings: Object) -> int:
-        return as_count(settings.get("n", 1))
-
-    def output_limit(self, settings: Object) -> int | None:
-        # To llama.cpp and others, -1 means no limit, and some take 0 so.
-        limits = [as_count(settings[name]) for name in self.output_limits if (settings.get(name) or 0) > 0]
-        return max(limits) * self.choices(settings) if limits else None
-
-    def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
-        """The body with a limit for each choice. `other_field` is for a server that does not know the usual one."""
-        return {**body, self.output_limits[0]: tokens}
-
-    def asking_for_usage(self, body: Object) -> Object | None:
-        """The body that has the server report its usage, if this one does not."""
-        return None
 
     def question(self, model: str, text: str, max_tokens: int) -> Object:
         """The body of a request with one message of the user's."""
         return self.join({"model": model, self.output_limits[0]: max_tokens}, [{"role": "user", "content": text}])
-
-    def setup(self, settings: Object) -> Setup:
-        system = [text_of(settings[name]) for name in ("instructions", "system") if name in settings]
-        tools = {
-            as_text(tool.get("function", tool).get("name") or tool.get("type")): tool.get("function", tool)
-            for tool in settings.get("tools", ())
-        }
-        apart = ("model", "system", "instructions", "tools", "stream", "stream_options", "previous_response_id")
-        options = {name: value for name, value in settings.items() if name not in apart}
-        return Setup(as_text(settings.get("model")), "\n\n".join(system), tools, options)
-
-    # History
-
-    def from_model(self, message: Object) -> bool:
-        return message.get("role") == "assistant"
-
-    def replies_in(self, messages: Sequence[Object]) -> Iterator[range]:
-        """Where the model's replies stand in a history, newest first."""
-        for index in reversed(range(len(messages))):
-            if self.from_model(messages[index]):
-                yield range(index, index + 1)
-
-    @abstractmethod
-    def message_parts(self, message: Object) -> list[Object]:
-        """The parts of a reply that a message in the history repeats."""
-
-    @abstractmethod
-    def results(self, message: Object) -> list[WireResult]: ...
-
-    @abstractmethod
-    def with_results(self, results: Sequence[WireResult], following: list[Object]) -> list[Object]:
-        """The messages that follow a reply, with these results put in."""
-
-    @abstractmethod
-    def edit_results(self, message: Object, edit: Editor) -> Object | None:
-        """The message with its results edited, or None if nothing is left of it."""
 
     def check(self, message: Object) -> None:
         """Raise one of SHAPE_ERRORS now, if reading the message would later."""
@@ -240,97 +345,6 @@ class Dialect(ABC):
         self.results(message)
         self.user_text(message)
         self.given_attachments(message)
-
-    def user_text(self, message: Object) -> str | None:
-        return text_of(message.get("content")) if message.get("role") == "user" else None
-
-    def prompt(self, added: Sequence[Object], opening: bool) -> str | None:
-        """What the user said in the messages that a request adds."""
-        last_reply = None if opening else next(self.replies_in(added), None)
-        texts = [self.user_text(message) for message in added[last_reply.stop if last_reply else 0 :]]
-        said = [text for text in texts if text is not None]
-        return "\n\n".join(said) if said else None
-
-    def key(self, messages: Sequence[Object]) -> Key:
-        """What tells a reply from others when the agent repeats it: its call ids, or else its text."""
-        parts = [self.read_part(part) for message in messages for part in self.message_parts(message)]
-        ids = [part.call[0] for part in parts if part.call]
-        if ids:
-            return ("calls", *ids)
-        # An agent may repeat a block that is not text with fewer fields than it had.
-        text = without_digests("".join(part.text for part in parts))
-        return ("text", "".join(text.split()))
-
-    def given_attachments(self, message: Object) -> list[str]:
-        """What a message brings that is neither a prompt nor the result of a call."""
-        return []
-
-    # Replies
-
-    @abstractmethod
-    def parts(self, reply: Object) -> list[Object]: ...
-
-    @abstractmethod
-    def with_parts(self, reply: Object, parts: list[Object]) -> Object:
-        """The reply with other parts, and with a stop reason that fits them."""
-
-    @abstractmethod
-    def read_part(self, part: Object) -> Part: ...
-
-    @abstractmethod
-    def with_args(self, part: Object, args: Json) -> Object:
-        """A part that is a call, with other arguments."""
-
-    @abstractmethod
-    def text_part(self, text: str) -> Object: ...
-
-    @abstractmethod
-    def blank_reply(self, model: str) -> Object: ...
-
-    def reply_with(self, model: str, parts: list[Object]) -> Object:
-        """A reply of which only the parts are known."""
-        return self.with_parts(self.blank_reply(model), parts)
-
-    @abstractmethod
-    def with_usage(self, reply: Object, usage: Usage, dollars: float | None) -> Object:
-        """The reply with these tokens and this reported cost, as far as the API can tell of them."""
-
-    @abstractmethod
-    def echo(self, reply: Object) -> list[Object]:
-        """The reply as messages of a later request."""
-
-    def sent_back(self, reply: Object) -> list[Object]:
-        """The echo as the server takes it. Cassettes are spelt in terms of `echo`, so that must never change."""
-        return self.echo(reply)
-
-    def awaits_agent(self, reply: Object) -> bool:
-        """Whether a reply has a part that is no call to judge, and that the agent must still answer."""
-        return False
-
-    def is_paused(self, reply: Object) -> bool:
-        """Whether the model goes on when it is sent the reply again, with nothing after it."""
-        return False
-
-    @abstractmethod
-    def is_cut(self, reply: Object) -> bool:
-        """Whether the reply ended at its output limit."""
-
-    @abstractmethod
-    def usage(self, reply: Object) -> Usage | None: ...
-
-    @abstractmethod
-    def extras(self, reply: Object) -> Extras: ...
-
-    def reported_cost(self, reply: Object) -> float | None:
-        """The dollars that the server says it charged."""
-        return None
-
-    def made_attachments(self, reply: Object) -> list[str]:
-        """A label for each image or sound that the model made."""
-        return []
-
-    @abstractmethod
-    def error_body(self, message: str) -> Object: ...
 
     def answers(self, reply: Object, results: Mapping[int, tuple[str, bool]]) -> list[WireResult]:
         """Wire results for a reply's calls, from each one's text and error flag by the call's position."""

@@ -13,14 +13,19 @@ from replay.model.entries import Exchange
 from replay.model.turns import Setup, ToolCall
 from replay.values import Json, Object, as_text, dumps, loads_or_text
 
-# Spells the requests and replies of a log that kept only what was said, in the API of the log's model.
-
 SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 # Frameworks put this before a model's name to choose its provider.
 ROUTE = re.compile(r"\A(?:anthropic|openai|gemini|google|google-gla|google_genai|models)[/:]")
 
+MOST_PLACES = 20  # that are tried, where a text repeats an argument
+
+
+# Requests and replies for a log that kept only what was said, in the API of the log's model
+
 
 class Composer(ABC):
+    """Spells a log's settings, text and calls in one API."""
+
     dialect: Dialect
     models: re.Pattern[str]  # how the names of its provider's models begin
 
@@ -87,7 +92,7 @@ COMPOSERS = (AnthropicComposer(), GeminiComposer(), CHAT)
 
 
 def composer_for(model: str) -> Composer | None:
-    """That of the provider whose model this is, if the name tells."""
+    """The composer for the provider whose model this is, if the name tells."""
     return next((each for each in COMPOSERS if each.models.match(model)), None)
 
 
@@ -141,9 +146,7 @@ def _as_object(args: Json) -> Object:
     return args if isinstance(args, dict) else {} if args is None else {"input": args}
 
 
-# A recorded reply, as it would have come had the model given a call other arguments.
-
-MOST_PLACES = 20  # that are tried, where a text repeats an argument
+# A recorded reply, as it would have come had the model given a call other arguments
 
 
 def with_other_args(exchange: Exchange, call: ToolCall, args: Json, pattern: str | None) -> Exchange:

@@ -13,159 +13,26 @@ from replay.model.turns import Part, ServerCall, Setup
 from replay.model.usage import Extras, Usage, reported
 from replay.values import Json, Object, as_count, as_text, canonical
 
-# Gemini's contents and parts in one spelling: a reply is one content, and its responses follow it in call order.
-
 CALL, RESPONSE, SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"
 # What the API takes in place of a signature, on a call that it did not sign.
 NO_SIGNATURE = "skip_thought_signature_validator"
 
-
-@lru_cache(maxsize=256)
-def _camel_name(name: str) -> str:
-    return re.sub(r"_([a-z])", lambda found: found[1].upper(), name)
-
-
-def camel(item: Object) -> Object:
-    """The API takes `system_instruction` for `systemInstruction`, and null for a field that is absent."""
-    return {_camel_name(name): value for name, value in item.items() if value is not None}
-
-
-def listed(value: Json) -> list[Json]:
-    """The API takes one item for a list of one."""
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def parts_of(content: Json) -> list[Object]:
-    if isinstance(content, str):
-        return [{"text": content}]
-    return [camel(part) for part in listed(content.get("parts"))]
-
-
-def joined(parts: Iterable[Object]) -> list[Object]:
-    """Parts with the pieces of each text put together. One that has a signature must stay as it is."""
-    whole: list[Object] = []
-    not_empty = (part for part in parts if not _is_plain_text(part) or part["text"])
-    for (is_plain, _), group in groupby(not_empty, lambda part: (_is_plain_text(part), bool(part.get("thought")))):
-        run = list(group)
-        whole += [{**run[0], "text": "".join(part["text"] for part in run)}] if is_plain else run
-    return whole
-
-
-def _is_plain_text(part: Object) -> bool:
-    return "text" in part and part.keys() <= {"text", "thought"}
-
-
-def one_spelling(contents: Json) -> list[Object]:
-    history: list[Object] = []
-    given = ({"role": "user", "parts": parts_of(each)} if isinstance(each, str) else each for each in listed(contents))
-    for from_model, group in groupby(given, lambda content: content.get("role") == "model"):
-        if from_model:
-            # An SDK repeats a streamed reply as one content for each chunk.
-            parts = [part for content in group for part in parts_of(content)]
-            history.append({"role": "model", "parts": joined(parts) or parts})
-            continue
-        for content in group:
-            before = history[-1]["parts"] if history else []
-            history.append({"role": content.get("role") or "user", "parts": _paired(before, parts_of(content))})
-    return history
-
-
-def _paired(before: list[Object], parts: list[Object]) -> list[Object]:
-    """The parts with their responses in the order of the calls before them, and each with its call's id or none."""
-    calls = [part[CALL] for part in before if CALL in part]
-    responses = [part for part in parts if RESPONSE in part]
-    if not calls or len(calls) != len(responses):
-        return parts
-    places = {call["id"]: at for at, call in enumerate(calls) if call.get("id")}
-    if len(places) == len(calls) and places.keys() == {part[RESPONSE].get("id") for part in responses}:
-        responses.sort(key=lambda part: places[part[RESPONSE]["id"]])
-    in_order = map(_answering, calls, responses)
-    return [next(in_order) if RESPONSE in part else part for part in parts]
-
-
-def _answering(call: Object, part: Object) -> Object:
-    if call.get("id") == part[RESPONSE].get("id") or call.get("name") != part[RESPONSE].get("name"):
-        return part
-    return {**part, RESPONSE: _no_id(part[RESPONSE]) | ({"id": call["id"]} if call.get("id") else {})}
-
-
-def without_id(part: Object) -> Object:
-    return {name: _no_id(value) if name in (CALL, RESPONSE) else value for name, value in part.items()}
-
-
-def _no_id(item: Object) -> Object:
-    return {name: value for name, value in item.items() if name != "id"}
-
-
-def first_call_signed(parts: list[Object]) -> list[Object]:
-    """From Gemini 3, a reply's first call is taken back only with a signature."""
-    first = next((part for part in parts if CALL in part), None)
-    return [{SIGNATURE: NO_SIGNATURE, **part} if part is first else part for part in parts]
-
-
-def only(item: Object, *fields: str) -> Object:
-    return {name: item[name] for name in fields if name in item}
-
-
-def text_or_label(part: Object) -> str:
-    """A part's text, or a label such as "[image sha256:...]"."""
-    if "text" in part:
-        return as_text(part["text"])
-    media = camel(part.get("inlineData") or part.get("fileData") or {})
-    kind = as_text(media.get("mimeType")).partition("/")[0]
-    return label(kind if kind in ("image", "audio", "video") else "file" if media else next(iter(part), ""), part)
-
-
-def first_candidate(reply: Object) -> Object:
-    first: Object = (reply.get("candidates") or [{}])[0]
-    return first
-
-
-def is_blocked(reply: Object) -> bool:
-    """Whether the prompt itself was turned down, so that there is no candidate."""
-    return not reply.get("candidates") and bool((reply.get("promptFeedback") or {}).get("blockReason"))
-
-
-# A tool's result as Gemini's `functionResponse`: read, edited and written.
-
 # A response must be an object, so agents put a tool's value in one of these fields.
 WRAPPERS = ("result", "output", "return_value", "content", "error")
 
-
-def _wrapper_of(response: Object) -> str | None:
-    """The field that holds all that the tool gave, if there is one. Vercel's SDK repeats the name beside it."""
-    fields = list(response.keys() - {"name"} if "content" in response else response)
-    return fields[0] if len(fields) == 1 and fields[0] in WRAPPERS else None
-
-
-def wire_result(given: Object) -> WireResult:
-    response = given.get("response") or {}
-    wrapper = _wrapper_of(response)
-    texts = [as_text(response[wrapper] if wrapper else response), *map(text_or_label, parts_of(given))]
-    return WireResult(as_text(given.get("name")), "\n".join(texts), error=bool(response.get("error")))
+PATH = re.compile(
+    r"(?:/v1\w*)?/(?:models|tunedModels)/(?P<model>[^/:]+):(?P<method>generateContent|streamGenerateContent)$"
+)
+AS_ARRAY = "array"  # the `stream` of a request that streams without alt=sse
+TAKES_UNSIGNED_CALLS = re.compile(r"gemini-[12]\.")
 
 
-def edited_response(given: Object, change: ResultEdit) -> Object:
-    if change == ResultEdit():
-        return given
-    response = given.get("response") or {}
-    wrapper = _wrapper_of(response)
-    text = change.applied_to(as_text(response[wrapper] if wrapper else response), "text")
-    kept = {name: value for name, value in given.items() if name != "parts" or change.text is None}
-    if change.clears_error and wrapper == "error":
-        wrapper = None
-    return {**kept, "response": {wrapper or "output": text}}
-
-
-def response_part(result: WireResult) -> Object:
-    named = only(result.asked_in[CALL], "id", "name")
-    return {RESPONSE: {**named, "response": {"error" if result.error else "output": result.text}}}
-
-
-# Streams of Gemini's generateContent. Each event is a whole response.
+# Streams
 
 
 class GeminiStream(Stream):
+    """Each event is a whole response."""
+
     keep_alive = Event(None, None, b"\n\n")  # Google's Python SDK reads a comment as JSON, and fails
 
     def assemble(self, events: Sequence[Event]) -> Object | None:
@@ -221,19 +88,15 @@ class GeminiStream(Stream):
         return Event(None, body)
 
 
-# Gemini's generateContent. Of several candidates, the first is the turn.
-#
-# A call's id is optional, and agents invent or rewrite ids. So a call is known by its name and its place.
-# `model` and `stream` are in the URL, and the provider puts them into the body for us.
-
-PATH = re.compile(
-    r"(?:/v1\w*)?/(?:models|tunedModels)/(?P<model>[^/:]+):(?P<method>generateContent|streamGenerateContent)$"
-)
-AS_ARRAY = "array"  # the `stream` of a request that streams without alt=sse
-TAKES_UNSIGNED_CALLS = re.compile(r"gemini-[12]\.")
+# Requests and replies
 
 
 class Gemini(Dialect):
+    """A call's id is optional, and agents invent or rewrite ids. So a call is known by its name and its place.
+
+    `model` and `stream` are in the URL, and the provider puts them into the body for us.
+    """
+
     name = "gemini"
     title = "Gemini"
     provider = "gemini"
@@ -263,9 +126,6 @@ class Gemini(Dialect):
 
     def normalise(self, message: Object) -> Object:
         return {**message, "parts": [without_id(part) for part in parts_of(message)]}
-
-    def secrets(self, body: Object) -> list[str]:
-        return []
 
     def append_system(self, body: Object, text: str) -> Object:
         body = camel(body)
@@ -427,3 +287,145 @@ def _generation(settings: Object) -> Object:
 
 def _by_modality(usage: Object, side: str) -> dict[str, int]:
     return {as_text(each.get("modality")): as_count(each.get("tokenCount")) for each in usage.get(side) or ()}
+
+
+# Contents in one spelling: a reply is one content, and its responses follow it in call order
+
+
+@lru_cache(maxsize=256)
+def _camel_name(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda found: found[1].upper(), name)
+
+
+def camel(item: Object) -> Object:
+    """The API takes `system_instruction` for `systemInstruction`, and null for a field that is absent."""
+    return {_camel_name(name): value for name, value in item.items() if value is not None}
+
+
+def listed(value: Json) -> list[Json]:
+    """The API takes one item for a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def parts_of(content: Json) -> list[Object]:
+    if isinstance(content, str):
+        return [{"text": content}]
+    return [camel(part) for part in listed(content.get("parts"))]
+
+
+def joined(parts: Iterable[Object]) -> list[Object]:
+    """Parts with the pieces of each text put together. One that has a signature must stay as it is."""
+    whole: list[Object] = []
+    not_empty = (part for part in parts if not _is_plain_text(part) or part["text"])
+    for (is_plain, _), group in groupby(not_empty, lambda part: (_is_plain_text(part), bool(part.get("thought")))):
+        run = list(group)
+        whole += [{**run[0], "text": "".join(part["text"] for part in run)}] if is_plain else run
+    return whole
+
+
+def _is_plain_text(part: Object) -> bool:
+    return "text" in part and part.keys() <= {"text", "thought"}
+
+
+def one_spelling(contents: Json) -> list[Object]:
+    history: list[Object] = []
+    given = ({"role": "user", "parts": parts_of(each)} if isinstance(each, str) else each for each in listed(contents))
+    for from_model, group in groupby(given, lambda content: content.get("role") == "model"):
+        if from_model:
+            # An SDK repeats a streamed reply as one content for each chunk.
+            parts = [part for content in group for part in parts_of(content)]
+            history.append({"role": "model", "parts": joined(parts) or parts})
+            continue
+        for content in group:
+            before = history[-1]["parts"] if history else []
+            history.append({"role": content.get("role") or "user", "parts": _paired(before, parts_of(content))})
+    return history
+
+
+def _paired(before: list[Object], parts: list[Object]) -> list[Object]:
+    """The parts with their responses in the order of the calls before them, and each with its call's id or none."""
+    calls = [part[CALL] for part in before if CALL in part]
+    responses = [part for part in parts if RESPONSE in part]
+    if not calls or len(calls) != len(responses):
+        return parts
+    places = {call["id"]: at for at, call in enumerate(calls) if call.get("id")}
+    if len(places) == len(calls) and places.keys() == {part[RESPONSE].get("id") for part in responses}:
+        responses.sort(key=lambda part: places[part[RESPONSE]["id"]])
+    in_order = map(_answering, calls, responses)
+    return [next(in_order) if RESPONSE in part else part for part in parts]
+
+
+def _answering(call: Object, part: Object) -> Object:
+    if call.get("id") == part[RESPONSE].get("id") or call.get("name") != part[RESPONSE].get("name"):
+        return part
+    return {**part, RESPONSE: _no_id(part[RESPONSE]) | ({"id": call["id"]} if call.get("id") else {})}
+
+
+def without_id(part: Object) -> Object:
+    return {name: _no_id(value) if name in (CALL, RESPONSE) else value for name, value in part.items()}
+
+
+def _no_id(item: Object) -> Object:
+    return {name: value for name, value in item.items() if name != "id"}
+
+
+def first_call_signed(parts: list[Object]) -> list[Object]:
+    """From Gemini 3, a reply's first call is taken back only with a signature."""
+    first = next((part for part in parts if CALL in part), None)
+    return [{SIGNATURE: NO_SIGNATURE, **part} if part is first else part for part in parts]
+
+
+def only(item: Object, *fields: str) -> Object:
+    return {name: item[name] for name in fields if name in item}
+
+
+def text_or_label(part: Object) -> str:
+    """A part's text, or a label such as "[image sha256:...]"."""
+    if "text" in part:
+        return as_text(part["text"])
+    media = camel(part.get("inlineData") or part.get("fileData") or {})
+    kind = as_text(media.get("mimeType")).partition("/")[0]
+    return label(kind if kind in ("image", "audio", "video") else "file" if media else next(iter(part), ""), part)
+
+
+def first_candidate(reply: Object) -> Object:
+    first: Object = (reply.get("candidates") or [{}])[0]
+    return first
+
+
+def is_blocked(reply: Object) -> bool:
+    """Whether the prompt itself was turned down, so that there is no candidate."""
+    return not reply.get("candidates") and bool((reply.get("promptFeedback") or {}).get("blockReason"))
+
+
+# A tool's result as a `functionResponse`
+
+
+def _wrapper_of(response: Object) -> str | None:
+    """The field that holds all that the tool gave, if there is one. Vercel's SDK repeats the name beside it."""
+    fields = list(response.keys() - {"name"} if "content" in response else response)
+    return fields[0] if len(fields) == 1 and fields[0] in WRAPPERS else None
+
+
+def wire_result(given: Object) -> WireResult:
+    response = given.get("response") or {}
+    wrapper = _wrapper_of(response)
+    texts = [as_text(response[wrapper] if wrapper else response), *map(text_or_label, parts_of(given))]
+    return WireResult(as_text(given.get("name")), "\n".join(texts), error=bool(response.get("error")))
+
+
+def edited_response(given: Object, change: ResultEdit) -> Object:
+    if change == ResultEdit():
+        return given
+    response = given.get("response") or {}
+    wrapper = _wrapper_of(response)
+    text = change.applied_to(as_text(response[wrapper] if wrapper else response), "text")
+    kept = {name: value for name, value in given.items() if name != "parts" or change.text is None}
+    if change.clears_error and wrapper == "error":
+        wrapper = None
+    return {**kept, "response": {wrapper or "output": text}}
+
+
+def response_part(result: WireResult) -> Object:
+    named = only(result.asked_in[CALL], "id", "name")
+    return {RESPONSE: {**named, "response": {"error" if result.error else "output": result.text}}}

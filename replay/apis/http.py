@@ -8,7 +8,58 @@ from urllib.parse import unquote
 from replay.model.entries import Event, Response
 from replay.values import REDACTED, Json, Object, as_text, dumps, loads_or_text, utf8
 
-# Server-sent events, from bytes cut anywhere and back to bytes.
+CREDENTIAL_HEADER = re.compile(
+    r"authorization|api[-_]?key|token$|secret|password|cookie|-auth$"
+    r"|(?<!idempotency)(?<!cache)(?<!websocket)(?<!partition)(?<!routing)-key$",
+    re.IGNORECASE,
+)
+# A bare `key` or `token` in a body, and `page_token` anywhere, are mostly no credentials.
+CREDENTIAL_FIELD = re.compile(
+    r"[\w-]{0,40}(?:(?:api|access|secret|private|subscription)[-_]?key|secret|password|passwd|passphrase"
+    r"|(?:access|auth|authorization|api|bearer|refresh|session|security)[-_]?token)|authorization",
+    re.IGNORECASE,
+)
+CREDENTIAL_PARAMETER = re.compile(rf"{CREDENTIAL_FIELD.pattern}|key|token|auth|sig|(?:x-\w+-)?signature", re.IGNORECASE)
+
+
+# Bodies and addresses
+
+
+def is_stream(headers: Iterable[tuple[str, str]]) -> bool:
+    return any(name == "content-type" and "text/event-stream" in value.lower() for name, value in headers)
+
+
+def fingerprint(content: bytes, content_type: str = "") -> Json:
+    """What stands for a request body that is no JSON, such as an upload. A form's boundary is random."""
+    if boundary := re.search(r'boundary="?([^";]+)', content_type):
+        content = content.replace(boundary[1].encode(), b"")
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()} if content else None
+
+
+def response_body(content: bytes) -> Object | str | bytes:
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        return content
+    value = loads_or_text(text)
+    return value if isinstance(value, dict) else text
+
+
+def body_bytes(response: Response) -> bytes:
+    if response.events is not None:
+        return b"".join(map(encode, response.events))
+    if isinstance(response.body, bytes):
+        return response.body
+    return utf8(dumps(response.body) if isinstance(response.body, dict) else response.body or "")
+
+
+def target_of(method: str, path: str, query: str) -> str:
+    """What a request is for, spelt alike by every SDK. `path` is what follows the base URL."""
+    asked = "&".join(pair for pair in query.split("&") if pair and pair != "beta=true")
+    return without_credentials(f"{method.upper()} /v1{path.removeprefix('/v1')}" + (f"?{asked}" if asked else ""))
+
+
+# Server-sent events, from bytes cut anywhere and back to bytes
 
 
 class EventParser:
@@ -62,20 +113,7 @@ def encode(event: Event) -> bytes:
     return utf8(f"{name}{data}\n")
 
 
-# Finds credentials by their names: in headers, in a URL and in a body.
-
-CREDENTIAL_HEADER = re.compile(
-    r"authorization|api[-_]?key|token$|secret|password|cookie|-auth$"
-    r"|(?<!idempotency)(?<!cache)(?<!websocket)(?<!partition)(?<!routing)-key$",
-    re.IGNORECASE,
-)
-# A bare `key` or `token` in a body, and `page_token` anywhere, are mostly no credentials.
-CREDENTIAL_FIELD = re.compile(
-    r"[\w-]{0,40}(?:(?:api|access|secret|private|subscription)[-_]?key|secret|password|passwd|passphrase"
-    r"|(?:access|auth|authorization|api|bearer|refresh|session|security)[-_]?token)|authorization",
-    re.IGNORECASE,
-)
-CREDENTIAL_PARAMETER = re.compile(rf"{CREDENTIAL_FIELD.pattern}|key|token|auth|sig|(?:x-\w+-)?signature", re.IGNORECASE)
+# Credentials, found by their names in headers, in a URL and in a body
 
 
 def credentials_in(headers: Iterable[tuple[str, str]]) -> list[str]:
@@ -114,40 +152,3 @@ def credential_fields(body: Json) -> Iterator[str]:
         if name.endswith("headers") and isinstance(value, dict):
             yield from credentials_in(header for header in value.items() if isinstance(header[1], str))
         yield from credential_fields(value)
-
-
-# HTTP bodies and addresses as values, and back.
-
-
-def is_stream(headers: Iterable[tuple[str, str]]) -> bool:
-    return any(name == "content-type" and "text/event-stream" in value.lower() for name, value in headers)
-
-
-def fingerprint(content: bytes, content_type: str = "") -> Json:
-    """What stands for a request body that is no JSON, such as an upload. A form's boundary is random."""
-    if boundary := re.search(r'boundary="?([^";]+)', content_type):
-        content = content.replace(boundary[1].encode(), b"")
-    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()} if content else None
-
-
-def response_body(content: bytes) -> Object | str | bytes:
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        return content
-    value = loads_or_text(text)
-    return value if isinstance(value, dict) else text
-
-
-def body_bytes(response: Response) -> bytes:
-    if response.events is not None:
-        return b"".join(map(encode, response.events))
-    if isinstance(response.body, bytes):
-        return response.body
-    return utf8(dumps(response.body) if isinstance(response.body, dict) else response.body or "")
-
-
-def target_of(method: str, path: str, query: str) -> str:
-    """What a request is for, spelt alike by every SDK. `path` is what follows the base URL."""
-    asked = "&".join(pair for pair in query.split("&") if pair and pair != "beta=true")
-    return without_credentials(f"{method.upper()} /v1{path.removeprefix('/v1')}" + (f"?{asked}" if asked else ""))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from itertools import takewhile
 
 from replay.apis.base import Dialect
-from replay.apis.parts import masked, tidy, tidy_settings
+from replay.apis.parts import masked, tidy_settings
 from replay.model.usage import Extras, Usage, reported
 from replay.values import Json, Object, as_count, as_text, loads_or_text
 
@@ -28,10 +28,6 @@ class OpenAI(Dialect, ABC):
     def join(self, settings: Object, messages: list[Object]) -> Object:
         rest = {name: value for name, value in settings.items() if name != "system"}
         return {**rest, self.history_field: [*settings.get("system", ()), *messages]}
-
-    def normalise(self, message: Object) -> Object:
-        normal: Object = tidy(message)
-        return normal
 
     def secrets(self, body: Object) -> list[str]:
         tools = body.get("tools") or ()

@@ -11,33 +11,23 @@ from replay.model.marks import label
 from replay.model.turns import Part
 from replay.values import Json, Object, as_text, loads_or_text
 
-# The content of a Chat Completions message, whole or in a stream.
-
 CALL_FIELDS = ("tool_calls", "function_call")
-
-
-def as_chunks(content: Json) -> list[Object]:
-    """Mistral's content is a list where it holds thinking, and text elsewhere."""
-    return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
-
-
-def text_and_thinking(content: Json) -> tuple[str, str]:
-    if not isinstance(content, list):
-        return as_text(content), ""
-    thoughts = [chunk for chunk in content if _is_thought(chunk)]
-    thinking = "".join(text_of([each]) for chunk in thoughts for each in as_chunks(chunk.get("thinking")))
-    return "".join(text_of([chunk]) for chunk in content if not _is_thought(chunk)), thinking
-
-
-def _is_thought(chunk: Json) -> bool:
-    return isinstance(chunk, dict) and chunk.get("type") == "thinking"
-
-
-# Streams of OpenAI Chat Completions, in the ways that servers spell them.
 
 # Fields that some servers repeat whole in each chunk.
 SENT_WHOLE = ("role", "id", "type", "name")
 DONE = Event(None, "[DONE]")
+
+# The older `function_call` has no id, and its result is found by the function's name.
+BY_NAME = "function:"
+# What a request's message may hold. Some servers need their reasoning back, and refuse other fields of their own.
+TAKEN_BACK = re.compile(
+    r"role|name|refusal|tool_calls|function_call|audio|images|\w*content|\w*(reasoning|thinking|thought|signature)\w*"
+)
+# These refuse `max_tokens`. For any other model it is the field that every server honours.
+OPENAI_REASONERS = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
+
+
+# Streams, in the ways that servers spell them
 
 
 class ChatStream(Stream):
@@ -157,16 +147,7 @@ def _begins_another(piece: Object, call: list[Object]) -> bool:
     return begins and isinstance(loads_or_text(so_far), dict)
 
 
-# OpenAI Chat Completions. Of several choices, the first is the turn.
-
-# The older `function_call` has no id, and its result is found by the function's name.
-BY_NAME = "function:"
-# What a request's message may hold. Some servers need their reasoning back, and refuse other fields of their own.
-TAKEN_BACK = re.compile(
-    r"role|name|refusal|tool_calls|function_call|audio|images|\w*content|\w*(reasoning|thinking|thought|signature)\w*"
-)
-# These refuse `max_tokens`. For any other model it is the field that every server honours.
-OPENAI_REASONERS = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
+# Requests and replies
 
 
 class Chat(OpenAI):
@@ -268,9 +249,6 @@ class Chat(OpenAI):
             return {**part, "custom": {**part["custom"], "input": as_text(args)}}
         return {**part, "function": {**part["function"], "arguments": as_text(args)}}
 
-    def text_part(self, text: str) -> Object:
-        return {"type": "text", "text": text}
-
     def blank_reply(self, model: str) -> Object:
         return {
             "id": "chatcmpl-replay",
@@ -308,3 +286,20 @@ def _result_id(message: Object) -> str | None:
     if message.get("role") == "tool":
         return as_text(message.get("tool_call_id"))
     return BY_NAME + as_text(message.get("name")) if message.get("role") == "function" else None
+
+
+def as_chunks(content: Json) -> list[Object]:
+    """Mistral's content is a list where it holds thinking, and text elsewhere."""
+    return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
+
+
+def text_and_thinking(content: Json) -> tuple[str, str]:
+    if not isinstance(content, list):
+        return as_text(content), ""
+    thoughts = [chunk for chunk in content if _is_thought(chunk)]
+    thinking = "".join(text_of([each]) for chunk in thoughts for each in as_chunks(chunk.get("thinking")))
+    return "".join(text_of([chunk]) for chunk in content if not _is_thought(chunk)), thinking
+
+
+def _is_thought(chunk: Json) -> bool:
+    return isinstance(chunk, dict) and chunk.get("type") == "thinking"

@@ -13,10 +13,22 @@ from replay.model.run import Run
 from replay.model.turns import Part, ServerCall
 from replay.values import Json, Object, as_text
 
-# Streams of the OpenAI Responses API.
-
 CALLS = ("function_call", "custom_tool_call")
 CLOSING = ("response.completed", "response.incomplete", "response.failed")
+
+OUTPUTS = ("function_call_output", "custom_tool_call_output")
+LOCAL_TOOLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+LOCAL_OUTPUTS = tuple(f"{kind}_output" for kind in LOCAL_TOOLS)
+HOSTED_OUTPUTS = ("program_output", "clock_call_output")  # the server puts these in its reply
+UNMETERED = {"code_interpreter_call": "code execution", "image_generation_call": "image generation"}
+
+CONVERSATION = "conversation"
+CHANGES_CONVERSATION = re.compile(
+    r"(?:POST|DELETE) \S*/conversations(?:/(?P<name>[^/?]+)(?P<items>/items)?|/?(?:\?|$))"
+)
+
+
+# Streams
 
 
 class ResponsesStream(Stream):
@@ -86,13 +98,7 @@ def _item_events(index: int, item: Object) -> list[Event]:
     ]
 
 
-# The OpenAI Responses API.
-
-OUTPUTS = ("function_call_output", "custom_tool_call_output")
-LOCAL_TOOLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
-LOCAL_OUTPUTS = tuple(f"{kind}_output" for kind in LOCAL_TOOLS)
-HOSTED_OUTPUTS = ("program_output", "clock_call_output")  # the server puts these in its reply
-UNMETERED = {"code_interpreter_call": "code execution", "image_generation_call": "image generation"}
+# Requests and replies
 
 
 class Responses(OpenAI):
@@ -292,20 +298,18 @@ def _output_item(result: WireResult) -> Object:
     return item | ({"caller": result.asked_in["caller"]} if result.asked_in.get("caller") else {})
 
 
-# OpenAI's `conversation`: a history on the server, to which each call adds for good.
-#
-# A fork has the recording's conversation in hand, with all that followed the fork point. It must neither read nor write
-# that, so it sends the whole history itself, or is refused.
-
-FIELD = "conversation"
-CHANGE = re.compile(r"(?:POST|DELETE) \S*/conversations(?:/(?P<name>[^/?]+)(?P<items>/items)?|/?(?:\?|$))")
+# Conversations that the server keeps
 
 
 class ServerConversations:
-    """The conversations of the recording that a fork follows."""
+    """OpenAI's `conversation`s in the recording that a fork follows. Each model call adds to one for good.
+
+    The server has such a conversation with all that followed the fork point. A fork must neither read nor write that,
+    so it sends the whole history itself, or is refused.
+    """
 
     def __init__(self, forked: Run | None) -> None:
-        self._openings: dict[str, list[Object] | None] = {}  # what each held before its first call, if that is known
+        self._openings: dict[str, list[Object] | None] = {}  # what each had before its first call, if that is known
         self._begun_live: set[str] = set()
         self._forks = forked is not None
         for exchange in forked.all(Exchange) if forked else ():
@@ -315,7 +319,7 @@ class ServerConversations:
         request, answer = exchange.request, exchange.response.body
         if name := _name_in(request.settings):
             self._openings.setdefault(name, None)
-        elif change := CHANGE.match(request.target):
+        elif change := CHANGES_CONVERSATION.match(request.target):
             if change["name"] is None and isinstance(answer, dict):
                 self._openings[as_text(answer.get("id"))] = _items_in(request.settings.get("body"))
             elif change["items"]:
@@ -339,16 +343,16 @@ class ServerConversations:
 
     def admit(self, target: str) -> None:
         """Raise if a live request that is no model call changes one of the recording's conversations."""
-        if (change := CHANGE.match(target)) and change["name"] in self._openings:
+        if (change := CHANGES_CONVERSATION.match(target)) and change["name"] in self._openings:
             raise UsageError(f"{target!r:.120} would change a conversation of the recording, so the fork refused it")
 
 
 def without_conversation(body: Object) -> Object:
-    return {name: value for name, value in body.items() if name != FIELD}
+    return {name: value for name, value in body.items() if name != CONVERSATION}
 
 
 def _name_in(settings: Object) -> str:
-    given = settings.get(FIELD)
+    given = settings.get(CONVERSATION)
     return as_text(given.get("id") if isinstance(given, dict) else given)
 
 

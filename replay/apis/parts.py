@@ -1,4 +1,4 @@
-"""The parts of a message in any API: text, calls, results and images."""
+"""What every API does with content: its text, its tidy form, and the results in it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
@@ -7,10 +7,10 @@ from typing import NamedTuple
 from replay.model.marks import label
 from replay.values import REDACTED, Json, Object, as_text
 
-# What a reply's parts and their results mean, in any dialect.
-
 
 class WireResult(NamedTuple):
+    """A tool's result as a message has it. The last three fields are needed only to write one."""
+
     call_id: str
     text: str
     error: bool = False
@@ -50,9 +50,6 @@ def in_call_order(
         after_all = places[-1] + 1 if places else 0
         merged.insert(places[position] if position < len(places) else after_all, result)
     return merged
-
-
-# Small things that every dialect does to content and settings.
 
 
 def text_of(content: Json) -> str:

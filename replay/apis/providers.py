@@ -12,7 +12,15 @@ from replay.apis.gemini import AS_ARRAY, PATH, one_spelling
 from replay.errors import UsageError
 from replay.values import SHAPE_ERRORS, Object
 
-# What `replay` has to know about a provider.
+ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
+UNVERSIONED = ("/messages", "/models", "/files", "/skills")
+
+AZURE_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
+AZURE_INSTALLATION = re.compile(r"^/+openai(?:/deployments/[^/]+)?(?=/)")
+AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
+
+STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
+KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]*")
 
 
 class Provider:
@@ -97,13 +105,9 @@ def bearer(token: str | None) -> dict[str, str]:
     return header("Authorization", token and f"Bearer {token}")
 
 
-# Anthropic, and servers that copy its API.
-
-ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
-UNVERSIONED = ("/messages", "/models", "/files", "/skills")
-
-
 class AnthropicProvider(Provider):
+    """Anthropic, and servers that copy its API."""
+
     name = "anthropic"
     title = "Anthropic"
     default_url = "https://api.anthropic.com"
@@ -122,10 +126,9 @@ class AnthropicProvider(Provider):
         return f"{base}/v1{path}" if lacks_version else base + path
 
 
-# OpenAI, and servers that copy its APIs.
-
-
 class OpenAIProvider(Provider):
+    """OpenAI, and servers that copy its APIs."""
+
     name = "openai"
     title = "OpenAI"
     default_url = "https://api.openai.com/v1"
@@ -145,14 +148,9 @@ class OpenAIProvider(Provider):
         return super().path_of(target).removeprefix("/v1")
 
 
-# Azure OpenAI: OpenAI's APIs, at an address of the user's own and with a deployment in the URL.
-
-DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
-INSTALLATION = re.compile(r"^/+openai(?:/deployments/[^/]+)?(?=/)")
-HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
-
-
 class AzureProvider(Provider):
+    """Azure OpenAI: OpenAI's APIs, at an address of the user's own and with a deployment in the URL."""
+
     name = "azure"
     title = "Azure OpenAI"
     default_url = ""
@@ -162,32 +160,28 @@ class AzureProvider(Provider):
     priced_endpoints = OpenAIProvider.priced_endpoints
 
     def needs_key(self, upstream: str) -> bool:
-        return (urlsplit(upstream).hostname or "").endswith(HOSTS)
+        return (urlsplit(upstream).hostname or "").endswith(AZURE_HOSTS)
 
     def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
         return bearer(environment.get("AZURE_OPENAI_AD_TOKEN")) or header("api-key", environment.get(self.key_variable))
 
     def common_path(self, path: str) -> str:
-        return INSTALLATION.sub("", path)
+        return AZURE_INSTALLATION.sub("", path)
 
     def from_wire(self, path: str, body: Object) -> Object:
-        found = DEPLOYMENT.search(path)
+        found = AZURE_DEPLOYMENT.search(path)
         return {**body, "model": unquote(found[0])} if found and not body.get("model") else body
 
     def with_model(self, path: str, model: str) -> str:
-        return DEPLOYMENT.sub(quote(model, safe=""), path, count=1)
+        return AZURE_DEPLOYMENT.sub(quote(model, safe=""), path, count=1)
 
     def error_body(self, message: str) -> Object:
         return DIALECTS["chat"].error_body(message)
 
 
-# Google's Gemini API, which names the model and the streaming in the URL.
-
-STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
-KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]*")
-
-
 class GeminiProvider(Provider):
+    """Google's Gemini API, which names the model and the streaming in the URL."""
+
     name = "gemini"
     title = "Gemini"
     default_url = "https://generativelanguage.googleapis.com"
@@ -259,10 +253,15 @@ class GeminiProvider(Provider):
         return path[: found.start("model")] + quote(model.removeprefix("models/"), safe="") + path[found.end("model") :]
 
 
-# Services whose calls are not recorded. A play must not reach them, so it points their clients at a refusal.
+PROVIDERS: dict[str, Provider] = {
+    each.name: each for each in (AnthropicProvider(), OpenAIProvider(), GeminiProvider(), AzureProvider())
+}
+BASE_URLS = {name: provider.default_url for name, provider in PROVIDERS.items() if provider.default_url}
 
 
 class Service(NamedTuple):
+    """A service whose calls are not recorded. A play must not reach it, so it points its clients at a refusal."""
+
     title: str
     url_variables: tuple[str, ...]
 
@@ -285,11 +284,3 @@ UNSUPPORTED = {
 # Or the OpenAI Agents SDK would upload a replayed run, past the proxy.
 NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
 SET_ONLY_IN_PLAY = (*NO_TRACES, *(name for service in UNSUPPORTED.values() for name in service.url_variables))
-
-
-# Who serves the models: addresses, credentials, and where a request names its model.
-
-PROVIDERS: dict[str, Provider] = {
-    each.name: each for each in (AnthropicProvider(), OpenAIProvider(), GeminiProvider(), AzureProvider())
-}
-BASE_URLS = {name: provider.default_url for name, provider in PROVIDERS.items() if provider.default_url}

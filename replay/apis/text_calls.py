@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from replay.apis import DIALECTS
 from replay.errors import UsageError
-from replay.model.entries import Header, Result, Transcript
+from replay.model.entries import Result, Transcript
 from replay.model.patterns import TimedPattern
 from replay.model.run import Run
 from replay.model.turns import IN_TEXT, Setup, ToolCall, Turn
 from replay.values import Json, loads_or_text
-
-# The ways in which agents have a model write a call in its text: a bash block, a <code> block, a ReAct action.
 
 WrittenCall = tuple[str, Json]  # a call's name and arguments
 
@@ -52,44 +50,12 @@ OBSERVATION = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-
-def _bash(text: str) -> WrittenCall | None:
-    blocks = BASH_BLOCK.findall(text) + BASH_TAG.findall(text)
-    # An agent runs one kind of block, so the others are only shown. It runs nothing of a reply that has several.
-    kind = min((kind for kind, _ in blocks), key=BASH_KINDS.index, default=None)
-    commands = [command for each, command in blocks if each == kind]
-    return ("bash", {"command": commands[0].strip()}) if len(commands) == 1 else None
+AUTOMATIC, NO_TEXT_CALLS = "auto", "none"  # words that may stand in place of a pattern
+MANY_TURNS = 5
+NEW_TASK = "\nNew task:\n"
 
 
-def _python(text: str) -> WrittenCall | None:
-    structured = loads_or_text(text) if text.lstrip().startswith("{") else None
-    if isinstance(structured, dict) and isinstance(structured.get("code"), str):
-        blocks = [structured["code"]]
-    else:
-        blocks = [code for _, code in CODE_TAG.findall(text)] or PYTHON_BLOCK.findall(text)
-    return ("python_interpreter", {"code": "\n\n".join(block.strip() for block in blocks)}) if blocks else None
-
-
-def _react(text: str) -> WrittenCall | None:
-    action = ACTION.search(text)
-    written = action[1].strip().removesuffix("PAUSE").strip() if action else ""
-    blob = _input(written)
-    if isinstance(blob, dict):
-        name, args = blob.get("action", blob.get("name")), blob.get("action_input", blob.get("arguments", {}))
-    elif named := NAMED.match(written):
-        name, args = (named[1] or named[3]).strip(" `*\r"), _input(named[2] or named[4] or named[5] or "")
-    else:
-        return None
-    if not isinstance(name, str) or name.lower() in ENDINGS:
-        return None
-    return name, args if isinstance(args, dict) else {"input": args}
-
-
-def _input(text: str) -> Json:
-    text = text.strip()
-    if text.startswith("```"):
-        text = text.split("```")[1].removeprefix("json").strip()
-    return loads_or_text(text) if text.startswith("{") else text
+# Finding the calls. Only turns are looked at, so this serves live runs, cassettes and logs alike
 
 
 class Notation(NamedTuple):
@@ -97,83 +63,6 @@ class Notation(NamedTuple):
 
     read: Callable[[str], WrittenCall | None]
     shown_by: re.Pattern[str]
-
-
-# ReAct comes first, because an action's input may hold a block.
-NOTATIONS = (
-    Notation(_react, re.compile(r"\bAction(?: \d)?:")),
-    Notation(_python, re.compile(r'<(?:code|execute|execute_ipython)>|```py|"code":|(?i:python (?:code )?block)')),
-    Notation(_bash, re.compile(r"mswea_bash_command|<(?:execute_)?bash>|```(?:ba)?sh|(?i:bash (?:code )?block)")),
-)
-
-
-def notations_asked_for(system: str, task: str) -> list[Notation]:
-    """The notations that an agent's instructions show, if they also say that what is written so gets run."""
-    both = f"{system}\n{task}"
-    system_observes, promises_a_run = _signs_in(system)
-    # A task may quote observations, as when a plan is asked for. Instructions show an action before one of them.
-    before = both[: max((found.end() for found in OBSERVES.finditer(both, len(system))), default=0)]
-    observes = system_observes or any(notation.shown_by.search(before) for notation in NOTATIONS)
-    instructions = both if observes else system if promises_a_run else ""
-    shown = [notation for notation in NOTATIONS if notation.shown_by.search(instructions)]
-    # A task may quote code of any kind, so the system prompt has the last word.
-    return [notation for notation in shown if notation.shown_by.search(system)] or shown
-
-
-@lru_cache(maxsize=16)
-def _signs_in(system: str) -> tuple[bool, bool]:
-    """Many runs have the same long system prompt."""
-    return OBSERVES.search(system) is not None, PROMISES_A_RUN.search(system) is not None
-
-
-def is_observation(text: str) -> bool:
-    return OBSERVATION.match(text) is not None
-
-
-class OwnNotation:
-    """A user's pattern. The group `name` is the tool, and the other groups are its arguments."""
-
-    def __init__(self, pattern: str) -> None:
-        # A dot crosses lines only if nothing matches otherwise. So `^RUN (.*)$` and `<run>(.*?)</run>` both work.
-        self._patterns = [TimedPattern(pattern, "--text-calls", flags) for flags in (re.M, re.M | re.S)]
-
-    def read(self, text: str) -> WrittenCall | None:
-        """One message answers all of a reply's matches, so together they are one call."""
-        calls = next(filter(None, (self._calls(pattern, text) for pattern in self._patterns)), [])
-        if len(calls) < 2:
-            return calls[0] if calls else None
-        return "+".join(dict.fromkeys(name for name, _ in calls)), {"actions": [args for _, args in calls]}
-
-    @staticmethod
-    def _calls(pattern: TimedPattern, text: str) -> list[WrittenCall]:
-        calls, start = [], 0
-        while start < len(text) and (found := pattern.search(text, start)):
-            start = max(found.end(), found.start() + 1, start + 1)
-            if not found[0].strip():
-                continue
-            named = set(found.re.groupindex.values())
-            plain = [value for at, value in enumerate(found.groups(), 1) if at not in named and value is not None]
-            args = {key: value.strip() for key, value in found.groupdict().items() if value is not None}
-            name = args.pop("name", None) or "action"
-            calls.append((name, args or {"input": " ".join(plain or [found[0]]).strip()}))
-        return calls
-
-
-def checked_pattern(pattern: str | None) -> str | None:
-    """What a user gave as --text-calls, if it can be used."""
-    try:
-        if pattern is not None:
-            OwnNotation(pattern)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    return pattern
-
-
-# Calls that a model writes in its text. It knows only turns, so it serves live runs, cassettes and logs alike.
-
-AUTOMATIC, NO_TEXT_CALLS = "auto", "none"  # words that may stand in place of a pattern
-MANY_TURNS = 5
-NEW_TASK = "\nNew task:\n"
 
 
 class TextCalls:
@@ -231,11 +120,6 @@ class TextCalls:
         known = self._notations[turn.conversation]
         known += [notation for notation in NOTATIONS if notation.read(turn.text)][:1]
         return self._with_call(turn, known)
-
-
-def pattern_in(header: Header) -> str | None:
-    """The pattern by which a cassette was recorded."""
-    return header.text_calls
 
 
 def with_text_calls(run: Run, pattern: str | None = None) -> Run:
@@ -306,3 +190,115 @@ def _last_words(run: Run) -> str | None:
     """What a list of messages has after its last reply."""
     transcript = run.first(Transcript)
     return transcript and DIALECTS[transcript.request.api].prompt(transcript.request.added, opening=False)
+
+
+# The notations: a bash block, a <code> block, a ReAct action, or the user's own
+
+
+def _bash(text: str) -> WrittenCall | None:
+    blocks = BASH_BLOCK.findall(text) + BASH_TAG.findall(text)
+    # An agent runs one kind of block, so the others are only shown. It runs nothing of a reply that has several.
+    kind = min((kind for kind, _ in blocks), key=BASH_KINDS.index, default=None)
+    commands = [command for each, command in blocks if each == kind]
+    return ("bash", {"command": commands[0].strip()}) if len(commands) == 1 else None
+
+
+def _python(text: str) -> WrittenCall | None:
+    structured = loads_or_text(text) if text.lstrip().startswith("{") else None
+    if isinstance(structured, dict) and isinstance(structured.get("code"), str):
+        blocks = [structured["code"]]
+    else:
+        blocks = [code for _, code in CODE_TAG.findall(text)] or PYTHON_BLOCK.findall(text)
+    return ("python_interpreter", {"code": "\n\n".join(block.strip() for block in blocks)}) if blocks else None
+
+
+def _react(text: str) -> WrittenCall | None:
+    action = ACTION.search(text)
+    written = action[1].strip().removesuffix("PAUSE").strip() if action else ""
+    blob = _input(written)
+    if isinstance(blob, dict):
+        name, args = blob.get("action", blob.get("name")), blob.get("action_input", blob.get("arguments", {}))
+    elif named := NAMED.match(written):
+        name, args = (named[1] or named[3]).strip(" `*\r"), _input(named[2] or named[4] or named[5] or "")
+    else:
+        return None
+    if not isinstance(name, str) or name.lower() in ENDINGS:
+        return None
+    return name, args if isinstance(args, dict) else {"input": args}
+
+
+def _input(text: str) -> Json:
+    text = text.strip()
+    if text.startswith("```"):
+        text = text.split("```")[1].removeprefix("json").strip()
+    return loads_or_text(text) if text.startswith("{") else text
+
+
+# ReAct comes first, because an action's input may hold a block.
+NOTATIONS = (
+    Notation(_react, re.compile(r"\bAction(?: \d)?:")),
+    Notation(_python, re.compile(r'<(?:code|execute|execute_ipython)>|```py|"code":|(?i:python (?:code )?block)')),
+    Notation(_bash, re.compile(r"mswea_bash_command|<(?:execute_)?bash>|```(?:ba)?sh|(?i:bash (?:code )?block)")),
+)
+
+
+def notations_asked_for(system: str, task: str) -> list[Notation]:
+    """The notations that an agent's instructions show, if they also say that what is written so gets run."""
+    both = f"{system}\n{task}"
+    system_observes, promises_a_run = _signs_in(system)
+    # A task may quote observations, as when a plan is asked for. Instructions show an action before one of them.
+    before = both[: max((found.end() for found in OBSERVES.finditer(both, len(system))), default=0)]
+    observes = system_observes or any(notation.shown_by.search(before) for notation in NOTATIONS)
+    instructions = both if observes else system if promises_a_run else ""
+    shown = [notation for notation in NOTATIONS if notation.shown_by.search(instructions)]
+    # A task may quote code of any kind, so the system prompt has the last word.
+    return [notation for notation in shown if notation.shown_by.search(system)] or shown
+
+
+@lru_cache(maxsize=16)
+def _signs_in(system: str) -> tuple[bool, bool]:
+    """Many runs have the same long system prompt."""
+    return OBSERVES.search(system) is not None, PROMISES_A_RUN.search(system) is not None
+
+
+def is_observation(text: str) -> bool:
+    return OBSERVATION.match(text) is not None
+
+
+class OwnNotation:
+    """A user's pattern. The group `name` is the tool, and the other groups are its arguments."""
+
+    def __init__(self, pattern: str) -> None:
+        # A dot crosses lines only if nothing matches otherwise. So `^RUN (.*)$` and `<run>(.*?)</run>` both work.
+        self._patterns = [TimedPattern(pattern, "--text-calls", flags) for flags in (re.M, re.M | re.S)]
+
+    def read(self, text: str) -> WrittenCall | None:
+        """One message answers all of a reply's matches, so together they are one call."""
+        calls = next(filter(None, (self._calls(pattern, text) for pattern in self._patterns)), [])
+        if len(calls) < 2:
+            return calls[0] if calls else None
+        return "+".join(dict.fromkeys(name for name, _ in calls)), {"actions": [args for _, args in calls]}
+
+    @staticmethod
+    def _calls(pattern: TimedPattern, text: str) -> list[WrittenCall]:
+        calls, start = [], 0
+        while start < len(text) and (found := pattern.search(text, start)):
+            start = max(found.end(), found.start() + 1, start + 1)
+            if not found[0].strip():
+                continue
+            named = set(found.re.groupindex.values())
+            plain = [value for at, value in enumerate(found.groups(), 1) if at not in named and value is not None]
+            args = {key: value.strip() for key, value in found.groupdict().items() if value is not None}
+            name = args.pop("name", None) or "action"
+            calls.append((name, args or {"input": " ".join(plain or [found[0]]).strip()}))
+        return calls
+
+
+def checked_pattern(pattern: str | None) -> str | None:
+    """What a user gave as --text-calls, if it can be used."""
+    try:
+        if pattern is not None:
+            OwnNotation(pattern)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return pattern

@@ -7,8 +7,6 @@ from replay.model.entries import Header
 from replay.model.patterns import Searcher, TimedPattern, lazy_regex, users_pattern
 from replay.values import Json, loads_or_text
 
-# Tells from a result's text that a tool failed, in the ways that frameworks and harnesses say so.
-
 EDGE_CHARACTERS, EDGE_LINES = 600, 4  # a harness writes before and after the output, which may say anything
 STATUS = r"(?:exit|return)[ _-]?(?:code|status)"
 STATUS_KEY = lazy_regex(STATUS, re.IGNORECASE)
@@ -57,6 +55,11 @@ CODEX_HEADER = lazy_regex(r"(?:(?:Chunk ID:|Wall time:|Exit code:|Process |Origi
 WRAPPING = lazy_regex(
     rf"{STATUS}|<no output>|output|std(?:out|err)|metadata|duration(?:_seconds)?|null|\\n|[\W\d_]", re.IGNORECASE
 )
+
+ERROR_TEXT = re.compile(r"\A\s*error", re.IGNORECASE)
+
+
+# How frameworks and harnesses say that a tool failed
 
 
 def reports_failure(text: str) -> bool:
@@ -125,9 +128,7 @@ def _edges_of(text: str) -> str:
     return "\n".join([*first, *reversed(last[-EDGE_LINES:])])
 
 
-# `--error-pattern`: which results count as failed, as the user gives it and as a cassette remembers it.
-
-ERROR_TEXT = re.compile(r"\A\s*error", re.IGNORECASE)
+# `--error-pattern`, as the user gives it and as a cassette remembers it
 
 
 def error_text_for(pattern: str | None) -> re.Pattern[str]:

@@ -6,10 +6,17 @@ from collections.abc import Callable
 
 from replay.values import Json, canonical, utf8
 
-# Labels that stand in a text for what is not text, as in "[image sha256:5d41402abc4b]".
-
 DIGEST = " sha256:"
 LABEL = re.compile(rf"\[([^\[\]\n]{{0,80}}){DIGEST}[0-9a-f]{{12}}\]")
+
+MOST_WORDS = 1000
+# In a pattern: any run of non-space characters, and any run of spaces. The second is itself a space to `\s`.
+ANY_WORD = "\ufdd0"
+ANY_SPACE = "\x1f"
+ANY_WORDS = "\ufdd1"  # on both sides of a number of words
+
+
+# Labels stand for what is not text, as in "[image sha256:5d41402abc4b]"
 
 
 def label(kind: str, content: Json) -> str:
@@ -25,13 +32,7 @@ def without_digests(text: str) -> str:
     return LABEL.sub(r"[\1]", text)
 
 
-# Matches a text against a recorded one from which secrets were taken. Each secret is a wildcard.
-
-MOST_WORDS = 1000
-# In a pattern: any run of non-space characters, and any run of spaces. The second is itself a space to `\s`.
-ANY_WORD = "\ufdd0"
-ANY_SPACE = "\x1f"
-ANY_WORDS = "\ufdd1"  # on both sides of a number of words
+# A recorded text from which secrets were taken has a wildcard for each
 
 
 class Redacted(str):
