@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from measuring import DATA, REPLAY, ROOT, Row, own_use, side_by_side
 
-from replay.commands.tune.calibration import profile_of, tune
-from replay.importers.folders import Corpus, ReadingRules
+from replay.commands.corpus import Corpus
+from replay.commands.options import Options
+from replay.commands.tune.calibration import profile_of, recommend
 
 CODING = DATA / "coding"
 MILLION, CORES = 1_000_000, 16
@@ -117,11 +118,11 @@ def _load(arguments: str) -> Load:
 
 def _search_seconds_a_run(folder: str) -> float:
     """`tune` searches on one core once all is read. Few runs are shuffled more often, so it is timed on many."""
-    corpus = Corpus([folder], ReadingRules(), Path(folder, "labels.csv"), print)
-    saved = pickle.dumps([profile for file in corpus.by_file(profile_of) for profile in file])
+    corpus = Corpus([folder], Options(labels=Path(folder, "labels.csv")), print)
+    saved = pickle.dumps(list(corpus.map(profile_of)))
     profiles = [
         each._replace(task=f"{copy}-{each.task}") for copy in range(SEARCHED_COPIES) for each in pickle.loads(saved)
     ]
     started = time.process_time()
-    tune(profiles, Fraction(2, 100))
+    recommend(profiles, Fraction(2, 100))
     return (time.process_time() - started) / len(profiles)

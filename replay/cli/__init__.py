@@ -15,7 +15,6 @@ import click
 
 from replay.cli import completion
 from replay.errors import ReplayError
-from replay.render.words import visible
 from replay.secrets.surroundings import note_command
 
 if TYPE_CHECKING:
@@ -48,12 +47,23 @@ QUESTIONS = {
     },
 }
 COMMANDS = {name: summary for commands in QUESTIONS.values() for name, summary in commands.items()}
+# The commands that share a file of `commands/`. Any other is the `command` in a file of its own name.
+HOMES = {
+    "show": "reading:show",
+    "diff": "reading:diff",
+    "import": "reading:import_",
+    "export": "reading:export",
+    "backtest": "scoring:backtest",
+    "tune": "scoring:tune",
+    "guards": "scoring:guards",
+}
 # With --json, Click's `meta` has standard output under this key until the command's one document is printed.
 DOCUMENT_STREAM = "replay.document_stream"
 
 
 def complain(message: object) -> None:
     """Print a warning or an error on standard error."""
+    from replay.render.words import visible
     from replay.secrets.shown import shown_text
 
     click.echo(f"replay: {visible(shown_text(str(message)))}", err=True)
@@ -90,12 +100,17 @@ def _errors_on_one_line(ctx: click.Context) -> Iterator[None]:
 
 
 class Commands(click.Group):
+    """Loads only the command that is asked for, and turns its errors into a line and an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = f"replay.cli.commands.{'import_' if cmd_name == 'import' else cmd_name.replace('-', '_')}"
-        return import_module(module).command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = HOMES.get(cmd_name, f"{cmd_name.replace('-', '_')}:command").partition(":")
+        command: click.Command = getattr(import_module(f"replay.cli.commands.{module}"), name)
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
@@ -137,9 +152,7 @@ def main() -> None:
 def start() -> None:
     """The command as a process of its own, which keeps most of what it makes and so has little garbage to look for."""
     if "_REPLAY_COMPLETE" in os.environ:
-        from replay.cli import completion_shells
-
-        completion_shells.register()
+        completion.register_shells()
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     main(prog_name="replay")

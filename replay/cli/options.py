@@ -1,17 +1,20 @@
-"""The options that several commands share, and where `--json` prints."""
+"""The options that several commands share, and the output that `--json` and `--html` ask for."""
 
 import json
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Protocol, TextIO
 
 import click
 
-from replay.apis.text_calls import checked_pattern
-from replay.cli import DOCUMENT_STREAM, completion
+from replay.cli import DOCUMENT_STREAM, complain, completion
 from replay.model.prices import Price
-from replay.values import Json
+from replay.values import Json, Object
+
+if TYPE_CHECKING:
+    from replay.render.console import Terminal
 
 FILE = click.Path(path_type=Path)
 
@@ -84,7 +87,6 @@ error_pattern = click.option(
 text_calls = click.option(
     "--text-calls",
     metavar="REGEX",
-    callback=lambda ctx, parameter, text: checked_pattern(text),
     help="For a model that writes tool calls as plain text: a match in a reply is a call, and the next "
     "message is its result. The notations of well-known agents are found by default; "
     "`none` looks for no such calls.",
@@ -140,3 +142,28 @@ def print_json(document: Json) -> None:
     from replay.secrets.shown import shown_document
 
     click.echo(json.dumps(shown_document(document)), document_stream())
+
+
+class Printable(Protocol):
+    """A command's result. What `to_dict` gives is redacted already."""
+
+    def to_dict(self) -> Object: ...
+
+    def show(self, out: "Terminal") -> None: ...
+
+
+def print_result(result: Printable, as_json: bool) -> None:
+    from replay.render.console import Terminal
+
+    if as_json:
+        click.echo(json.dumps(result.to_dict()), document_stream())
+    else:
+        result.show(Terminal())
+
+
+def save(path: Path, page: str, force: bool, inputs: Iterable[str]) -> None:
+    """Write the page that --html asks for."""
+    from replay.cassette.paths import write_text
+
+    write_text(path, page, force, inputs)
+    complain(f"wrote {path}")

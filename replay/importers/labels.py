@@ -34,7 +34,7 @@ class Globs(NamedTuple):
     unsolved: Sequence[str] = ()
 
     def matching(self, source: str, index: int) -> list[str]:
-        """A glob may match the whole path or any tail of it, with or without `#N`."""
+        """The globs that match a run: its whole path or any tail of it, with or without `#N`."""
         names = (f"./{source}", source, f"./{source}#{index}", f"{source}#{index}")
         return [
             glob
@@ -45,7 +45,7 @@ class Globs(NamedTuple):
     def outcome(self, source: str, matching: Sequence[str]) -> bool | None:
         solved, unsolved = (any(glob in globs for glob in matching) for globs in self)
         if solved and unsolved:
-            raise UsageError(f"{source} matches both --solved and --unsolved; narrow one of them")
+            raise UsageError(f"{source} is matched by --solved and by --unsolved; narrow one of them")
         return solved if matching else None
 
 

@@ -25,7 +25,7 @@ from replay.runner.stepping import PAUSE_LIMIT
 from replay.ui.catalog.listing import FILTERS
 from replay.ui.fields import Fields, to_edit
 from replay.ui.screens import ACTIONS, SCREENS
-from replay.ui.screens.run import MOST_MATCHES
+from replay.ui.screens.reading import MOST_MATCHES
 from replay.ui.site import GoTo, Screen, Site, address, address_of
 from replay.values import utf8
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from replay.importers.folders import WORTH_A_POOL_BYTES
+from replay.commands.corpus import WORTH_A_POOL_BYTES
 
 from harness import message_list, replay
 

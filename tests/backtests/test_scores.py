@@ -55,7 +55,7 @@ def test_a_cap_on_cost_leaves_runs_with_no_tokens_unjudged(runs):
     ("options", "message"),
     [
         ("--solved 'nowhere/*'", "matches no run"),
-        ("--solved '*' --unsolved 'bad/*'", "matches both"),
+        ("--solved '*' --unsolved 'bad/*'", "by --solved and by --unsolved"),
         ("--guard repeat=6..2", "rising range"),
     ],
 )

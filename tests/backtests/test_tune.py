@@ -13,15 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay.commands.backtest.score import score
+from replay.commands.corpus import Corpus
+from replay.commands.options import Options
 from replay.commands.tune import calibration
 from replay.commands.tune import calibration as validation
-from replay.commands.tune.calibration import Family, Figures, Line, Profile, fit, profile_of, tune
-from replay.commands.tune.report import TuneReport, show_tune
+from replay.commands.tune.calibration import Family, Line, LineFigures, Profile, fit, profile_of, recommend
+from replay.commands.tune.report import TuneResult
 from replay.guards.spec import specs_for
 from replay.guards.stall import LOWEST_LIMIT
 from replay.guards.trials import decisions
 from replay.importers import load_run, read_runs
-from replay.importers.folders import Corpus, ReadingRules
 from replay.model.prices import turns_after
 from replay.model.run import Run, ToolCall, Turn
 from replay.render.console import Terminal
@@ -132,14 +133,14 @@ def test_the_share_holds_on_new_runs_whichever_guards_are_chosen():
     def peeking_line_for(runs):
         solved, unsolved = runs[:39], runs[39:]
         lines = [family.line(family.needs(solved)[3]) for family in calibration._families(solved)]
-        return max(lines, key=lambda line: Figures().add(line, unsolved).turns_at_stake)
+        return max(lines, key=lambda line: LineFigures().add(line, unsolved).turns_at_stake)
 
     assert simulated(400, peeking_line_for) > 0.11
 
 
 def test_the_share_holds_when_the_cap_may_take_over(monkeypatch):
     monkeypatch.setattr(validation, "MOST_SHUFFLES", 1)
-    assert simulated(200, lambda runs: tune(runs, Fraction(1, 10)).best.line) < 0.105
+    assert simulated(200, lambda runs: recommend(runs, Fraction(1, 10)).best.line) < 0.105
 
 
 @settings(max_examples=100, derandomize=True)
@@ -159,7 +160,7 @@ def test_no_run_meets_a_line_that_its_task_had_a_part_in(monkeypatch):
         return fit(tasks, target)
 
     monkeypatch.setattr(validation, "fit", watched_fit)
-    monkeypatch.setattr(Figures, "add", lambda self, line, runs: met.extend(run.task in seen for run in runs))
+    monkeypatch.setattr(LineFigures, "add", lambda self, line, runs: met.extend(run.task in seen for run in runs))
     validation.cross_validate(validation._tasks(runs), Fraction(1, 10))
     assert met
     assert not any(met)
@@ -241,12 +242,12 @@ def public_figures():
     """The example, the table's rows and the average, as docs/tune.md has them."""
     rows, ratios, example = [], [], None
     for name, labels in (("swebench-mini", DATA / "coding" / "swebench-mini" / "labels.csv"), ("terminal-bench", None)):
-        corpus = Corpus([str(DATA / "coding" / name)], ReadingRules(), labels, lambda warning: None)
-        runs = [run for file in corpus.by_file(profile_of) for run in file]
+        corpus = Corpus([str(DATA / "coding" / name)], Options(labels=labels), lambda warning: None)
+        runs = list(corpus.map(profile_of))
         for aim in (2, 5):
-            tuning = tune(runs, Fraction(aim, 100))
+            tuning = recommend(runs, Fraction(aim, 100))
             _, search, cap = tuning.validation
-            example = example or TuneReport(tuning, 0, {})
+            example = example or TuneResult(tuning, runs, 0, {})
             ratios.append(search.at_stake / cap.at_stake)
             shares = " | ".join(f"{each.false_alarms:.1%} | {each.at_stake:.1%}" for each in (search, cap))
             rows.append(f"| `{name}` | {aim}% | {shares} | {ratios[-1]:.2f} | `{' '.join(tuning.best.line.guards)}` |")
@@ -257,7 +258,7 @@ def public_figures():
 @needs_data
 def test_the_figures_in_the_manual_are_current(capsys):
     example, rows, mean = public_figures()
-    show_tune(Terminal(), example)
+    example.show(Terminal())
     manual = (ROOT / "docs" / "tune.md").read_text()
     for text in (rows, mean, capsys.readouterr().out):
         assert text in manual, text

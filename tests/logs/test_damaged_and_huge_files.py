@@ -9,8 +9,9 @@ import pytest
 
 import replay
 from replay import values
+from replay.commands.options import Options
 from replay.importers import content
-from replay.ui.catalog.files import ReadingOptions, files_now
+from replay.ui.catalog.files import files_now
 from replay.ui.catalog.reader import FileReader
 
 from harness import refusal, report
@@ -27,7 +28,7 @@ def test_a_bad_line_hides_no_other_run(bad, place):
     lines = [run_line(str(number)).encode() for number in range(3)]
     lines[place] = bad
     Path("runs.jsonl").write_bytes(b"\n".join(lines))
-    facts = FileReader(ReadingOptions()).read(files_now(["."])["runs.jsonl"], "", summarise=True)
+    facts = FileReader(Options()).read(files_now(["."])["runs.jsonl"], "", summarise=True)
     for number, row in enumerate(summary.listed for summary in facts.summaries):
         if number == place:
             assert f"runs.jsonl, line {place + 1}: " in row.damage

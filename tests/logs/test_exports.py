@@ -9,7 +9,7 @@ import vcr
 import yaml
 
 import replay
-from replay.cli.saving import save
+from replay.cli.options import save
 from replay.errors import InputError
 
 from harness import DATA, ROOT, needs_data, report

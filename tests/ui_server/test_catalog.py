@@ -16,9 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.cassette.paths import hold, path_to_parent, release
+from replay.cassette.paths import path_to_parent
 from replay.commands.show import Hit
 from replay.errors import ReplayError
+from replay.files import lock, unlock
 from replay.model.run import Run
 from replay.ui.catalog.catalog import Catalog
 from replay.ui.catalog.listing import SORTS, Query, rows_for, with_parents
@@ -180,7 +181,7 @@ def test_a_recording_grows_and_then_ends(model):
 def test_a_recording_is_read_once_and_is_incomplete_when_its_recorder_dies():
     whole = SPIRAL.read_bytes()
     with catalog_of(".") as catalog, Path("live.jsonl").open("wb", buffering=0) as file:
-        hold(file)
+        lock(file)
         assert catalog.open("live.jsonl").run.running
         file.write(whole[: len(whole) // 2])
         early = catalog.open("live.jsonl")
@@ -189,7 +190,7 @@ def test_a_recording_is_read_once_and_is_incomplete_when_its_recorder_dies():
         assert 0 < len(early.run.turns) < len(late.run.turns) == 6
         assert late.run.turns[0].exchange is early.run.turns[0].exchange
         assert settled(catalog).rows[0].run.outcome == "running"
-        release(file)
+        unlock(file)
         settled(catalog, lambda listing: listing.rows[0].run.outcome == "incomplete")
         assert not catalog.open("live.jsonl").run.running
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import replay
 from replay.commands.bisect.report import BisectReport
 from replay.commands.bisect.search import Search
-from replay.commands.diff.compare import diff
+from replay.commands.diff.compare import compare
 from replay.commands.diff.page import DiffView, Gap, passages
 from replay.engine.matching import Masks
 from replay.model.prices import totals
@@ -128,9 +128,9 @@ def test_too_many_differences_keep_both_ends():
 
 def test_the_shared_parts_suit_a_strict_content_policy():
     run, other, search = replay.load(SPIRAL), replay.load(message_list(["Hi."])), Search([1, 2, 3])
-    compare = page_templates().get_template("parts/diff.html").module.side_by_side
+    side_by_side = page_templates().get_template("parts/diff.html").module.side_by_side
     narrowing = page_templates().get_template("parts/bisect.html").module.narrowing
-    parts = [compare(DiffView(diff(run, other, Masks())), "/a/{}".format, "/b/{}".format)]
+    parts = [side_by_side(DiffView(compare(run, other, Masks())), "/a/{}".format, "/b/{}".format)]
     for forks in ([], [(2, True), (3, False)] * 10):
         for fork in forks:
             search.add(*fork)

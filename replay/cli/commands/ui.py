@@ -14,7 +14,6 @@ from replay.importers import split_index
 from replay.runner.child import check_command
 from replay.runner.upstream import upstreams_for
 from replay.ui.catalog.catalog import Catalog
-from replay.ui.catalog.files import ReadingOptions
 from replay.ui.server import serve
 from replay.ui.site import Site, address
 from replay.ui.workbench.workbench import Workbench
@@ -82,7 +81,7 @@ def command(
         if not no_open:
             threading.Thread(target=webbrowser.open, args=[url + first_page], daemon=True).start()
 
-    with Catalog([*files, output], ReadingOptions(given.price, given.error_text, given.text_calls)) as catalog:
+    with Catalog([*files, output], given) as catalog:
         serve(Site(paths or [str(DEFAULT_FOLDER)], catalog, Workbench(given, output, workspace)), port, announce)
 
 

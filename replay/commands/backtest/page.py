@@ -1,20 +1,15 @@
-"""The page of `backtest`."""
+"""The page of `backtest`, and where the dots, labels and ticks of its plot stand."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from replay.commands.backtest import report as report
+import replay.commands.backtest.report as report
+from replay.commands.backtest.score import Tally
 from replay.render.html import page_templates
 from replay.render.words import short_label
 from replay.values import Object, clip, group_by
-
-if TYPE_CHECKING:
-    from replay.commands.backtest.score import Tally
-
-
-# Where the dots, labels and ticks of the backtest's plot stand.
 
 WIDTH, HEIGHT = 800, 380
 LEFT, RIGHT, TOP, BOTTOM = 70, 640, 30, 320  # of the axes
@@ -22,6 +17,17 @@ LETTER, LINE = 7.3, 15  # the room that a label's text takes
 BESIDE, CLEAR = 10, 15  # from a label to its own dot, and at least to any other
 TOUCHING = 16  # dots this close share a label
 MOST_LINES, MOST_STEPS, TICK_ROOM = 4, 5, 45
+
+
+def backtest_page(tally: Tally, results: Iterable[Object] | None = None) -> str:
+    """With `results`, the rows of `--json`, it lists every run that a guard acts on, and not only examples."""
+    hits = {guard.guard: guard.examples if results is None else [] for guard in tally.guards}
+    for row in results or ():
+        if row["first_turn"] is not None:
+            hit = (bool(row["solved"]), row["turns_after"], row["source"], row["index"], row["first_turn"])
+            hits[row["guard"]].append(hit)
+    plot = Scatter(tally) if tally.runs > tally.outcomes[None] else None
+    return page_templates().get_template("backtest.html").render(tally=tally, report=report, plot=plot, hits=hits)
 
 
 class Dot(NamedTuple):
@@ -57,11 +63,11 @@ class PlotLabel(NamedTuple):
 
 
 class Scatter:
-    """`across` and `up` are the ticks of the two axes."""
+    """The plot of solved runs hit against turns at stake. `across` and `up` are the ticks of the two axes."""
 
     size, axes, line = (WIDTH, HEIGHT), (LEFT, RIGHT, TOP, BOTTOM), LINE
 
-    def __init__(self, tally: "Tally") -> None:
+    def __init__(self, tally: Tally) -> None:
         by_score = group_by(tally.guards, lambda guard: guard.standing)
         self._widest = max(1, *(hit for hit, _ in by_score))
         self.up = _even_ticks(max(1, *(stake for _, stake in by_score)))
@@ -128,17 +134,3 @@ def _places(cluster: Sequence[Dot]) -> Iterator[PlotLabel]:
     for top in ((min(ys) + max(ys) - height) / 2, min(ys) - height - 4, max(ys) + 4):
         for left, ends_at_dot in ((max(xs) + BESIDE, False), (min(xs) - BESIDE - width, True)):
             yield PlotLabel(lines, left, top, left + width, top + height, ends_at_dot)
-
-
-# The page of `backtest`.
-
-
-def backtest_page(tally: "Tally", results: Iterable[Object] | None = None) -> str:
-    """With `results`, the rows of `--json`, it lists every run that a guard acts on, and not only examples."""
-    hits = {guard.guard: guard.examples if results is None else [] for guard in tally.guards}
-    for row in results or ():
-        if row["first_turn"] is not None:
-            hit = (bool(row["solved"]), row["turns_after"], row["source"], row["index"], row["first_turn"])
-            hits[row["guard"]].append(hit)
-    plot = Scatter(tally) if tally.runs > tally.outcomes[None] else None
-    return page_templates().get_template("backtest.html").render(tally=tally, report=report, plot=plot, hits=hits)

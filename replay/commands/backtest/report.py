@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from replay.commands.backtest.score import Group, GuardTally, Stake, Tally
+from replay.commands.backtest.score import GuardTally, SpiralGroup, Stake, Tally
 from replay.render import words
 from replay.render.console import Terminal
 from replay.values import Object, clip, plural
 
-# What a backtest found.
-
 AT_STAKE = ("turns at stake", "tokens", "cost")
 OUTCOMES = {True: "solved", False: "not solved", None: "no label"}
+GROUPS_SHOWN = 8
 
 
 class Table(NamedTuple):
@@ -28,7 +27,7 @@ def headline(tally: Tally) -> str:
 
 
 def tables(tally: Tally) -> list[Table]:
-    """One for the labelled runs and one for the others, if there are such runs."""
+    """A table of guards for the labelled runs and one for the others, if there are such runs."""
     made = []
     if tally.runs > tally.outcomes[None]:
         head = ["guard", "acts on", "solved runs hit", "by refusal", "by stop", *AT_STAKE]
@@ -73,7 +72,7 @@ def remarks(tally: Tally) -> list[str]:
     return lines
 
 
-def spiral_lines(group: Group) -> tuple[str, str, str]:
+def spiral_lines(group: SpiralGroup) -> tuple[str, str, str]:
     """What went wrong, what it cost, and the command that opens an example."""
     example, solved = group.example, f" ({group.solved:,} solved)" if group.solved else ""
     what = f"{clip(example.tool)}: {'no error, and nothing new' if example.error is None else example.error}"
@@ -81,12 +80,7 @@ def spiral_lines(group: Group) -> tuple[str, str, str]:
     return what, figures, words.show_command(group.source, group.index)
 
 
-# A backtest in the terminal.
-
-GROUPS_SHOWN = 8
-
-
-def _show_spirals(out: Terminal, groups: Sequence[Group], listed: bool) -> None:
+def _show_spirals(out: Terminal, groups: Sequence[SpiralGroup], listed: bool) -> None:
     out.line()
     out.line(("What goes wrong most", "bold"))
     for what, figures, command in map(spiral_lines, groups if listed else groups[:GROUPS_SHOWN]):

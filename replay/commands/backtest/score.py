@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from replay.errors import UnknownUsageError
-from replay.guards.spec import Spec, specs_for
+from replay.guards.spec import GuardLike, Spec, specs_for
 from replay.guards.spiral import FoundSpiral, find_spirals
 from replay.guards.trials import decisions
 from replay.model.failures import error_line, sounds_like_an_error
@@ -16,80 +16,9 @@ from replay.model.prices import Price, Sum, totals, turns_after
 from replay.model.run import Action, Run
 from replay.values import clip
 
-# What goes wrong most: the spirals of many runs, grouped by tool and error.
-
 # What differs between two cases of one error: quoted words, paths and file names, and numbers.
 PARTICULARS = re.compile(r"""(?<!\w)(['"`]).{0,200}?\1|\S*[/\\]\S*|\w+\.\w+|\S*\d\S*""")
 NO_CALL = "(no call)"
-
-
-class Trouble(NamedTuple):
-    """One spiral. With no `error`, the call succeeded and was repeated all the same."""
-
-    tool: str
-    error: str | None
-    first_turn: int
-    turns: int
-    tokens: Sum
-    cost: Sum
-
-    @property
-    def kind(self) -> tuple[str, str | None]:
-        return self.tool, self.error and PARTICULARS.sub("", self.error).lower()
-
-
-def troubles_in(run: Run, price: Price | None) -> list[Trouble]:
-    return [_trouble(spiral, price) for spiral in find_spirals(run)]
-
-
-def _trouble(spiral: FoundSpiral, price: Price | None) -> Trouble:
-    main, wasted = spiral.main_call, totals(spiral.wasted, price)
-    if main is None:
-        return Trouble(NO_CALL, None, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
-    answered = [call for call in spiral.calls if not call.refused]
-    failures = [call for call in answered if call.went_wrong or sounds_like_an_error(call.result or "")]
-    failed = next((call for call in failures if call.name == main.name), failures[0] if failures else None)
-    error = clip(error_line(failed.result or ""), 200) if failed else None
-    return Trouble((failed or main).name, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
-
-
-@dataclass
-class Group:
-    """All the spirals of one kind. The example is the longest, and `source` and `index` say where it is."""
-
-    example: Trouble
-    source: str
-    index: int
-    runs: int = 0
-    solved: int = 0
-    turns: int = 0
-    tokens: Sum = field(default_factory=Sum)
-    cost: Sum = field(default_factory=Sum)
-
-
-class Triage:
-    def __init__(self) -> None:
-        self._groups: dict[tuple[str, str | None], Group] = {}
-
-    def add(self, troubles: Iterable[Trouble], source: str, index: int, solved: bool | None) -> None:
-        counted = set()
-        for trouble in troubles:
-            group = self._groups.setdefault(trouble.kind, Group(trouble, source, index))
-            if trouble.turns > group.example.turns:
-                group.example, group.source, group.index = trouble, source, index
-            if trouble.kind not in counted:
-                group.runs, group.solved = group.runs + 1, group.solved + bool(solved)
-            counted.add(trouble.kind)
-            group.turns += trouble.turns
-            group.tokens, group.cost = group.tokens.plus(trouble.tokens), group.cost.plus(trouble.cost)
-
-    def worst_first(self) -> list[Group]:
-        """By the turns that the repeats took, since many logs give no cost."""
-        return sorted(self._groups.values(), key=lambda group: (-group.turns, -group.cost.known, -group.runs))
-
-
-# Scores guards over many runs, one run at a time and in constant memory.
-
 EXAMPLES_KEPT = 20
 
 
@@ -112,21 +41,21 @@ class GuardScore(NamedTuple):
     stop: int | None = None  # after a refusal, this assumes that the model carried on as recorded
 
 
-class Scored(NamedTuple):
+class ScoredRun(NamedTuple):
     source: str
     number: int
     length: int  # of its longest conversation, which is what a turn cap counts
     solved: bool | None
     finished: bool
     verdicts: list[GuardScore]
-    troubles: list[Trouble]
+    spirals: list["SpiralCase"]
 
 
-def score(run: Run, guards: tuple[str, ...], price: Price | None) -> Scored:
-    """Guards come as their names, which can be sent to another process."""
+def score(run: Run, guards: Sequence[GuardLike], price: Price | None) -> ScoredRun:
+    """Where each guard first acts on a run, what is then at stake, and the run's spirals."""
     length = max(map(len, run.conversations), default=0)
-    verdicts = [_guard_score(run, spec, price) for spec in specs_for(guards)]
-    return Scored(run.source, run.index, length, run.solved, run.finished, verdicts, troubles_in(run, price))
+    verdicts = [_guard_score(run, spec, price) for spec in specs_for(guards, price)]
+    return ScoredRun(run.source, run.index, length, run.solved, run.finished, verdicts, spirals_in(run, price))
 
 
 def _guard_score(run: Run, spec: Spec, price: Price | None) -> GuardScore:
@@ -149,7 +78,7 @@ def _guard_score(run: Run, spec: Spec, price: Price | None) -> GuardScore:
 
 @dataclass
 class GuardTally:
-    """Counts of runs, and `stakes`, are by outcome: True for solved, False for not solved, None for no label."""
+    """One guard's counts of runs and stakes, by outcome: True for solved, False for not solved, None for no label."""
 
     guard: str
     acted: Counter[bool | None] = field(default_factory=Counter)
@@ -159,7 +88,7 @@ class GuardTally:
     unjudged: int = 0
     examples: list[tuple[bool, int, str, int, int]] = field(default_factory=list)  # solved ones, then the dearest
 
-    def add(self, run: Scored, verdict: GuardScore) -> None:
+    def add(self, run: ScoredRun, verdict: GuardScore) -> None:
         self.unjudged += not verdict.judged
         if verdict.first_turn is None:
             return
@@ -175,11 +104,13 @@ class GuardTally:
 
     @property
     def standing(self) -> tuple[int, int]:
-        """Solved runs hit, where less is better, and turns at stake, where more is."""
+        """The guard's solved runs hit, where less is better, and turns at stake, where more is."""
         return self.acted[True], self.stakes[False].turns
 
 
 class Tally:
+    """The figures of a backtest, to which each run is added in turn."""
+
     def __init__(self, guards: Sequence[str]) -> None:
         self.guards = [GuardTally(guard) for guard in guards]
         self.outcomes: Counter[bool | None] = Counter()
@@ -193,10 +124,10 @@ class Tally:
     def runs(self) -> int:
         return self.outcomes.total()
 
-    def add(self, run: Scored) -> None:
+    def add(self, run: ScoredRun) -> None:
         self.outcomes[run.solved] += 1
         self.lengths[run.length] += 1
-        self.triage.add(run.troubles, run.source, run.number, run.solved)
+        self.triage.add(run.spirals, run.source, run.number, run.solved)
         self._longest_solved = max(self._longest_solved, run.length if run.solved else 0)
         self._longest_finished = max(self._longest_finished, run.length if run.finished and run.solved is None else 0)
         for guard, verdict in zip(self.guards, run.verdicts, strict=True):
@@ -210,7 +141,7 @@ class Tally:
 
     @property
     def turn_cap(self) -> tuple[int, str] | None:
-        """Twice the longest honest run, and which kind of run that was."""
+        """A cap of twice the longest solved run, or with none, finished run, and which of the two it was."""
         if self._longest_solved:
             return 2 * self._longest_solved, "solved"
         return (2 * self._longest_finished, "finished") if self._longest_finished else None
@@ -223,3 +154,73 @@ class Tally:
             if seen >= share * self.runs:
                 return length
         return 0
+
+
+# What goes wrong most.
+
+
+class SpiralCase(NamedTuple):
+    """One spiral. With no `error`, the call succeeded and was repeated all the same."""
+
+    tool: str
+    error: str | None
+    first_turn: int
+    turns: int
+    tokens: Sum
+    cost: Sum
+
+    @property
+    def kind(self) -> tuple[str, str | None]:
+        return self.tool, self.error and PARTICULARS.sub("", self.error).lower()
+
+
+def spirals_in(run: Run, price: Price | None) -> list[SpiralCase]:
+    return [_case_of(spiral, price) for spiral in find_spirals(run)]
+
+
+def _case_of(spiral: FoundSpiral, price: Price | None) -> SpiralCase:
+    main, wasted = spiral.main_call, totals(spiral.wasted, price)
+    if main is None:
+        return SpiralCase(NO_CALL, None, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
+    answered = [call for call in spiral.calls if not call.refused]
+    failures = [call for call in answered if call.went_wrong or sounds_like_an_error(call.result or "")]
+    failed = next((call for call in failures if call.name == main.name), failures[0] if failures else None)
+    error = clip(error_line(failed.result or ""), 200) if failed else None
+    return SpiralCase((failed or main).name, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
+
+
+@dataclass
+class SpiralGroup:
+    """All the spirals of one kind. The example is the longest, and `source` and `index` say where it is."""
+
+    example: SpiralCase
+    source: str
+    index: int
+    runs: int = 0
+    solved: int = 0
+    turns: int = 0
+    tokens: Sum = field(default_factory=Sum)
+    cost: Sum = field(default_factory=Sum)
+
+
+class Triage:
+    """The spirals of many runs, grouped by tool and error."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, str | None], SpiralGroup] = {}
+
+    def add(self, spirals: Iterable[SpiralCase], source: str, index: int, solved: bool | None) -> None:
+        counted = set()
+        for case in spirals:
+            group = self._groups.setdefault(case.kind, SpiralGroup(case, source, index))
+            if case.turns > group.example.turns:
+                group.example, group.source, group.index = case, source, index
+            if case.kind not in counted:
+                group.runs, group.solved = group.runs + 1, group.solved + bool(solved)
+            counted.add(case.kind)
+            group.turns += case.turns
+            group.tokens, group.cost = group.tokens.plus(case.tokens), group.cost.plus(case.cost)
+
+    def worst_first(self) -> list[SpiralGroup]:
+        """The groups, by the turns that their repeats took, since many logs give no cost."""
+        return sorted(self._groups.values(), key=lambda group: (-group.turns, -group.cost.known, -group.runs))

@@ -9,7 +9,7 @@ from replay.render import words
 from replay.render.console import Terminal
 from replay.values import clip, plural, span
 
-# What a diff found, besides its rows.
+LONGEST_LISTED = 6
 
 
 def totals_table(diff: Diff, price: Price | None) -> list[list[str]]:
@@ -32,11 +32,6 @@ def passed_over(diff: Diff) -> str | None:
         return None
     what = f"{plural(len(turns), 'difference')} that {'is' if len(turns) == 1 else 'are'} only a time or a duration"
     return f"Passed over {what}, in {span(min(turns), max(turns))}."
-
-
-# A diff in the terminal.
-
-LONGEST_LISTED = 6
 
 
 def show_diff(out: Terminal, diff: Diff, price: Price | None) -> None:

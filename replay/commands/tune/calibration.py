@@ -23,11 +23,20 @@ from replay.model.entries import Exchange
 from replay.model.run import Run
 from replay.values import group_by, plural
 
-# A run, reduced to what any line of `max-turns`, `stall` and `spiral` would put at stake in it.
+SHARE_TO_CALIBRATE = Fraction(1, 2)
+FOLDS = 10
+MOST_SHUFFLES = 20
+RUNS_TO_STEADY = 10_000  # more runs need fewer shuffles
+FEWEST_TO_CHOOSE = 10
+HIGHEST_PERCENT = 50
+CURVE_TARGETS = [Fraction(percent, 100) for percent in (1, 2, 3, 5, 7, 10, 15, 20)]
 
 
 class Profile(NamedTuple):
-    """`cap` and `stall` have the turns at stake for the limits 1, 2 and so on, up to the last limit that acts."""
+    """A run, reduced to what `max-turns`, `stall` and `spiral` would put at stake in it.
+
+    `cap` and `stall` have the turns at stake for the limits 1, 2 and so on, up to the last limit that acts.
+    """
 
     solved: bool | None
     task: str | None
@@ -65,7 +74,7 @@ def profile_of(run: Run) -> Profile:
 
 
 def _stake(run: Run, turn: int, before_turn: bool) -> int:
-    """The length of `turns_after`, without a copy of the turns for each limit."""
+    """How many turns follow a guard's action. `turns_after` would copy them for each limit."""
     return max(len(run.turns) - turn + before_turn, 0)
 
 
@@ -95,12 +104,7 @@ def _spiral_stake(run: Run) -> int | None:
     return None if first is None else _stake(run, first.turn, first.moment == "before_turn")
 
 
-# Split conformal calibration of a line of guards.
-#
-# Some solved runs choose a family of lines with one knob, and the others set it. If it is set to the k-th highest
-# that any of n runs needs, a further run of the same kind needs a higher one with a chance of at most k / (n + 1).
-
-SHARE_TO_CALIBRATE = Fraction(1, 2)
+# Choosing a line of guards, and setting its knob.
 
 Task = Sequence[Profile]
 
@@ -126,7 +130,7 @@ class Family(NamedTuple):
         )
 
     def needs(self, runs: Sequence[Profile]) -> list[int]:
-        """Highest first, so the setting at index i acts on at most i of the runs."""
+        """The setting that each run needs, highest first, so the one at index i acts on at most i of the runs."""
         return sorted(map(self.needed_by, runs), reverse=True)
 
 
@@ -145,7 +149,7 @@ def runs_to_calibrate(target: Fraction) -> int:
 
 
 def fit(tasks: Sequence[Task], target: Fraction) -> Fit:
-    """The tasks must come in random order, and hold at least `runs_to_calibrate` solved runs."""
+    """Choose a line and calibrate it. The tasks must be shuffled, and hold `runs_to_calibrate` solved runs."""
     solved = sum(bool(run.solved) for task in tasks for run in task)
     wanted = max(runs_to_calibrate(target), math.ceil(SHARE_TO_CALIBRATE * solved))
     calibrating: list[Profile] = []
@@ -164,7 +168,7 @@ def _calibrate(family: Family, calibrating: list[Profile], choosing: list[Profil
 
 
 def _choose(solved: list[Profile], unsolved: list[Profile], target: Fraction) -> Family:
-    """It must never see the runs that calibrate, or it would favour the family that was lucky on them."""
+    """The family that puts most at stake. Given the runs that calibrate, it would favour one that was lucky there."""
     # The highest needs are a matter of luck, so a family is judged at three settings, a standard deviation apart.
     allowed = math.floor(target * len(solved))
     ranks = [min(allowed + round(step * math.sqrt(allowed + 1)), len(solved) - 1) for step in range(3)]
@@ -179,7 +183,7 @@ def _choose(solved: list[Profile], unsolved: list[Profile], target: Fraction) ->
 
 
 def _families(solved: list[Profile]) -> Iterator[Family]:
-    """Simpler ones first. Beside `stall`, the cap is scaled so that both begin to act on long solved runs together."""
+    """The families to try, simpler first. A cap beside `stall` is scaled to act on long solved runs when it does."""
     long = len(solved) // 10
     percent = max(100, 100 * CAP.needs(solved)[long] // STALL.needs(solved)[long])
     for family in (CAP, STALL, Family(stall=True, cap_percent=percent)):
@@ -189,20 +193,13 @@ def _families(solved: list[Profile]) -> Iterator[Family]:
 
 # Cross-validates the whole of `fit`, its choice included, and recommends a line.
 
-FOLDS = 10
-MOST_SHUFFLES = 20
-RUNS_TO_STEADY = 10_000  # more runs need fewer shuffles
-FEWEST_TO_CHOOSE = 10
-HIGHEST_PERCENT = 50
-CURVE_TARGETS = [Fraction(percent, 100) for percent in (1, 2, 3, 5, 7, 10, 15, 20)]
-
 
 class TooFewRunsError(InputError):
     """The runs cannot show that a share of false alarms holds."""
 
 
 @dataclass
-class Figures:
+class LineFigures:
     """What lines did on runs. A false alarm is a solved run that is refused or stopped."""
 
     solved: int = 0
@@ -210,7 +207,7 @@ class Figures:
     unsolved_turns: int = 0
     turns_at_stake: int = 0
 
-    def add(self, line: Line, runs: Sequence[Profile]) -> "Figures":
+    def add(self, line: Line, runs: Sequence[Profile]) -> "LineFigures":
         for run in runs:
             stake = line.stake(run)
             if run.solved:
@@ -231,21 +228,21 @@ class Figures:
 
 
 class Validation(NamedTuple):
-    """Figures on runs that had no part in the lines that they met."""
+    """LineFigures on runs that had no part in the lines that they met."""
 
     target: Fraction
-    search: Figures
-    cap: Figures
+    search: LineFigures
+    cap: LineFigures
 
 
 class Recommendation(NamedTuple):
     line: Line
-    held_out: Figures  # of the method that gave the line
-    given: Figures  # of this very line, on all the runs
+    held_out: LineFigures  # of the method that gave the line
+    given: LineFigures  # of this very line, on all the runs
 
     @property
     def interval(self) -> Estimate:
-        """95%, for the false alarms. Shuffles meet the same runs again, so they do not narrow it."""
+        """The 95% interval of the false alarms. Shuffles meet the same runs again, so they do not narrow it."""
         return wilson(self.held_out.false_alarms, self.given.solved)
 
 
@@ -265,7 +262,7 @@ class Tuning(NamedTuple):
 
 
 def solved_needed(target: Fraction) -> int:
-    """Enough to calibrate and to choose while a fold is held out."""
+    """The solved runs that it takes to calibrate and to choose while a fold is held out."""
     return math.ceil((runs_to_calibrate(target) + FEWEST_TO_CHOOSE) * Fraction(FOLDS, FOLDS - 1))
 
 
@@ -273,14 +270,15 @@ def percent(part: Fraction) -> str:
     return f"{float(part * 100):g}%"
 
 
-def tune(runs: Sequence[Profile], target: Fraction) -> Tuning:
+def recommend(runs: Sequence[Profile], target: Fraction) -> Tuning:
+    """The best line of guards and the best turn cap for these runs, each with its cross-validated figures."""
     labelled, tasks = [run for run in runs if run.solved is not None], _tasks(runs)
     _check(labelled, target)
     validation = cross_validate(tasks, target)
     fitted = fit(random.Random(0).sample(tasks, len(tasks)), target)
-    best = cap = Recommendation(fitted.cap, validation.cap, Figures().add(fitted.cap, labelled))
+    best = cap = Recommendation(fitted.cap, validation.cap, LineFigures().add(fitted.cap, labelled))
     if fitted.line != fitted.cap and validation.search.turns_at_stake > validation.cap.turns_at_stake:
-        best = Recommendation(fitted.line, validation.search, Figures().add(fitted.line, labelled))
+        best = Recommendation(fitted.line, validation.search, LineFigures().add(fitted.line, labelled))
     counts = _solved_in(labelled), len(labelled) - _solved_in(labelled), len(runs) - len(labelled)
     return Tuning(validation, best, cap, *counts, sum(_solved_in(task) > 0 for task in tasks), _shuffles(tasks))
 
@@ -296,7 +294,7 @@ def curve(runs: Sequence[Profile], target: Fraction) -> list[Validation]:
 
 
 def cross_validate(tasks: Sequence[Task], target: Fraction) -> Validation:
-    validation, dice = Validation(target, Figures(), Figures()), random.Random(0)
+    validation, dice = Validation(target, LineFigures(), LineFigures()), random.Random(0)
     for _ in range(_shuffles(tasks)):
         folds = _folds(dice.sample(tasks, len(tasks)))
         for held_out in folds:
@@ -310,7 +308,7 @@ def cross_validate(tasks: Sequence[Task], target: Fraction) -> Validation:
 
 
 def _tasks(runs: Sequence[Profile]) -> list[Task]:
-    """A run that names no task is a task of its own."""
+    """The labelled runs by task. A run that names no task is a task of its own."""
     labelled = [run for run in runs if run.solved is not None]
     named = group_by((run for run in labelled if run.task is not None), lambda run: run.task)
     return [*named.values(), *([run] for run in labelled if run.task is None)]

@@ -1,23 +1,77 @@
-"""What `tune` found: in words, in the terminal and as a page."""
+"""What `tune` found: as JSON, in the terminal and as a page."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from replay.commands.tune.calibration import FOLDS, Tuning, Validation, percent
+from replay.commands.corpus import unread_files
+from replay.commands.tune.calibration import FOLDS, LineFigures, Profile, Recommendation, Tuning, curve, percent
 from replay.render.console import Terminal
-from replay.render.html import page_templates
-from replay.values import plural
-
-# What `tune` found.
+from replay.render.documents import as_printed
+from replay.values import Object, plural
 
 HEAD = ("on held-out runs", "false alarms", "95% interval", "turns at stake")
+MOST_STEPS = 6
 
 
-class TuneReport(NamedTuple):
-    tuning: Tuning
-    skipped: int
-    damaged: dict[str, str]
+class TuneResult:
+    """The guards to use, and their shares of false alarms and of turns at stake on held-out runs."""
+
+    def __init__(self, tuning: Tuning, profiles: Sequence[Profile], skipped: int, damaged: dict[str, str]) -> None:
+        self.tuning, self._profiles, self._skipped, self.damaged = tuning, profiles, skipped, damaged
+        self.guards = tuning.best.line.guards
+        self.false_alarms = tuning.best.held_out.false_alarms
+        self.at_stake = tuning.best.held_out.at_stake
+
+    def to_dict(self) -> Object:
+        """What `replay tune --json` prints."""
+        tuning = self.tuning
+        return as_printed(
+            {
+                "guards": self.guards,
+                **_figure_keys(tuning.best),
+                "cap": {"guard": tuning.cap.line.guards[0], **_figure_keys(tuning.cap)},
+                "search": _share_keys(tuning.validation.search),
+                "target": float(tuning.validation.target),
+                "runs": tuning.solved + tuning.unsolved + tuning.unlabelled,
+                "solved": tuning.solved,
+                "unlabelled": tuning.unlabelled,
+                "solved_tasks": tuning.solved_tasks,
+                **unread_files(self._skipped, self.damaged),
+            }
+        )
+
+    def show(self, out: Terminal) -> None:
+        out.line((self.headline(), "bold"))
+        out.line()
+        head, *rows = self.table()
+        out.table(head, rows)
+        out.line()
+        out.line(self.verdict())
+        out.line()
+        for line in self.remarks():
+            out.line((line, "dim"))
+        out.line()
+        out.line((self.guard_line, "bold"))
+
+    def page(self) -> str:
+        """The report, with a plot of turns at stake against false alarms for several aims."""
+        from replay.render.html import page_templates
+
+        target = self.tuning.validation.target
+        points = curve(self._profiles, target)
+        figures = [each for point in points for each in (point.search, point.cap)]
+        across = _ticks(max(float(target), *(each.false_alarms for each in figures)))
+        up = _ticks(max(each.at_stake for each in figures))
+        template = page_templates().get_template("tune.html")
+        return template.render(report=self, curve=points, target=target, across=across, up=up, percent=percent)
+
+    def _repr_html_(self) -> str:
+        from replay.render.html import notebook_frame
+
+        return notebook_frame(self.page())
+
+    def __repr__(self) -> str:
+        return f"<Tuned guards {self.guards}: {self.false_alarms:.1%} false alarms, {self.at_stake:.1%} at stake>"
 
     @property
     def target(self) -> str:
@@ -25,7 +79,7 @@ class TuneReport(NamedTuple):
 
     @property
     def guard_line(self) -> str:
-        return " ".join(f"--guard {guard}" for guard in self.tuning.best.line.guards)
+        return " ".join(f"--guard {guard}" for guard in self.guards)
 
     def headline(self) -> str:
         tuning = self.tuning
@@ -87,35 +141,15 @@ class TuneReport(NamedTuple):
         return lines
 
 
-# What `tune` found, in the terminal.
+def _share_keys(figures: LineFigures) -> Object:
+    return {"false_alarms": figures.false_alarms, "at_stake": figures.at_stake}
 
 
-def show_tune(out: Terminal, report: TuneReport) -> None:
-    out.line((report.headline(), "bold"))
-    out.line()
-    head, *rows = report.table()
-    out.table(head, rows)
-    out.line()
-    out.line(report.verdict())
-    out.line()
-    for line in report.remarks():
-        out.line((line, "dim"))
-    out.line()
-    out.line((report.guard_line, "bold"))
-
-
-# The page of `tune`: turns at stake against false alarms.
-
-MOST_STEPS = 6
-
-
-def tuning_page(report: TuneReport, curve: Sequence[Validation]) -> str:
-    figures = [each for point in curve for each in (point.search, point.cap)]
-    target = report.tuning.validation.target
-    across = _ticks(max(float(target), *(each.false_alarms for each in figures)))
-    up = _ticks(max(each.at_stake for each in figures))
-    page = page_templates().get_template("tune.html")
-    return page.render(report=report, curve=curve, target=target, across=across, up=up, percent=percent)
+def _figure_keys(result: Recommendation) -> Object:
+    return _share_keys(result.held_out) | {
+        "interval": {"low": result.interval.low, "high": result.interval.high},
+        "given": {"acted_on_solved": result.given.alarms, "turns_at_stake": result.given.turns_at_stake},
+    }
 
 
 def _ticks(highest: float) -> range:

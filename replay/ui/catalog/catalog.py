@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Self
 
 from replay.cassette.paths import is_being_recorded
+from replay.commands.options import Options
 from replay.commands.show import Hit
 from replay.errors import InputError
-from replay.importers import load_tape, split_index
+from replay.importers import split_index
 from replay.importers.content import only_under
 from replay.model.run import Run
-from replay.ui.catalog.files import OpenedRun, OpenRuns, ReadingOptions, ScannedFile, files_now
+from replay.ui.catalog.files import OpenedRun, OpenRuns, ScannedFile, files_now
 from replay.ui.catalog.listing import Query, RunList, rows_for, with_parents
 from replay.ui.catalog.reader import FileFacts, ListedRun, ReaderProcess, ReadRequest
 
@@ -30,8 +31,8 @@ class Catalog:
     Addresses are relative to the working folder, so that must stay the same.
     """
 
-    def __init__(self, paths: Sequence[Path], options: ReadingOptions | None = None) -> None:
-        self._options = options = options or ReadingOptions()
+    def __init__(self, paths: Sequence[Path], options: Options | None = None) -> None:
+        self._options = options = options or Options()
         self._paths = [str(Path(path)) for path in paths]
         self._roots = [os.path.realpath(split_index(path)[0]) for path in self._paths]
         self._index, self._open_runs = Index(), OpenRuns(options)
@@ -85,13 +86,7 @@ class Catalog:
             raise InputError(f"{address!r:.200} is not the path of a file that can be read") from None
 
     def tape(self, address: str) -> Run:
-        """The run as `load_tape` gives it, to be forked."""
-        kept = self.open(address).kept
-        if "tape" not in kept:
-            with only_under(self._roots):
-                kept["tape"] = load_tape(address, self._options.text_calls).with_error_text(self._options.error_text)
-        tape: Run = kept["tape"]
-        return tape
+        return self.open(address).run
 
     def _notice_changes(self) -> None:
         with self._state:

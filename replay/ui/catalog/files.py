@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from replay.cassette.paths import is_being_recorded, is_held
+from replay.cassette.paths import is_being_recorded
 from replay.cassette.reader import GrowingCassette
+from replay.commands.options import Options
 from replay.errors import InputError
-from replay.importers import load_run, split_index, with_all_recognised
+from replay.files import is_locked
+from replay.importers import load_run, split_index, with_calls_in_text
 from replay.importers.content import check_inside
 from replay.importers.folders import FoundFile, files_under
-from replay.model.failures import ERROR_TEXT
-from replay.model.prices import Price
 from replay.model.run import Run
 
 SET_ASIDE = re.compile(r"(.+)\.\d+\.old")  # what a recorder does with the file that it replaces
@@ -85,14 +85,6 @@ def is_plain_file(path: str) -> bool:
     return not Path(path).is_symlink() and Path(path).is_file()
 
 
-class ReadingOptions(NamedTuple):
-    """How to read runs: --price, --error-pattern and --text-calls."""
-
-    price: Price | None = None
-    error_text: re.Pattern[str] = ERROR_TEXT
-    text_calls: str | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class OpenedRun:
     """A run as `load_run` gives it.
@@ -109,7 +101,7 @@ class OpenedRun:
 class OpenRuns:
     """Keeps the few runs that were opened last, and reads one again when its file changes."""
 
-    def __init__(self, options: ReadingOptions) -> None:
+    def __init__(self, options: Options) -> None:
         self._options = options
         self._slots: dict[str, _Slot] = {}  # the latest last
         self._lock = threading.Lock()
@@ -142,7 +134,7 @@ def check_readable(path: str) -> None:
 class _Slot:
     """The run at one address. Threads that want it at the same time share one load."""
 
-    def __init__(self, address: str, options: ReadingOptions) -> None:
+    def __init__(self, address: str, options: Options) -> None:
         self._address, self._options = address, options
         self._path, self._index = split_index(address)
         self._opened: OpenedRun | None = None
@@ -151,7 +143,7 @@ class _Slot:
 
     def current(self) -> OpenedRun:
         with self._lock, Path(self._path).open("rb") as file:
-            locked = is_held(file) and not self._index
+            locked = is_locked(file) and not self._index
             stamp = FileVersion.of(self._path)
             version = f"{stamp.changed}-{stamp.size}-{stamp.inode}-{int(locked)}"
             if self._opened and self._opened.version == version:
@@ -161,7 +153,7 @@ class _Slot:
             text_calls = self._options.text_calls
             if locked:
                 growing = growing if growing and growing.goes_on_in(file) else GrowingCassette(self._path)
-                run, self._growing = with_all_recognised(growing.run_so_far(file), text_calls), growing
+                run, self._growing = with_calls_in_text(growing.run_so_far(file), text_calls), growing
             else:
                 run = load_run(self._address, text_calls)
             self._opened = OpenedRun(run.with_error_text(self._options.error_text), version)

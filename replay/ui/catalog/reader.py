@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from replay.cassette.paths import is_being_recorded
+from replay.commands.options import Options
 from replay.commands.show import Hit, first_hit
 from replay.errors import ReplayError, UnknownFormatError
 from replay.guards.spiral import find_spirals
@@ -24,7 +25,7 @@ from replay.model.entries import Ending, ForkPoint, Header
 from replay.model.prices import Price, totals
 from replay.model.run import Run
 from replay.secrets.shown import shown_run
-from replay.ui.catalog.files import OpenRuns, ReadingOptions, ScannedFile, check_readable
+from replay.ui.catalog.files import OpenRuns, ScannedFile, check_readable
 from replay.values import clip, span
 
 OUTCOMES = ("running", "damaged", "crashed", "incomplete", "stopped", "unsolved", "finished", "solved")
@@ -128,7 +129,7 @@ class FileFacts:
 class FileReader:
     """Sums up each run of a file, and finds a text in it. `roots` are the real paths that the user named."""
 
-    def __init__(self, options: ReadingOptions, roots: Sequence[str] = ()) -> None:
+    def __init__(self, options: Options, roots: Sequence[str] = ()) -> None:
         self.roots = roots
         self._options = options
         self._recordings = OpenRuns(options)
@@ -186,7 +187,7 @@ class ReadRequest(NamedTuple):
 class ReaderProcess:
     """The process that reads. One thread calls `read`, and any may call `close`."""
 
-    def __init__(self, roots: Sequence[str], options: ReadingOptions) -> None:
+    def __init__(self, roots: Sequence[str], options: Options) -> None:
         self._setup = roots, options
         self._closed = False
         self._lock = threading.Lock()
@@ -245,7 +246,7 @@ def _safe_import_path() -> Iterator[None]:
 _reader: FileReader
 
 
-def _begin_reading(roots: Sequence[str], options: ReadingOptions) -> None:
+def _begin_reading(roots: Sequence[str], options: Options) -> None:
     global _reader
     _reader = FileReader(options, roots)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server

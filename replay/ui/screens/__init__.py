@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from replay.ui.fields import Fields
-from replay.ui.screens import compare, job, proposals, run, run_list, stepping
+from replay.ui.screens import job, proposals, reading, stepping
 from replay.ui.site import GoTo, Screen, Site
 
 Handler = Callable[[Site, Fields], Screen | GoTo]
 
 SCREENS: dict[str, Handler] = {
-    "": run_list.screen,
-    "run": run.screen,
-    "compare": compare.screen,
+    "": reading.list_screen,
+    "run": reading.run_screen,
+    "compare": reading.compare_screen,
     "record": proposals.record_screen,
     "job": job.screen,
 }

@@ -8,7 +8,7 @@ from replay.commands.options import Variation
 from replay.engine.edits import edits_in
 from replay.errors import ReplayError
 from replay.ui.fields import Fields
-from replay.ui.screens.guard_choice import offers
+from replay.ui.screens.reading import offers
 from replay.ui.screens.stepping import breakpoints_in, run_job_in
 from replay.ui.site import GoTo, Screen, Site, address_of
 from replay.ui.workbench.workbench import Proposal
