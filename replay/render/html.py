@@ -17,12 +17,12 @@ from replay.render.words import visible
 from replay.secrets.shown import shown_document, shown_text
 from replay.values import clip, dumps, plural
 
-# The scripts of a self-contained page. Its content policy names each by hash, so that no other can run.
-
-NAMES = ("marking", "links", "search")  # each may use those before it
+SCRIPT_NAMES = ("marking", "links", "search")  # each may use those before it
 
 
 class Script(NamedTuple):
+    """A script of a self-contained page, whose content policy names each by its hash, so that no other can run."""
+
     source: Markup
     digest: str
 
@@ -30,7 +30,7 @@ class Script(NamedTuple):
 @cache
 def page_scripts() -> list[Script]:
     folder = files("replay.render") / "templates" / "scripts"
-    return [_script((folder / f"{name}.js").read_text("utf-8")) for name in NAMES]
+    return [_script((folder / f"{name}.js").read_text("utf-8")) for name in SCRIPT_NAMES]
 
 
 def _script(source: str) -> Script:
@@ -38,16 +38,15 @@ def _script(source: str) -> Script:
     return Script(Markup(source), base64.b64encode(digest).decode())
 
 
-# Loads the templates, and lists what they may call.
-
-
 def _after_redaction(cut: Callable[..., Any]) -> Callable[..., Any]:
-    """A secret is no longer found in a text that has been cut or split."""
+    """A filter that redacts before it cuts, since a secret is no longer found in a text that has been cut."""
     return lambda value, *more, **named: cut(shown_document(value), *more, **named)
 
 
 @cache
 def page_templates() -> jinja2.Environment:
+    """The templates of every page, with what they may call. Each text is redacted and escaped as it is written."""
+
     def finalize(value: object) -> object:
         return visible(shown_text(value)) if type(value) is str else value
 

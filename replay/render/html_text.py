@@ -19,12 +19,31 @@ from replay.render import words
 from replay.render.turns import Said, messages_in
 from replay.values import Json, Object, dumps, loads_or_text, plural
 
-# A terminal's colour escapes, as spans with classes that each theme can colour.
-
 # Colours, and what grep and tput send along with them. Other escapes stay in the text, where they are made visible.
 ESCAPE = re.compile(r"(\x1b\[[0-9;:]{0,60}m|\x1b\[[012]?K|\x1b\(B)")
-NAMES = ("grey", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
+COLOURS = ("grey", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
 EFFECTS = ("bold", "dim", "italic", "underline", "strike")
+
+LONGEST_SHOWN = 20_000
+LONGEST_LINE = 200  # a cut moves this far at most to fall between two lines
+LINES_AT_EACH_END = 14
+CHARACTERS_AT_EACH_END = 1_500
+# Alone, "--- x" is the removal of a line that begins with two dashes.
+DIFF_LINE = re.compile(r"^(?P<files>--- .*\n\+\+\+ .*(?=\n@@))|^.*", re.MULTILINE)
+DIFF_STYLES = {"*** ": "hunk", "@@": "hunk", "+": "added", "-": "removed"}
+
+IMAGE_KINDS = ("image", "image_url", "input_image", "computer_screenshot")
+BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]+={0,2}\s*")
+
+LONGEST_INLINE = 160
+MOST_FIELDS = 12
+MOST_LINES_COMPARED = 1_000  # the time to compare grows with the square of this
+PATCH = re.compile(r"\*\*\* Begin Patch$|^@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@", re.MULTILINE)
+OLD_NAME = re.compile(r"old(?=_?(?:string|str|text|content|code|source)?\Z)", re.IGNORECASE)
+
+FIRST_MESSAGES, LATEST_MESSAGES = 4, 200
+
+# A terminal's colour escapes, as spans with classes that each theme can colour.
 
 
 class ColouredText(NamedTuple):
@@ -33,7 +52,7 @@ class ColouredText(NamedTuple):
 
 
 class Painter:
-    """Takes the pieces of one text in order, since a colour holds until it is changed."""
+    """Turns colour escapes into classes. It takes one text's pieces in order, since a colour lasts until changed."""
 
     def __init__(self) -> None:
         self._decoder = AnsiDecoder()
@@ -63,18 +82,10 @@ def _classes(style: Style) -> str:
 
 def _name(colour: Color | None) -> str | None:
     number = None if colour is None else colour.downgrade(ColorSystem.STANDARD).number
-    return None if number is None else NAMES[number % len(NAMES)]
+    return None if number is None else COLOURS[number % len(COLOURS)]
 
 
 # Recorded text on a page: cut to a size that a browser can take, in colour, with a long middle folded.
-
-LONGEST_SHOWN = 20_000
-LONGEST_LINE = 200  # a cut moves this far at most to fall between two lines
-LINES_AT_EACH_END = 14
-CHARACTERS_AT_EACH_END = 1_500
-# Alone, "--- x" is the removal of a line that begins with two dashes.
-DIFF_LINE = re.compile(r"^(?P<files>--- .*\n\+\+\+ .*(?=\n@@))|^.*", re.MULTILINE)
-DIFF_STYLES = {"*** ": "hunk", "@@": "hunk", "+": "added", "-": "removed"}
 
 
 class Block(NamedTuple):
@@ -103,7 +114,7 @@ def diff_block(text: str) -> Block:
 
 
 def _block(text: str, spans: Callable[[str], Iterator[ColouredText]], scale: int) -> Block:
-    """`scale` multiplies how much of each end stays unfolded."""
+    """A text with its long middle folded. `scale` multiplies how much of each end stays unfolded."""
     text = text.replace("\r\n", "\n").removesuffix("\n")
     lines, most = LINES_AT_EACH_END * scale, CHARACTERS_AT_EACH_END * scale
     if text.count("\n") < 3 * lines and len(text) < 3 * most:
@@ -141,9 +152,6 @@ def _diff_lines(text: str) -> Iterator[ColouredText]:
 
 # The images that the labels in a text stand for.
 
-IMAGE_KINDS = ("image", "image_url", "input_image", "computer_screenshot")
-BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]+={0,2}\s*")
-
 
 class Picture(NamedTuple):
     label: str
@@ -151,7 +159,7 @@ class Picture(NamedTuple):
 
 
 class Pictures:
-    """`images` are digests with their base64. They are read only if some text has a label."""
+    """Finds the images that a text's labels name. `images`, digests with their base64, are read only if needed."""
 
     def __init__(self, images: Iterable[tuple[str, str]]) -> None:
         self._images = images
@@ -174,12 +182,6 @@ def _uri(data: str) -> str | None:
 
 # A call's arguments by name, with an edit as a diff.
 
-LONGEST_INLINE = 160
-MOST_FIELDS = 12
-MOST_LINES_COMPARED = 1_000  # the time to compare grows with the square of this
-PATCH = re.compile(r"\*\*\* Begin Patch$|^@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@", re.MULTILINE)
-OLD_NAME = re.compile(r"old(?=_?(?:string|str|text|content|code|source)?\Z)", re.IGNORECASE)
-
 
 class Argument(NamedTuple):
     name: str
@@ -188,7 +190,7 @@ class Argument(NamedTuple):
 
 
 def arguments_of(value: Json, name: str = "") -> Iterator[Argument]:
-    """A list or an object stays JSON, unless it holds text that JSON would make hard to read."""
+    """A call's arguments, one by one. A list or an object stays JSON, unless that would make its text hard to read."""
     if isinstance(value, str) and len(value) <= LONGEST_INLINE and "\n" not in value:
         yield Argument(name, "inline", _quoted_if_unclear(value))
     elif isinstance(value, str):
@@ -266,8 +268,6 @@ def _quoted_if_unclear(text: str) -> str:
 
 # What a page says of one turn besides its own text: its figures, and the request behind it.
 
-FIRST_MESSAGES, LATEST_MESSAGES = 4, 200
-
 
 class Sent(NamedTuple):
     """A request's messages. Of a long one, those between `first` and `latest` are left out."""
@@ -297,7 +297,7 @@ def duration(seconds: float) -> str:
 
 
 def sent_in(turn: Turn) -> Sent | None:
-    """None for a log, which keeps no requests."""
+    """The messages that a turn's model call sent. None for a log, which keeps no requests."""
     if turn.exchange is None:
         return None
     request = turn.exchange.sent or turn.exchange.request

@@ -20,6 +20,56 @@ from replay.secrets.redaction import known_secrets
 from replay.secrets.shown import shown_run
 from replay.values import group_by, span
 
+MOST_COLUMNS = 250
+
+
+def run_page(run: Run, price: Price | None = None, open_turn: int | None = None) -> str:
+    return page_templates().get_template("run.html").render(view=RunView(run, price), open_turn=open_turn)
+
+
+def run_frame(run: Run) -> str:
+    """A run's page for a notebook."""
+    return notebook_frame(run_page(shown_run(run, known_secrets())))
+
+
+class RunView:
+    """What the parts of a page need to know of a run. It is worked out once, so that each turn is quick to show."""
+
+    def __init__(self, run: Run, price: Price | None = None) -> None:
+        fork = run.first(ForkPoint)
+        self.run, self.price = run, price
+        self.total = totals(run.turns, price)
+        self.story = words.origin_and_ending(run)
+        self.loops = find_spirals(run)
+        self.spirals = [(loop, words.spiral(loop, price)) for loop in self.loops]
+        self.in_spiral = {turn for loop in self.loops for turn in loop.turns}
+        self.actions = group_by(run.actions, lambda action: action.turn)
+        self.edits = group_by(run.edits, lambda edit: edit.turn)
+        self.fork_turn = fork.turn if fork else None
+        self.context = Context(run)
+        self._files = FileChanges(run)
+
+    @cached_property
+    def timeline(self) -> "Timeline":
+        return Timeline(self.run)
+
+    @cached_property
+    def overview(self) -> "Overview":
+        return overview_of(self.run, self.in_spiral, self.price)
+
+    def figures_of(self, turn: Turn) -> Sequence[str]:
+        return list(figures_of(turn, self.price))
+
+    def pictures_in(self, turn: Turn) -> Pictures:
+        return Pictures(self.context.images(turn))
+
+    def sent_in(self, turn: Turn) -> Sent | None:
+        return sent_in(turn)
+
+    def changes_in(self, turn: Turn) -> Sequence[FileChange]:
+        return list(self._files.of_turn(turn.number))
+
+
 # The order in which a page lists turns: repeats folded, and each subagent's turns together.
 
 
@@ -92,8 +142,6 @@ def has_failed(turn: Turn) -> bool:
 
 # A whole run in one strip: where it spent, failed and looped.
 
-MOST_COLUMNS = 250
-
 
 class Column(NamedTuple):
     """One turn, or in a long run several. `turn` is the one most worth a look."""
@@ -146,53 +194,3 @@ def overview_of(run: Run, in_spiral: Container[int], price: Price | None) -> Ove
         spent = total.cost.known if is_priced else total.tokens.known
         columns.append(Column([*failed, *looped, turns[0].number][0], title, spent, bool(failed), bool(looped)))
     return Overview(columns, size, "Cost" if is_priced else "Tokens" if has_tokens else None)
-
-
-# One run as a page.
-
-
-class RunView:
-    """What the parts of a page need to know of a run. It is worked out once, so that each turn is quick to show."""
-
-    def __init__(self, run: Run, price: Price | None = None) -> None:
-        fork = run.first(ForkPoint)
-        self.run, self.price = run, price
-        self.total = totals(run.turns, price)
-        self.story = words.origin_and_ending(run)
-        self.loops = find_spirals(run)
-        self.spirals = [(loop, words.spiral(loop, price)) for loop in self.loops]
-        self.in_spiral = {turn for loop in self.loops for turn in loop.turns}
-        self.actions = group_by(run.actions, lambda action: action.turn)
-        self.edits = group_by(run.edits, lambda edit: edit.turn)
-        self.fork_turn = fork.turn if fork else None
-        self.context = Context(run)
-        self._files = FileChanges(run)
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        return Timeline(self.run)
-
-    @cached_property
-    def overview(self) -> Overview:
-        return overview_of(self.run, self.in_spiral, self.price)
-
-    def figures_of(self, turn: Turn) -> Sequence[str]:
-        return list(figures_of(turn, self.price))
-
-    def pictures_in(self, turn: Turn) -> Pictures:
-        return Pictures(self.context.images(turn))
-
-    def sent_in(self, turn: Turn) -> Sent | None:
-        return sent_in(turn)
-
-    def changes_in(self, turn: Turn) -> Sequence[FileChange]:
-        return list(self._files.of_turn(turn.number))
-
-
-def run_page(run: Run, price: Price | None = None, open_turn: int | None = None) -> str:
-    return page_templates().get_template("run.html").render(view=RunView(run, price), open_turn=open_turn)
-
-
-def run_frame(run: Run) -> str:
-    """A run's page for a notebook."""
-    return notebook_frame(run_page(shown_run(run, known_secrets())))

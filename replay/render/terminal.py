@@ -13,9 +13,9 @@ from replay.render.file_changes import FileChange, file_changes
 from replay.render.turns import SPEAKERS, Context, folded, seen_by
 from replay.values import dumps, group_by, span
 
-# A run at a glance, in the terminal.
-
 GUTTER = 6
+
+INDENT = " " * GUTTER
 
 
 def show_run(out: Terminal, run: Run, price: Price | None) -> None:
@@ -166,11 +166,9 @@ def _heading(out: Terminal, title: str) -> None:
 
 # A run in the terminal while it is recorded. Each entry prints what it adds, and nothing is printed again.
 
-INDENT = " " * GUTTER
-
 
 class Following:
-    """`turn_at` gives a turn as it stands after the newest entry."""
+    """Prints a recording entry by entry. `turn_at` gives a turn as it stands after the newest entry."""
 
     def __init__(self, out: Terminal, turn_at: Callable[[int], Turn]) -> None:
         self._out = out

@@ -13,9 +13,9 @@ from replay.model.entries import Exchange, Request, Transcript
 from replay.model.run import SYSTEM_ROLES, Aside, Run, ToolCall, Turn
 from replay.values import Object, dumps
 
-# Groups the turns that only repeat recent ones, so that a view can fold them.
-
 LONGEST_FOLDED_CYCLE = 6
+
+SPEAKERS = {"user": "user", "system": "system message", "added": "added by the agent"}
 
 
 def folded(turns: Sequence[Turn], marked: dict[int, str]) -> Iterator[list[Turn]]:
@@ -49,11 +49,9 @@ def _is_alike(one: ToolCall, other: ToolCall) -> bool:
 
 # What was said around a turn besides its prompt: the system prompt, what the agent added, and closing messages.
 
-SPEAKERS = {"user": "user", "system": "system message", "added": "added by the agent"}
-
 
 class Context:
-    """Made in one pass over a run. After that, no answer takes longer in a longer run."""
+    """What was said around each turn of a run. It is indexed in one pass, so that each answer is quick."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -103,13 +101,13 @@ class Context:
         return [aside for aside in asides if not any(aside.text in result for result in results)]
 
     def _request_after(self, turn: Turn) -> Request | None:
-        """One that got no answer, or else the list of messages that a cassette of format 1 was imported from."""
+        """The unanswered request after a turn, or else the messages that a cassette of format 1 was imported from."""
         if unanswered := self._following.get(turn.number):
             return None if unanswered.continues else unanswered.request
         return self._transcript and self._transcript.request
 
     def images(self, turn: Turn) -> Iterator[tuple[str, str]]:
-        """Those in its prompt, its reply and its results, by digest."""
+        """The images in a turn's prompt, reply and results, by digest."""
         yield from turn.images.items()
         if turn.exchange:
             yield from images_in([turn.exchange.request.added, turn.exchange.reply])

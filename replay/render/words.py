@@ -13,12 +13,15 @@ from replay.model.prices import Price, Sum, Totals, totals, turns_after
 from replay.model.run import Action, Run, ToolCall, Turn
 from replay.values import group_by, plural, span, utf8
 
-# Makes control characters visible, so that recorded text cannot steer a terminal or a shell, or reorder a line.
-
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+VERBS = {"advise": "advises", "refuse": "refuses", "stop": "stops the run", "curate": "rewrites the history"}
+EDITED = {"result": "the result was", "args": "the arguments were", "say": "the user says"}
+FAULTS = {"timeout": "timed out", "hangup": "the agent hung up", "broken": "broke off", "unreachable": "no server"}
 
 
 def visible(text: str) -> str:
+    """Text with its control characters spelt out, so that it cannot steer a terminal or reorder a line."""
     return UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -28,17 +31,10 @@ def _as_octal(found: re.Match[str]) -> str:
 
 
 def shell_word(text: str) -> str:
-    """A control character is written as an escape that the shell reads, since it cannot be shown or copied."""
+    """Text quoted for a shell. A control character cannot be copied, so it becomes an escape that the shell reads."""
     if UNSAFE.search(text):
         return "$'" + re.sub(rf"{UNSAFE.pattern}|['\\!\n]", _as_octal, text) + "'"
     return text if re.fullmatch(r"\w[\w./#=,+-]*", text) else shlex.quote(text)
-
-
-# Phrases about a run, its turns and its costs, which the terminal and the pages share.
-
-VERBS = {"advise": "advises", "refuse": "refuses", "stop": "stops the run", "curate": "rewrites the history"}
-EDITED = {"result": "the result was", "args": "the arguments were", "say": "the user says"}
-FAULTS = {"timeout": "timed out", "hangup": "the agent hung up", "broken": "broke off", "unreachable": "no server"}
 
 
 def tokens(total: Sum) -> str:
@@ -50,7 +46,7 @@ def dollars(total: Sum) -> str:
 
 
 def cost(total: Sum) -> str:
-    """The same, for a place with no heading to say what is unknown."""
+    """A sum of dollars for a place with no heading, where "unknown" alone would not say what is."""
     return "cost unknown" if dollars(total) == "unknown" else dollars(total)
 
 
@@ -176,11 +172,8 @@ def show_command(source: str, index: int | None = None) -> str:
     return f"replay show {shell_word(path if index is None else f'{path}#{index}')}"
 
 
-# What a guard would have done on a recording.
-
-
 def what_guard_does(tape: Run, guard: str, actions: Sequence[Action], price: Price | None) -> Iterator[str]:
-    """Sentences that follow the guard's name."""
+    """What a guard would have done on a recording, in sentences that follow its name."""
     own = [action for action in actions if action.guard == guard]
     first = next((action for action in own if action.acts), None)
     if spared := tokens_spared(tape, own):
