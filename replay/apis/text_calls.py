@@ -105,13 +105,14 @@ class TextCalls:
         return asked
 
     def _with_call(self, turn: Turn, notations: list[Notation]) -> Turn:
-        if any(not call.in_text for call in turn.calls):
+        if turn.calls and not all(call.in_text for call in turn.calls):
             self._with_tools.add(turn.conversation)
         if turn.calls or (turn.exchange and turn.exchange.asked_by):  # nobody runs a summary
             return turn
-        readers = [each.read for each in (self._own, *notations) if each]
-        found = next(filter(None, (read(turn.text) for read in readers)), None)
-        return turn if found is None else replace(turn, calls=(ToolCall(*found, IN_TEXT, turn.number),))
+        for notation in (self._own, *notations):
+            if notation and (found := notation.read(turn.text)):
+                return replace(turn, calls=(ToolCall(*found, IN_TEXT, turn.number),))
+        return turn
 
     def read_answered(self, turn: Turn, answer: str) -> Turn:
         """Look again at a turn with no call, now that the message after it is known."""

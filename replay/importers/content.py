@@ -258,9 +258,11 @@ def no_model_messages(source: str) -> UnknownFormatError:
 
 def dollars(value: Json) -> float | None:
     """A cost that a log reports. Logs write 0 where they do not know."""
+    if value is None:
+        return None
     with suppress(ValueError):
-        if value is None or 0 <= float(value) < 1e9:
-            return float(value or 0) or None
+        if 0 <= float(value) < 1e9:
+            return float(value) or None
     raise ValueError(f"{value!r:.40} is not a cost")
 
 

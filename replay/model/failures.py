@@ -11,6 +11,7 @@ EDGE_CHARACTERS, EDGE_LINES = 600, 4  # a harness writes before and after the ou
 STATUS = r"(?:exit|return)[ _-]?(?:code|status)"
 STATUS_KEY = lazy_regex(STATUS, re.IGNORECASE)
 JSON_HINT = lazy_regex(r'(?:[Cc]ode|[Ss]tatus|[Ee]rror|"success|"ok)"\s*:')
+VERDICT_WORDS = ("exit", "return", 'error"', '"success"', '"ok"')  # of the keys that tell how a tool ended
 STATUS_LINE = lazy_regex(
     rf"""^[\[(<]? (?:
           {STATUS} (?![>:\ ]{{1,3}} -?\d+ \ [a-z])  # not the start of a sentence about one
@@ -63,8 +64,8 @@ ERROR_TEXT = re.compile(r"\A\s*error", re.IGNORECASE)
 
 
 def reports_failure(text: str) -> bool:
-    """An exit status decides, if the text gives one."""
-    fields = _fields_in(text)
+    """Whether a result says that its tool failed. An exit status decides, if the text gives one."""
+    fields = _fields_in(text) if _may_hold_a_verdict(text) else {}
     status = _exit_status(text, fields)
     if status is not None:
         return status != 0
@@ -102,6 +103,11 @@ def sounds_like_an_error(text: str) -> bool:
     return len(text) < EDGE_CHARACTERS and TROUBLE_WORDS.search(error_line(text)) is not None
 
 
+def _may_hold_a_verdict(text: str) -> bool:
+    """Most results in JSON are plain data, and to parse them all would take longer than to parse their file."""
+    return text[:20].lstrip().startswith("{") and any(map(text.lower().__contains__, VERDICT_WORDS))
+
+
 def _fields_in(text: str) -> dict[str, Json]:
     """The fields of a result that is a JSON object. Codex keeps the status under "metadata"."""
     value = loads_or_text(text) if text[:20].lstrip().startswith("{") and JSON_HINT.search(text) else None
@@ -115,17 +121,19 @@ def _exit_status(text: str, fields: dict[str, Json]) -> int | None:
         statuses = (value for name, value in fields.items() if STATUS_KEY.fullmatch(name))
         return next((status for status in statuses if type(status) is int), None)
     header = CODEX_HEADER.match(text, 0, EDGE_CHARACTERS)
-    found = STATUS_LINE.search(header[0] if header else _edges_of(text))
-    return int(found[1]) if found else None
+    for line in header[0].split("\n") if header else _edges_of(text):
+        if found := STATUS_LINE.match(line):
+            return int(found[1])
+    return None
 
 
-def _edges_of(text: str) -> str:
+def _edges_of(text: str) -> list[str]:
     """The first lines, and then the last from the end."""
     first = text[:EDGE_CHARACTERS].lstrip().splitlines()[:EDGE_LINES]
     last = text[-EDGE_CHARACTERS:].rstrip().splitlines()
     if len(text) > EDGE_CHARACTERS:
         last = last[1:]  # it may begin in mid-line
-    return "\n".join([*first, *reversed(last[-EDGE_LINES:])])
+    return [*first, *reversed(last[-EDGE_LINES:])]
 
 
 # `--error-pattern`, as the user gives it and as a cassette remembers it

@@ -1,7 +1,7 @@
 """A whole run: its turns, what guards did in it, and the entries that it was read from."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
@@ -18,7 +18,7 @@ from replay.model.entries import (
     ToolRun,
     Transcript,
 )
-from replay.model.failures import ERROR_TEXT, reports_failure
+from replay.model.failures import ERROR_TEXT
 from replay.model.patterns import Searcher
 from replay.model.turns import IN_TEXT as IN_TEXT
 from replay.model.turns import SYSTEM_ROLES as SYSTEM_ROLES
@@ -140,14 +140,7 @@ class Run:
             matches = call.result is not None and error_text.search(call.result) is not None
             return replace(call, failed=call.flagged or matches)
 
-        return self._with_calls(judge)
-
-    def with_reported_failures(self) -> "Run":
-        """The same run, with the failures that format 1 did not know."""
-        return self._with_calls(lambda call: replace(call, reported_failure=reports_failure(call.result or "")))
-
-    def _with_calls(self, change: Callable[[ToolCall], ToolCall]) -> "Run":
-        return replace(self, turns=tuple(replace(turn, calls=tuple(map(change, turn.calls))) for turn in self.turns))
+        return replace(self, turns=tuple(replace(turn, calls=tuple(map(judge, turn.calls))) for turn in self.turns))
 
     def __repr__(self) -> str:
         return f"<Run of {len(self.turns)} turns from {self.source!r}>"
