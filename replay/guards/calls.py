@@ -10,33 +10,58 @@ from replay.model.patterns import lazy_regex
 from replay.model.run import ToolCall
 from replay.values import Json, canonical
 
-# What a call is for, as far as its name and arguments tell. Where they do not, it may change anything.
-
+# In names and arguments
 COMMENTARY = {"reason", "reasoning", "explanation", "justification", "rationale", "thought", "intent", "why", "purpose"}
 COMMAND_KEYS = ("command", "cmd", "keystrokes", "script", "code")
-LOOKING_TOOLS = re.compile(
+LOOKING_TOOLS = lazy_regex(
     "read|get|list|search|view|find|show|look|lookup|fetch|query|describe|inspect|status|glob|grep|ls|cat|browse|think"
 )
-LOOKING_PROGRAMS = re.compile(
+LOOKING_PROGRAMS = lazy_regex(
     "sed -n|e?grep|rg|ag|find|ls|tree|cat|head|tail|less|nl|wc|pwd|cd|echo|which|stat|sort|uniq|cut|awk|ps|du|df"
     "|diff|log|show|status|blame|view"
 )
-CHANGING_TOOLS = re.compile("and|replace|write|edit|update|create|delete|remove|add|set|save|run|execute|send")
-WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\d?>&\d|\d?> ?/dev/null""")
-WRITES = re.compile(r">|\$\(|`|\s-(?:delete|exec|ok)\b")
-PROGRAM = re.compile(r"(?:^|[;&|\n])[ \t]*(?:git |xargs )?(sed -n|[^\s;&|]+)")
-COMMENT = re.compile(r"^[ \t]*# .*\n?", re.MULTILINE)
-PAUSE = re.compile(r"(?:^|[\s;&|(.'\"])(?:sleep[ (]\s?\.?\d|start-sleep\b|wait(?: +[$%\d-]|$)|watch\b)", re.IGNORECASE)
+CHANGING_TOOLS = lazy_regex("and|replace|write|edit|update|create|delete|remove|add|set|save|run|execute|send")
+WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+QUOTED = lazy_regex(r"""'[^']*'|"[^"]*"|\d?>&\d|\d?> ?/dev/null""")
+WRITES = lazy_regex(r">|\$\(|`|\s-(?:delete|exec|ok)\b")
+PROGRAM = lazy_regex(r"(?:^|[;&|\n])[ \t]*(?:git |xargs )?(sed -n|[^\s;&|]+)")
+COMMENT = lazy_regex(r"^[ \t]*# .*\n?", re.MULTILINE)
+PAUSE = lazy_regex(r"(?:^|[\s;&|(.'\"])(?:sleep[ (]\s?\.?\d|start-sleep\b|wait(?: +[$%\d-]|$)|watch\b)", re.IGNORECASE)
 WAITING = {"sleep", "wait", "pause"}
-PROSE = re.compile(r"[^\W\d][\w ,.'?!:-]* [\w ,.'?!:-]+")
-NUMBER = re.compile(r"\d+")
+PROSE = lazy_regex(r"[^\W\d][\w ,.'?!:-]* [\w ,.'?!:-]+")
+NUMBER = lazy_regex(r"\d+")
 LONGEST_PHRASE = 300
+
+# In results
+SHORT = 600  # characters. A longer text is content, and says nothing of the call itself
+NOT_THERE = lazy_regex(
+    r"not found|no such|not exist|n't (?:exist|find)|not find|nothing|\A\W*(?:none|null)?\W*\Z"
+    r"|\b(?:no|0|zero) (?:\w+ )?(?:match|result|file|record|hit|item)",
+    re.IGNORECASE,
+)
+# For harnesses that give no exit status.
+COMPLAINTS = ("FAILED", "ERROR", "Error:", "Exception:", "Failure:", "Traceback")
+FAILURE_COUNT = lazy_regex(r"[1-9](?<!\w.)\d* (?:failing|failed|errors?)\b")  # with \b in front, it is much slower
+DETAILED = 150  # characters. A shorter failure, such as "build failed", may stand for a new cause each time
+NO_CHANGE = lazy_regex(
+    r"\bno (?:changes?|edits?|replacements?) |nothing (?:was |to )?change|unchanged|\b0 (?:replacem|change|lines? ch)"
+    r"|already (?:up.to.date|applied)|\Ano changes?\W*\Z",
+    re.IGNORECASE,
+)
+BUSY = r"(?:running|pending|queued|in.progress|processing|building|starting|provisioning|deploying|waiting)"
+STILL_BUSY = lazy_regex(
+    rf"(?<!not )(?<!no longer )(?<!while )\b{BUSY}\b(?! (?:\d+ |the )?tests?)|not (?:yet|ready|finished|done)",
+    re.IGNORECASE,
+)
+BUSY_STATUS = lazy_regex(rf"""(?:\bstill |process |(?:status|state|phase)\W{{1,5}}){BUSY}\b""", re.IGNORECASE)
+
+
+# What a call is for, as far as its name and arguments tell. Where they do not, it may change anything.
 
 
 @once_per_call
 def identity(call: ToolCall) -> int:
-    """Equal for calls that differ only in a stated reason, or in the order of words or items."""
+    """A fingerprint that is equal for calls that differ only in a stated reason, or in the order of words or items."""
     args = call.args
     if isinstance(args, dict):
         unneeded = COMMENTARY | {"description"} if _command(call) else COMMENTARY
@@ -145,32 +170,10 @@ def _command(call: ToolCall) -> str:
 
 # What one result says of its call: that it failed, found nothing, changed nothing, or must be waited for.
 
-SHORT = 600  # characters. A longer text is content, and says nothing of the call itself
-NOT_THERE = lazy_regex(
-    r"not found|no such|not exist|n't (?:exist|find)|not find|nothing|\A\W*(?:none|null)?\W*\Z"
-    r"|\b(?:no|0|zero) (?:\w+ )?(?:match|result|file|record|hit|item)",
-    re.IGNORECASE,
-)
-# For harnesses that give no exit status.
-COMPLAINTS = ("FAILED", "ERROR", "Error:", "Exception:", "Failure:", "Traceback")
-FAILURE_COUNT = lazy_regex(r"[1-9](?<!\w.)\d* (?:failing|failed|errors?)\b")  # with \b in front, it is much slower
-DETAILED = 150  # characters. A shorter failure, such as "build failed", may stand for a new cause each time
-NO_CHANGE = lazy_regex(
-    r"\bno (?:changes?|edits?|replacements?) |nothing (?:was |to )?change|unchanged|\b0 (?:replacem|change|lines? ch)"
-    r"|already (?:up.to.date|applied)|\Ano changes?\W*\Z",
-    re.IGNORECASE,
-)
-BUSY = r"(?:running|pending|queued|in.progress|processing|building|starting|provisioning|deploying|waiting)"
-STILL_BUSY = lazy_regex(
-    rf"(?<!not )(?<!no longer )(?<!while )\b{BUSY}\b(?! (?:\d+ |the )?tests?)|not (?:yet|ready|finished|done)",
-    re.IGNORECASE,
-)
-BUSY_STATUS = lazy_regex(rf"""(?:\bstill |process |(?:status|state|phase)\W{{1,5}}){BUSY}\b""", re.IGNORECASE)
-
 
 @once_per_call
 def is_error(call: ToolCall) -> bool:
-    """Searches that find nothing all fail alike, yet each is an answer."""
+    """Whether a call went wrong. A search that finds nothing did not: all fail alike, yet each is an answer."""
     if not call.went_wrong:
         return False
     text = call.result or ""

@@ -7,14 +7,13 @@ from replay.guards.base import Curate, Guard, NextTurn, at_least
 from replay.model.run import Action, Place, Run, ToolCall, Turn
 from replay.values import group_by, plural
 
-# The `curate` guard: a lighter history for the model.
-
 MASK = "[An old result was removed to save space. Call the tool again if you need it.]"
 SUMMARY_HEAD = "[Earlier calls were removed to save space. This is a summary of them, up to this one.]"
 SUMMARY_INSTRUCTION = (
     "Below are tool calls that an agent made, with their results. Write a short summary that the agent can work from "
     "in their place. Keep every fact, name, number, path and error that it may still need."
 )
+BYTES_PER_TOKEN = 4
 
 
 class Curator(Guard):
@@ -77,13 +76,11 @@ class Curator(Guard):
         return [self.sent.pop(place) for place in sorted(self.sent) if place[0] <= last]
 
 
-# An estimate of the tokens that curation would have kept from being sent.
-
-BYTES_PER_TOKEN = 4
-
-
 def tokens_spared(run: Run, actions: Sequence[Action]) -> int:
-    """A result is sent again on every later turn, so what an edit takes out counts once for each of them."""
+    """An estimate of the tokens that curation would have kept from being sent.
+
+    A result is sent again on every later turn, so what an edit takes out counts once for each of them.
+    """
     edits_before = group_by((action for action in actions if action.edits), lambda action: action.turn)
     size: dict[Place, int] = {call.place: len((call.result or "").encode(errors="replace")) for call in run.calls}
     lighter_by: dict[int, int] = {}

@@ -10,10 +10,11 @@ from replay.model.patterns import lazy_regex
 from replay.model.run import ToolCall
 from replay.values import Json
 
-# Tells the results and messages that are news from those that the model has had before.
-
 WORTH_CLEANING = 2000  # a longer answer is only cleaned of noise once its call has come twice
 PAGE_LINES, NEW_SHARE = 8, 0.1  # a page of so many lines is news if more than this share of them is
+CALLS_KEPT = 32
+TURN_WEIGHT = 2  # percent. The latest turn has this much of the whole, and the turns before it share the rest
+PAGE = 2000  # characters
 COMPACTION = lazy_regex(
     r"compact(?:ed|ion)|summary of (?:the|our|your) (?:conv|work|prog)|conversation (?:so far|summary|was summari)"
     r"|being continued|\A\W*summary",
@@ -21,19 +22,19 @@ COMPACTION = lazy_regex(
 )
 
 
-class Finding(NamedTuple):
-    """What one result came to. `marks` stand for its content, so that a third sight of it can be told from a second."""
+class ResultNews(NamedTuple):
+    """Whether one result is news. `marks` stand for its content, so that a third sight can be told from a second."""
 
     is_news: bool
     marks: set[int]
     is_error: bool
-    answer: int
+    answer: int  # the result's fingerprint
     as_last_time: bool  # the same call gave this when it was last made
 
 
 @once_per_call
 def gist_mark(call: ToolCall) -> int:
-    """Equal for results that differ only in noise."""
+    """A fingerprint that is equal for results that differ only in noise."""
     return fingerprint(fingerprints.gist(call.result or ""))
 
 
@@ -53,7 +54,7 @@ def is_summary(message: str) -> bool:
 
 
 class News:
-    """What one conversation has been told."""
+    """Tells the results and messages that are news to one conversation from those that it has had before."""
 
     def __init__(self) -> None:
         self._told, self._lines = Recent(2000), Recent(10_000)
@@ -61,14 +62,14 @@ class News:
         self._last: tuple[str, Json, int] = ("", None, 0)  # the last call's tool and arguments, and its answer
 
     def in_message(self, text: str) -> bool:
-        """A summary that replaces the history tells the model nothing that it did not have."""
+        """Whether a user's message is news. A summary that replaces the history is none."""
         gist = fingerprints.message_gist(text)
         return bool(gist) and not self._told.seen(fingerprint("user", gist)) and not is_summary(text)
 
     def in_reply(self, text: str) -> bool:
         return not self._told.seen(fingerprint("model", fingerprints.gist(text)))
 
-    def in_result(self, call: ToolCall, identity: int) -> Finding:
+    def in_result(self, call: ToolCall, identity: int) -> ResultNews:
         text, before = call.result or "", self._answers.get(identity)
         if failed := is_error(call) or (call.failed and calls.counts_on(call, self._last[1])):
             answers = [_error_mark(call)]
@@ -81,7 +82,7 @@ class News:
             self._in_error(answers[0]) if failed else self._in_answer(call, identity, answers, bool(before))
         )
         self._last = call.name, call.args, answers[0]
-        return Finding(is_news, marks, failed, answers[0], not set(answers).isdisjoint(before or ()))
+        return ResultNews(is_news, marks, failed, answers[0], not set(answers).isdisjoint(before or ()))
 
     def _in_error(self, error: int) -> tuple[bool, set[int]]:
         return not self._told.seen(error), {error}
@@ -89,7 +90,10 @@ class News:
     def _in_answer(
         self, call: ToolCall, identity: int, answers: list[int], asked_before: bool
     ) -> tuple[bool, set[int]]:
-        """An answer belongs to its call: twenty records may all be "active". Only a page of text stands by itself."""
+        """Whether a result that is no error is news, and its marks.
+
+        An answer belongs to its call: twenty records may all be "active". Only a page of text stands by itself.
+        """
         text, marks = call.result or "", {identity ^ answer for answer in answers}
         known = self._told.has_any_of(marks)
         self._told.add(marks)
@@ -105,13 +109,11 @@ class News:
         return not is_known_page or asked_before or not calls.only_looks(call), lines
 
 
-# Failures that keep coming back while other calls in between bring news.
-
-CALLS_KEPT = 32
-
-
 class Setbacks:
-    """Counts two things: one call's error while nothing is changed, and one detailed failure whatever is changed."""
+    """Failures that keep coming back while other calls in between bring news.
+
+    It counts one call's error while nothing is changed, and one detailed failure whatever is changed.
+    """
 
     def __init__(self, patience: int) -> None:
         self._patience = patience
@@ -135,14 +137,14 @@ class Setbacks:
     def forgive(self, tool: str) -> None:
         self._worn_out.discard(tool)
 
-    def add(self, call: ToolCall, identity: int, finding: Finding) -> None:
+    def add(self, call: ToolCall, identity: int, news: ResultNews) -> None:
         error, count = self._errors.pop(identity, (None, 0))
-        if finding.is_error:
-            self._errors.put(identity, (finding.answer, count + 1 if error == finding.answer else 1))
+        if news.is_error:
+            self._errors.put(identity, (news.answer, count + 1 if error == news.answer else 1))
         if fails_in_detail(call) and not calls.only_looks(call) and not is_waiting(call):
             # Running a check again after an edit is how things are mended, so that counts half.
-            times = self._detailed.get(finding.answer, 0) + (0.5 if finding.as_last_time else 1)
-            self._detailed.put(finding.answer, times)
+            times = self._detailed.get(news.answer, 0) + (0.5 if news.as_last_time else 1)
+            self._detailed.put(news.answer, times)
             if times > self._patience + 0.5:
                 self._worn_out.add(call.name)
 
@@ -153,12 +155,6 @@ class Setbacks:
             self.forgive(call.name)
             return f"The same failure of {call.name} keeps coming back, whatever is changed. Find its cause first."
         return None
-
-
-# How much of a conversation's recent work has gone on what it already had.
-
-TURN_WEIGHT = 2  # percent. The latest turn has this much of the whole, and the turns before it share the rest
-PAGE = 2000  # characters
 
 
 class Waste:

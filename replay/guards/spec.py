@@ -31,6 +31,7 @@ BUILT_IN: dict[str, type[Guard]] = {
     "max-total-tokens": MaxTotalTokens,
     "curate": Curator,
 }
+_signature_of = cache(inspect.signature)  # a backtest reads its guards once for each run
 SWEEP = re.compile(r"(?<==)(\d{1,9})\.\.(\d{1,9})(?=,|$)")
 MAX_SWEEP = 200
 
@@ -75,7 +76,7 @@ def spec_for(guard: GuardLike, price: Price | None = None) -> Spec:
 
 
 def sweep(text: str) -> list[str]:
-    """`repeat=2..4` as three guards."""
+    """The guards that a range stands for: `repeat=2..4` gives three."""
     found = SWEEP.search(text)
     if found is None:
         return [text]
@@ -141,7 +142,7 @@ def _parse(text: str) -> Spec:
     args = [_typed(value.strip())] if has_value else []
     keywords = {key.replace("-", "_"): _typed(option) for key, option in options.items()}
     try:
-        inspect.signature(kind).bind(*args, **keywords)
+        _signature_of(kind).bind(*args, **keywords)
     except TypeError as error:
         fix = f"; write it as {usage_of(name.lower())}" if name.lower() in BUILT_IN else ""
         raise GuardError(f"guard {text!r}: {str(error).replace('keyword argument', 'option')}{fix}") from None

@@ -28,7 +28,7 @@ def unreported(turn: Turn) -> Bound | None:
 
 
 def cost_to_count(turn: Turn, price: Price | None, at_most: Callable[[Bound], float]) -> float:
-    """A turn's cost. Where some of that is not known, its bound stands in."""
+    """The dollars to count for a turn. If any of its cost is unknown, that is the most that it could have cost."""
     if assumed := unreported(turn):
         return at_most(assumed)
     cost = priced(turn, price)

@@ -10,39 +10,15 @@ from replay.guards import calls
 from replay.guards.base import Advise, Guard, NextTurn, Refuse, Stop, at_least
 from replay.guards.calls import changed_something, is_error, is_waiting
 from replay.guards.fingerprints import Recent
-from replay.guards.progress import NEW_SHARE, Finding, News, Setbacks, gist_mark, is_summary
+from replay.guards.progress import NEW_SHARE, News, ResultNews, Setbacks, gist_mark, is_summary
 from replay.model.run import Run, ToolCall, Turn
-
-# The `spiral` guard.
 
 STRIKES = 3
 MOST_WAITS = 60
 REFUSED_TURNS_BEFORE_STOP = 3
 MOST_RESTARTS = 6  # turns in a row that begin the history again, and make no call
 MOST_TWINS = 20  # equal calls in one reply, where they may be meant: clicks, or throws of a die
-
-
-@dataclass
-class Standstill:
-    """What has happened since the last news."""
-
-    results: int = 0
-    advised: bool = False
-    calls: set[int] = field(default_factory=set)  # those that have given the same twice running
-    marks: Recent = field(default_factory=lambda: Recent(10_000))
-    strikes: Counter[str] = field(default_factory=Counter)  # by tool: known errors, and answers given a third time
-    struck_in: int = 0  # a reply whose calls all fail alike is one mistake
-    failing: bool = False
-
-    def add(self, call: ToolCall, identity: int, finding: Finding) -> None:
-        third_time = self.marks.has_most_of(finding.marks, NEW_SHARE)
-        if (finding.is_error or third_time) and self.struck_in != call.turn:
-            self.strikes[call.name] += 1
-            self.struck_in, self.failing = call.turn, finding.is_error
-        if finding.as_last_time:
-            self.calls.add(identity)
-        self.marks.add(finding.marks)
-        self.results += 1
+LONGEST_GAP = 4  # turns of other work between two stretches of one spiral
 
 
 class Spiral(Guard):
@@ -76,6 +52,10 @@ class Spiral(Guard):
         return self._standstill.results
 
     def before_turn(self, turn: NextTurn) -> Stop | None:
+        return self.stop_for_replies()
+
+    def stop_for_replies(self) -> Stop | None:
+        """The stop that is due if the replies so far keep making no call."""
         if self.idle_replies >= self.patience:
             return Stop("The model keeps giving the same reply to the same message, and makes no call.")
         if self._restarts >= MOST_RESTARTS:
@@ -99,7 +79,7 @@ class Spiral(Guard):
         self.idle_replies = 0 if is_busy or has_news else self.idle_replies + 1
 
     def _is_summarised_at_once(self, turn: Turn) -> bool:
-        """A model may need to look again after a summary, but not if that one look led to the next summary."""
+        """Whether a summary came after only one look. A model may look again after a summary, but not after this."""
         if not is_summary(turn.prompt or ""):
             return False
         before, self._summarised_in = self._summarised_in, turn.number
@@ -133,14 +113,14 @@ class Spiral(Guard):
         return self._setbacks.reason_to_refuse(call, identity)
 
     def _is_asked_for(self, call: ToolCall) -> bool:
-        """The user may have the agent check one thing again and again."""
+        """Whether the user asked for this call, by having the agent check one thing again."""
         return call.turn == self._asked_again_in and call.position == 0
 
     def after_call(self, call: ToolCall) -> Advise | None:
         identity = calls.identity(call)
         at_once, self._last_answered = identity == self._last_answered, identity
-        finding = self._news.in_result(call, identity)
-        if finding.is_news:
+        news = self._news.in_result(call, identity)
+        if news.is_news:
             if self._setbacks.has_errors and changed_something(call):
                 self._setbacks.note_change()
             self._move_on()
@@ -151,14 +131,14 @@ class Spiral(Guard):
             return None
         if self._is_asked_for(call):
             return None
-        self._setbacks.add(call, identity, finding)
-        if finding.is_news:
+        self._setbacks.add(call, identity, news)
+        if news.is_news:
             return None
-        self._standstill.add(call, identity, finding)
-        if not (finding.is_error or at_once or self.stale_results >= self.patience):
+        self._standstill.add(call, identity, news)
+        if not (news.is_error or at_once or self.stale_results >= self.patience):
             return None  # such as tests that still pass after an edit
         self._standstill.advised = True
-        if finding.is_error:
+        if news.is_error:
             return Advise(f"{call.name} has failed in this way before. Change the approach instead of trying again.")
         return Advise(f"{call.name} has given this result before. Calling it again will tell you nothing new.")
 
@@ -170,15 +150,36 @@ class Spiral(Guard):
             self._refused_turns.clear()
 
 
-# Finds the stretches of a run where the `spiral` guard sees no progress.
+@dataclass
+class Standstill:
+    """What has happened since the last news."""
 
-LONGEST_GAP = 4  # turns of other work between two stretches of one spiral
+    results: int = 0
+    advised: bool = False
+    calls: set[int] = field(default_factory=set)  # those that have given the same twice running
+    marks: Recent = field(default_factory=lambda: Recent(10_000))
+    strikes: Counter[str] = field(default_factory=Counter)  # by tool: known errors, and answers given a third time
+    struck_in: int = 0  # a reply whose calls all fail alike is one mistake
+    failing: bool = False
+
+    def add(self, call: ToolCall, identity: int, news: ResultNews) -> None:
+        third_time = self.marks.has_most_of(news.marks, NEW_SHARE)
+        if (news.is_error or third_time) and self.struck_in != call.turn:
+            self.strikes[call.name] += 1
+            self.struck_in, self.failing = call.turn, news.is_error
+        if news.as_last_time:
+            self.calls.add(identity)
+        self.marks.add(news.marks)
+        self.results += 1
+
+
+# Finding the spirals of a finished run
 
 
 class FoundSpiral(NamedTuple):
-    """`calls` are all of its calls, and `wasted` the turns that only brought what was known.
+    """A part of a run with no progress. `wasted` are the turns that only brought what was known.
 
-    It has no calls if the model only repeats a reply.
+    It has no `calls` if the model only repeats a reply.
     """
 
     calls: list[ToolCall]
@@ -203,7 +204,7 @@ class FoundSpiral(NamedTuple):
 
 
 @dataclass
-class _Stretch:
+class _StaleStretch:
     """Calls with no news between them. `marks` say what they repeat."""
 
     calls: list[ToolCall] = field(default_factory=list)
@@ -211,23 +212,36 @@ class _Stretch:
     is_refused: bool = False
 
 
+class SpiralScan(NamedTuple):
+    """The spirals of a run. If `is_quiet`, plain `spiral` is sure to refuse and stop nothing, and need not be tried."""
+
+    spirals: list[FoundSpiral]
+    is_quiet: bool
+
+
 def find_spirals(run: Run) -> list[FoundSpiral]:
-    spirals = []
+    return scan_for_spirals(run).spirals
+
+
+def scan_for_spirals(run: Run) -> SpiralScan:
+    spirals, is_quiet = [], True
     for turns in run.conversations:
-        stretches, idle = _standstills(turns)
+        stretches, idle, was_quiet = _standstills(turns)
+        is_quiet &= was_quiet
         for stale in (each.calls for each in _joined(stretches) if each.is_refused):
             wasted = [run.turns[number - 1] for number in dict.fromkeys(call.turn for call in stale)]
             spirals.append(FoundSpiral([*_first_lap(turns, stale), *stale], wasted))
         spirals += [FoundSpiral([], replies) for replies in idle]
-    return sorted(spirals, key=lambda spiral: spiral.first_turn)
+    return SpiralScan(sorted(spirals, key=lambda spiral: spiral.first_turn), is_quiet)
 
 
-def _standstills(turns: Sequence[Turn]) -> tuple[list[_Stretch], list[list[Turn]]]:
-    """Where the `spiral` guard sees calls that bring nothing, and where it would stop replies that have none."""
+def _standstills(turns: Sequence[Turn]) -> tuple[list[_StaleStretch], list[list[Turn]], bool]:
+    """Where `spiral` sees calls that bring nothing, where it would stop replies with none, and whether it is quiet."""
     guard, answered = Spiral(), dict[str, ToolCall]()
-    stretches, idle = [_Stretch()], list[list[Turn]]()
+    stretches, idle, is_quiet = [_StaleStretch()], list[list[Turn]](), True
     for at, turn in enumerate(turns):
         guard.after_turn(turn)
+        is_quiet &= guard.stop_for_replies() is None
         if guard.idle_replies == guard.patience:
             idle.append(list(turns[at + 1 - guard.patience : at]))
         if guard.idle_replies >= guard.patience:
@@ -238,18 +252,20 @@ def _standstills(turns: Sequence[Turn]) -> tuple[list[_Stretch], list[list[Turn]
             # A call that did not run is taken to give what it gave before.
             if as_run := answered.get(call.signature):
                 guard.after_call(as_run)
+                is_quiet &= as_run is call and call.delivered  # or a trial would show the guard other results
             if as_run and guard.stale_results:
                 if guard.stale_results == 1:
-                    stretches.append(_Stretch())
+                    stretches.append(_StaleStretch())
                 stretches[-1].calls.append(call)
                 stretches[-1].marks.add(gist_mark(as_run) if as_run.went_wrong else call.signature)
-            stretches[-1].is_refused |= verdict is not None
-    return [each for each in stretches if each.calls], idle
+            if verdict is not None:
+                stretches[-1].is_refused, is_quiet = True, False
+    return [each for each in stretches if each.calls], idle, is_quiet
 
 
-def _joined(stretches: Sequence[_Stretch]) -> list[_Stretch]:
-    """Busywork cuts a spiral into stretches that repeat the same things."""
-    joined: list[_Stretch] = []
+def _joined(stretches: Sequence[_StaleStretch]) -> list[_StaleStretch]:
+    """Join stretches that repeat the same things, since busywork cuts one spiral into several."""
+    joined: list[_StaleStretch] = []
     for each in stretches:
         if (
             joined

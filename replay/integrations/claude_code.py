@@ -1,22 +1,24 @@
 """Guards as a Claude Code hook: makes turns of its events, and keeps the guards' state between them."""
 
 import fcntl
+import io
 import os
 import pickle
-import pickletools
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from hashlib import blake2b
-from itertools import pairwise
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 from replay.errors import GuardError, InputError
 from replay.files import state_folder, written_whole
 from replay.guards.base import Guard, NextTurn
+from replay.guards.fingerprints import fingerprint
 from replay.guards.session import GuardSession
 from replay.guards.spec import Spec, specs_for, with_full_path
 from replay.integrations.claude_code_events import (
@@ -34,10 +36,7 @@ from replay.integrations.claude_code_events import (
 )
 from replay.model.entries import Result
 from replay.model.run import Action, Place, ToolCall, Turn
-from replay.secrets.placeholders import WRITTEN
-from replay.secrets.redaction import known_secrets
-from replay.secrets.roles import Walk, role_of_loose
-from replay.values import Object, dumps, utf8
+from replay.values import REDACTED, Object, dumps, utf8
 
 CONVERSATION = 1  # each agent has a session of its own
 CALLS_KEPT = 500
@@ -45,7 +44,7 @@ UNSEEN = ("a reply that the hook was not shown",)  # so that no guard takes it f
 TIMEOUT_SECONDS = 10
 KEPT_SECONDS = 7 * 24 * 3600
 CHECK_BYTES = 4
-TEXT_CODES = ("SHORT_BINUNICODE", "BINUNICODE")  # pickle's opcodes for a text
+PLACEHOLDER_START = REDACTED.removesuffix("]")
 
 
 def settings_for(guards: Sequence[str]) -> Object:
@@ -96,9 +95,9 @@ def handle(event: HookEvent, specs: Sequence[Spec]) -> Object:
 
 def _advance(path: Path, event: HookEvent, specs: Sequence[Spec]) -> list[Action]:
     """Show one event to the guards, whose state is in the file at `path`."""
-    agent, session, secrets = AgentTurns(), GuardSession(specs), StateSecrets(event)
+    agent, session, texts = AgentTurns(), GuardSession(specs), _StateTexts(event)
     if saved := _read_state(path):
-        earlier, memory = pickle.loads(secrets.revealed(saved))
+        earlier, memory = texts.loads(saved)
         if not (memory.stop and event.source in FROM_USER):  # a user who goes on after a stop gets fresh guards
             agent, session.memory = earlier, memory
     actions = agent.take(event, session)
@@ -106,10 +105,10 @@ def _advance(path: Path, event: HookEvent, specs: Sequence[Spec]) -> list[Action
         path.unlink(missing_ok=True)  # and so does a subagent that is resumed, which comes with no prompt
         return actions
     try:
-        state = pickle.dumps((agent, session.memory))
+        state = texts.dumps((agent, session.memory))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise GuardError(f"the state of the guards cannot be saved: {error}") from error
-    _write_state(path, secrets.hidden(state))
+    _write_state(path, state)
     return actions
 
 
@@ -125,7 +124,7 @@ class AgentTurns:
         self._calls_in_turn = 0  # 0 once the turn is over
         self._sees_batches = False
         self._prompt: str | None = None
-        self._places: dict[str, Place | None] = {}  # by a call's id. None when it needs no result, or has had it
+        self._places: dict[int, Place | None] = {}  # by an id's fingerprint. None if the call awaits no result
 
     def take(self, event: HookEvent, session: GuardSession) -> list[Action]:
         if event.name == PROMPT:
@@ -164,20 +163,21 @@ class AgentTurns:
         call = ToolCall(use.name, use.args, use.id, turn, position)
         actions = session.judge_another(CONVERSATION, call) if position else self._begin_turn(session, call)
         self._calls_in_turn += 1
-        self._places[use.id] = None if _any_acts(actions) else call.place
+        self._places[fingerprint(use.id)] = None if _any_acts(actions) else call.place
         if len(self._places) > CALLS_KEPT:
             del self._places[next(iter(self._places))]
         return actions
 
     def _take_result(self, use: ToolUse, session: GuardSession) -> list[Action]:
+        key = fingerprint(use.id)
         if use.interrupted:  # it says nothing of what the call gives
-            self._places[use.id] = None
+            self._places[key] = None
             return []
         # A call that fails its tool's own checks, such as an edit of text that is not there, is only told afterwards.
-        actions = [] if use.id in self._places else self._take_call(use, session)
-        if (place := self._places[use.id]) is None:
+        actions = [] if key in self._places else self._take_call(use, session)
+        if (place := self._places[key]) is None:
             return actions
-        self._places[use.id] = None
+        self._places[key] = None
         call = ToolCall(use.name, use.args, use.id, *place).answered(Result(*place, use.result, use.is_error))
         return actions + session.after_call(CONVERSATION, call)
 
@@ -248,40 +248,68 @@ def _remove_old(sessions: Path) -> None:
                 _remove(folder)
 
 
-class StateSecrets:
-    """Keeps secrets out of the saved state. Guards still see each event as it is, and may compare it with others."""
+class _StateTexts:
+    """Pickles the state with its texts apart, so that they can be redacted. Guards still see each event as it is.
+
+    A guard may keep any object, and only pickle finds all the texts in it. Redaction takes long to load, and is left
+    out for an event that adds no text to a state with no secret.
+    """
 
     def __init__(self, event: HookEvent) -> None:
+        self._event = event
+        self._saved: set[str] = set()  # as they were in the file, and so already redacted
+
+    @cached_property
+    def _secrets(self) -> "_EventSecrets":
+        return _EventSecrets(self._event)
+
+    def loads(self, saved: bytes) -> Any:
+        texts, pickled = pickle.loads(saved)
+        self._saved = set(texts)
+        texts = [self._secrets.revealed(text) if PLACEHOLDER_START in text else text for text in texts]
+
+        class WithTexts(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return texts[number]
+
+        return WithTexts(io.BytesIO(pickled)).load()
+
+    def dumps(self, state: object) -> bytes:
+        numbers: dict[str, int] = {}
+
+        class WithoutTexts(pickle.Pickler):
+            def persistent_id(self, value: object) -> int | None:
+                return numbers.setdefault(value, len(numbers)) if type(value) is str else None
+
+        WithoutTexts(pickled := io.BytesIO()).dump(state)
+        texts = numbers if self._saved.issuperset(numbers) else map(self._secrets.hidden, numbers)
+        return pickle.dumps((list(texts), pickled.getvalue()))
+
+
+class _EventSecrets:
+    """The secrets that the user's surroundings and one event hold."""
+
+    def __init__(self, event: HookEvent) -> None:
+        from replay.secrets.redaction import known_secrets
+        from replay.secrets.roles import Walk
+
         self._secrets = known_secrets()
         self._values: dict[str, str] = {}  # by placeholder
-        walk = Walk(lambda text, role: self._hidden(text), notice=self._secrets.notice_fields)
+        walk = Walk(lambda text, role: self.hidden(text), notice=self._secrets.notice_fields)
         walk.api([event.prompt, *([use.args, use.result] for use in event.uses)])
 
-    def hidden(self, pickled: bytes) -> bytes:
-        return _with_texts_changed(pickled, self._hidden)
+    def hidden(self, text: str) -> str:
+        from replay.secrets.roles import role_of_loose
 
-    def revealed(self, pickled: bytes) -> bytes:
-        """The state with this event's secrets put back, so that a repeat of a call is still equal to it."""
-        if not self._values:
-            return pickled
-        return _with_texts_changed(pickled, lambda text: WRITTEN.sub(lambda at: self._values.get(at[0], at[0]), text))
-
-    def _hidden(self, text: str) -> str:
         return self._secrets.replaced(text, role_of_loose(text), self._placeholder)
+
+    def revealed(self, text: str) -> str:
+        """A saved text with this event's secrets put back, so that a repeat of a call is still equal to it."""
+        from replay.secrets.placeholders import WRITTEN
+
+        return WRITTEN.sub(lambda found: self._values.get(found[0], found[0]), text)
 
     def _placeholder(self, secret: str, spelling: object) -> str:
         placeholder = self._secrets.placeholder(secret, None)
         self._values[placeholder] = secret
         return placeholder
-
-
-def _with_texts_changed(pickled: bytes, change: Callable[[str], str]) -> bytes:
-    """A pickle with each text in it changed. A guard may keep any object, and only its pickle lists its texts."""
-    pieces = []
-    for (code, value, start), (_, _, end) in pairwise(pickletools.genops(pickled)):
-        if code.name in TEXT_CODES and isinstance(value, str):
-            text = change(value).encode("utf-8", "surrogatepass")
-            pieces += [pickle.BINUNICODE, len(text).to_bytes(4, "little"), text]
-        elif code.name != "FRAME":  # a frame is optional, and states a length that no longer holds
-            pieces.append(pickled[start:end])
-    return b"".join([*pieces, pickle.STOP])

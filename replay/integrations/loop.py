@@ -14,6 +14,7 @@ from replay.apis.base import Dialect
 from replay.apis.parts import ResultEdit, text_of
 from replay.apis.providers import PROVIDERS
 from replay.apis.text_calls import NO_TEXT_CALLS
+from replay.commands.python_messages import python_messages
 from replay.engine.budget import limit_in_own_loop
 from replay.engine.conversations import Conversations
 from replay.engine.estimates import ANY_MODELS_OUTPUT, Demand, SpendMeter, largest_output
@@ -60,10 +61,10 @@ class Guards:
         self.actions = self._session.actions
         self._cap = next((spec.label for spec in specs if spec.is_cap), None)
         self._summarise = summarise
+        with python_messages(error_pattern):
+            error_text = error_text_for(error_pattern)
         # `run_tools` answers in the API's own form, which a call in text does not have.
-        self._conversations = Conversations(
-            Plan("record", error_text=error_text_for(error_pattern), text_calls=NO_TEXT_CALLS)
-        )
+        self._conversations = Conversations(Plan("record", error_text=error_text, text_calls=NO_TEXT_CALLS))
         self._history, self._meter = ModelHistory(), SpendMeter(any(spec.uses_price_list for spec in specs))
         self._limits: WeakKeyDictionary[AgentRequest, int] = WeakKeyDictionary()  # the output limits that we added
         self._waiting: dict[AgentRequest, SpendEstimate] = {}  # prepared, and with no reply yet

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from replay.commands.python_messages import python_messages
 from replay.engine.budget import ASSUMED_OUTPUT_TOKENS, limit_in_own_loop
 from replay.errors import GuardError, UsageError
 from replay.guards.base import NextTurn
@@ -43,7 +44,9 @@ class Referee:
         for spec in self._specs:
             if isinstance(spec.make(), Curator):
                 raise _cannot_curate(spec.label)
-        self._error_text, self._on_action = error_text_for(error_pattern), on_action
+        with python_messages(error_pattern):
+            self._error_text = error_text_for(error_pattern)
+        self._on_action = on_action
         self._begin()
 
     def _begin(self) -> None:

@@ -4,6 +4,7 @@ import csv
 import json
 import pickle
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 
 import replay
 from replay.guards import calls, fingerprints
-from replay.guards.spiral import Spiral
+from replay.guards.spiral import Spiral, scan_for_spirals
+from replay.model.run import ToolCall, Turn
 
 from harness import ROOT, SHARED, as_json, message_list, needs_data
 
@@ -221,3 +223,28 @@ def test_the_cases_from_bug_reports_are_judged_as_the_manual_says():
         wrong += [] if is_right else [case["file"]]
     assert wrong == MISJUDGED_CASES
     assert f"{len(cases) - len(wrong)} of {len(cases)}" in (ROOT / "docs" / "backtest.md").read_text()
+
+
+CALLS = st.builds(
+    ToolCall,
+    st.sampled_from(["read", "write"]),
+    st.just({}),
+    result=st.sampled_from([None, "one", "two", "Error: no"]),
+    refused=st.sampled_from([False] * 5 + [True]),
+    delivered=st.sampled_from([True] * 5 + [False]),
+)
+
+
+@given(st.lists(st.tuples(st.lists(CALLS, max_size=2), st.sampled_from([None, "Go.", "Go on."])), max_size=12))
+def test_a_run_that_scans_as_quiet_is_one_on_which_the_guard_does_not_act(replies):
+    turns = [
+        Turn(number, prompt=prompt, calls=tuple(replace(c, turn=number, position=at) for at, c in enumerate(made)))
+        for number, (made, prompt) in enumerate(replies, 1)
+    ]
+    run = replace(replay.load(message_list([step("read")])), turns=tuple(turns))
+    acts = any(action.acts for action in replay.actions(run, "spiral"))
+    assert not (acts and scan_for_spirals(run).is_quiet)
+
+
+def test_a_run_that_makes_progress_scans_as_quiet():
+    assert scan_for_spirals(replay.load(message_list([page(0, 10), page(10, 20)]))) == ([], True)

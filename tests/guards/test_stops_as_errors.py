@@ -8,7 +8,6 @@ import pytest
 
 import replay
 
-from harness import edit
 from talk import SCHEMA, agent, both_ways, endless, request_for, stubborn
 
 JSON_SCHEMA = {"type": "json_schema", "name": "answer", "schema": SCHEMA}
@@ -73,14 +72,3 @@ def test_a_stop_that_is_an_error_can_follow_hidden_turns_and_ends_a_play_quietly
         got = agent(api=api, stream=stream)
     assert isinstance(got, SDK_ERRORS)
     assert len(session.run.turns) == 4
-
-
-def test_a_stop_of_the_first_format_is_still_text(model, asking):
-    asking({"tool_choice": {"type": "any"}})
-    model.brain = endless
-    with pytest.raises(replay.Stopped), replay.record("run.jsonl", guards="max-turns=1"):
-        ending()
-    edit("run.jsonl", '"kind":"header"', '"kind":"header","first_rules":true')
-    with replay.play("run.jsonl", tools="live"):
-        got = ending()
-    assert got.startswith("[replay] max-turns=1 stopped this run")

@@ -68,6 +68,8 @@ def test_a_missing_framework_is_named(host, module):
     ("misuse", "message"),
     [
         (lambda: replay.Referee(), "name at least one guard"),
+        (lambda: replay.Referee("spiral", error_pattern="("), "^error_pattern='\\(' is no regular expression"),
+        (lambda: replay.Guards("spiral", error_pattern="("), "^error_pattern='\\(' is no regular expression"),
         (lambda: replay.Referee(7), "7 is no guard"),
         (lambda: replay.Referee("spiral").judge(["read"]), "give each call as"),
         (lambda: replay.Referee("spiral").judge([READ], usage={"input_tokens": 1}), "give usage as replay.Usage"),
