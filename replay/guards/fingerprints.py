@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
 from hashlib import blake2b
 from itertools import filterfalse, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 from zlib import crc32
 
 from replay.model.marks import DIGEST, LABEL
@@ -81,15 +81,16 @@ def line_fingerprints(text: str) -> set[int]:
 
 
 def once_per_call(work_out: Callable[[ToolCall], V]) -> Callable[[ToolCall], V]:
-    """Keeps a small fact about a call on the call, as `cached_property` would. Every guard and report asks for it."""
-    name = f"_{work_out.__name__}"
+    """Keep a function's answer among the call's `facts`, since every guard and report asks for it."""
+    name = work_out.__name__
 
     @wraps(work_out)
     def fact(call: ToolCall) -> V:
-        known: dict[str, V] = call.__dict__
+        known: dict[str, Any] = call.facts
         if name not in known:
             known[name] = work_out(call)
-        return known[name]
+        answer: V = known[name]
+        return answer
 
     return fact
 
