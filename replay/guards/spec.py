@@ -31,7 +31,6 @@ BUILT_IN: dict[str, type[Guard]] = {
     "max-total-tokens": MaxTotalTokens,
     "curate": Curator,
 }
-_signature_of = cache(inspect.signature)  # a backtest reads its guards once for each run
 SWEEP = re.compile(r"(?<==)(\d{1,9})\.\.(\d{1,9})(?=,|$)")
 MAX_SWEEP = 200
 
@@ -142,7 +141,7 @@ def _parse(text: str) -> Spec:
     args = [_typed(value.strip())] if has_value else []
     keywords = {key.replace("-", "_"): _typed(option) for key, option in options.items()}
     try:
-        _signature_of(kind).bind(*args, **keywords)
+        inspect.signature(kind).bind(*args, **keywords)
     except TypeError as error:
         fix = f"; write it as {usage_of(name.lower())}" if name.lower() in BUILT_IN else ""
         raise GuardError(f"guard {text!r}: {str(error).replace('keyword argument', 'option')}{fix}") from None

@@ -1,6 +1,5 @@
 """Guards as a Claude Code hook: makes turns of its events, and keeps the guards' state between them."""
 
-import fcntl
 import io
 import os
 import pickle
@@ -16,7 +15,7 @@ from typing import Any
 from zlib import crc32
 
 from replay.errors import GuardError, InputError
-from replay.files import state_folder, written_whole
+from replay.files import lock, state_folder, written_whole
 from replay.guards.base import Guard, NextTurn
 from replay.guards.fingerprints import fingerprint
 from replay.guards.session import GuardSession
@@ -208,7 +207,7 @@ def _locked(folder: Path) -> Iterator[None]:
         folder.mkdir(mode=0o700, exist_ok=True)
     handle = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
+        lock(handle)
         yield
     finally:
         os.close(handle)
