@@ -1,14 +1,17 @@
 """Files on disk: private ones that are written whole or not at all, locks, and the user's own state folder."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
-if sys.platform != "win32":
+try:
     import fcntl
+except ImportError:  # Windows
+    HAS_LOCKS = False
+else:
+    HAS_LOCKS = True
 
 OWNER_ONLY = 0o600
 KEY_BYTES = 32
@@ -49,21 +52,21 @@ def lock(file: IO[Any] | int) -> None:
 
     Windows, and some file systems, have no such locks. There this does nothing, and no file counts as locked.
     """
-    if sys.platform != "win32":
+    if HAS_LOCKS:
         with suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def unlock(file: IO[Any] | int) -> None:
     """Closing is not enough where an agent in this process has forked workers, which share the lock."""
-    if sys.platform != "win32":
+    if HAS_LOCKS:
         with suppress(OSError, ValueError):  # it may be closed already
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def is_locked(file: IO[Any] | int) -> bool:
     """Whether someone else has locked the file, as a cassette's writer does until it is done."""
-    if sys.platform != "win32":
+    if HAS_LOCKS:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             fcntl.flock(file, fcntl.LOCK_UN)

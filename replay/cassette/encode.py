@@ -33,13 +33,15 @@ FLAT = {
 }
 
 
-def echo_of(exchange: Exchange) -> list[Object]:
+def reply_as_messages(exchange: Exchange) -> list[Object]:
     """A reply as a later request would repeat it. That request then only says "reply"."""
     dialect = DIALECTS[exchange.request.api]
     return [dialect.normalise(message) for message in dialect.echo(exchange.reply or {})]
 
 
 class Encoder:
+    """Takes one run's entries in order, since a request is stored as what it adds to an earlier one."""
+
     def __init__(self) -> None:
         self._written: dict[Request, str] = {}
         self._answered: dict[Request, Exchange] = {}
@@ -57,7 +59,7 @@ class Encoder:
             return _turn(entry, with_setup=is_new)
         if isinstance(entry, Snapshot):
             rest = _present(gap=entry.gap, folders=entry.folders or None, more=entry.more)
-            return {"kind": "snapshot", "turn": entry.turn, "files": entry.files} | rest  # see snapshots.py
+            return {"kind": "snapshot", "turn": entry.turn, "files": entry.files} | rest  # see FilePacker
         if isinstance(entry, Transcript):
             return {"kind": "transcript", "request": self._request(entry.request, f"{number}/request")}
         if isinstance(entry, Skip):
@@ -104,10 +106,11 @@ class Encoder:
 
     def _pieces(self, request: Request) -> list[Json]:
         pieces: list[Json] = [[each.start, each.stop] if isinstance(each, range) else each for each in request.pieces]
-        if request.base in self._answered and (echo := echo_of(self._answered[request.base])) and echo[0] in pieces:
-            at = pieces.index(echo[0])
-            if pieces[at : at + len(echo)] == echo:
-                pieces[at : at + len(echo)] = ["reply"]
+        reply = reply_as_messages(self._answered[request.base]) if request.base in self._answered else []
+        if reply and reply[0] in pieces:
+            at = pieces.index(reply[0])
+            if pieces[at : at + len(reply)] == reply:
+                pieces[at : at + len(reply)] = ["reply"]
         return pieces
 
 

@@ -4,21 +4,28 @@ import base64
 import binascii
 import re
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from replay.cassette.decode import get
 from replay.model.entries import MAX_WORKSPACE_BYTES, File, Snapshot
 from replay.model.file_versions import Delta, Stored, Versions
 from replay.secrets.roles import LINE_DEPTH
 from replay.values import TOO_DEEP, Json, Object, TooDeepError
 
-# Stores each long text once. A repeat becomes {"$same": "12/text"}: a line's number, then a JSON Pointer into it.
+if TYPE_CHECKING:  # writing a cassette does not load msgspec
+    from replay.cassette.schema import StoredFile
 
 SAME = "$same"
 SHORTEST_SHARED = 48
 LOOKALIKE = re.compile(r"\$+same")
+FILE_BYTES_A_LINE = 8 * 2**20
+MOST_UNPACKED_BYTES = 2 * MAX_WORKSPACE_BYTES  # with room for placeholders, which may be longer than their secrets
+NO_LONG_ESCAPE = b"\b\t\n\f\r" + bytes(range(0x20, 0x100))
+NO_ESCAPE = NO_LONG_ESCAPE.translate(None, b'\b\t\n\f\r"\\')
 
 
 class Packer:
+    """Stores each long text once. A repeat becomes {"$same": "12/text"}: a line's number, then a JSON Pointer."""
+
     def __init__(self) -> None:
         self._places: dict[str, str] = {}
         self._names: dict[str, tuple[str, str]] = {}
@@ -48,6 +55,8 @@ class Packer:
 
 
 class Unpacker:
+    """Puts each text in the place of the pointers to it."""
+
     def __init__(self) -> None:
         self._lines: dict[str, Object] = {}
 
@@ -81,11 +90,6 @@ class Unpacker:
 # A snapshot's files on its line: as text, as base64, or as a delta from the version before.
 #
 # Files are packed after secrets are taken out, and unpacked before they are put back, so redaction sees whole files.
-
-FILE_BYTES_A_LINE = 8 * 2**20
-MOST_HELD = 2 * MAX_WORKSPACE_BYTES  # with room for placeholders, which may be longer than their secrets
-NO_LONG_ESCAPE = b"\b\t\n\f\r" + bytes(range(0x20, 0x100))
-NO_ESCAPE = NO_LONG_ESCAPE.translate(None, b'\b\t\n\f\r"\\')
 
 
 def in_parts(snapshot: Snapshot) -> Iterator[Snapshot]:
@@ -137,39 +141,35 @@ def _base64(content: bytes) -> str:
 
 
 class FileUnpacker:
-    """`look_at` gets the content of each version."""
+    """Reads each version of each file, in order. `look_at` gets the content of each."""
 
     def __init__(self, look_at: Callable[[bytes], None]) -> None:
         self._look_at = look_at
         self._versions = Versions()
         self._wholes: dict[tuple[str, str], bytes] = {}  # what a cassette holds once is in memory once
 
-    def unpack(self, record: Object) -> Object:
-        if record["kind"] != "snapshot":
-            return record
-        return record | {"files": {name: self._file(name, file) for name, file in get(record, "files", dict).items()}}
-
-    def _file(self, name: str, written: Object | None) -> File | None:
+    def unpack(self, name: str, written: "StoredFile | None") -> File | None:
         if written is None:
             self._versions.remove(name)
             return None
-        stored = self._delta(name, written) if "delta" in written else self._whole(name, written)
-        if self._versions.size > MOST_HELD:
+        stored = self._whole(name, written) if written.delta is None else self._delta(name, written.delta)
+        if self._versions.size > MOST_UNPACKED_BYTES:
             raise ValueError(f"its files are far over the limit of {MAX_WORKSPACE_BYTES >> 20} MB for a workspace")
-        return File(stored, get(written, "executable", bool, False))
+        return File(stored, written.executable)
 
-    def _delta(self, name: str, written: Object) -> Stored:
+    def _delta(self, name: str, frame: str) -> Stored:
         try:
-            delta = self._versions.add_frame(name, base64.b64decode(get(written, "delta", str), validate=True))
+            delta = self._versions.add_frame(name, base64.b64decode(frame, validate=True))
         except ValueError as error:
             cause = "it is not base64" if isinstance(error, binascii.Error) else error
             raise ValueError(f"the delta of {name!r:.80} cannot be applied: {cause}") from None
         self._look_at(delta.content())
         return delta
 
-    def _whole(self, name: str, written: Object) -> Stored:
-        form = "base64" if "base64" in written else "text"
-        text = get(written, form, str)
+    def _whole(self, name: str, written: "StoredFile") -> Stored:
+        form, text = ("text", written.text) if written.base64 is None else ("base64", written.base64)
+        if text is None:
+            raise ValueError(f"the file {name!r:.80} has no 'text', 'base64' or 'delta'")
         if (form, text) not in self._wholes:
             self._wholes[form, text] = base64.b64decode(text) if form == "base64" else text.encode()
             self._look_at(self._wholes[form, text])

@@ -12,10 +12,11 @@ import jsonlines
 
 from replay.apis.run_builder import RunBuilder
 from replay.cassette import FORMAT, MAX_LINE_BYTES
-from replay.cassette.decode import Decoder, get
+from replay.cassette.decode import Decoder
 from replay.cassette.migrate import Migration
 from replay.cassette.packing import FileUnpacker, Unpacker
 from replay.cassette.paths import next_line
+from replay.cassette.schema import AnyLine, StoredFiles, Version, checked
 from replay.errors import InputError
 from replay.files import is_locked
 from replay.model.entries import Ending, Header
@@ -116,7 +117,10 @@ def _records(lines: "_Lines", source: str) -> Iterator[tuple[int, Object]]:
     for number, record in enumerate(lines, 1):
         with _blaming(source, lines.number):
             _check_place(record, number, ended, source)
-            unpacked = files.unpack(unpacker.unpack(number, record, lines.has_pointers))
+            unpacked = unpacker.unpack(number, record, lines.has_pointers)
+            if record["kind"] == "snapshot":
+                stored = checked(unpacked, StoredFiles).files
+                unpacked = unpacked | {"files": {name: files.unpack(name, file) for name, file in stored.items()}}
         yield lines.number, unpacked
         ended = record["kind"] == "ending"
     if lines.torn and (ended or lines.torn == lines.first):
@@ -151,15 +155,16 @@ def _with_stand_ins(run: Run, stand_ins: StandIns) -> Run:
 
 
 def _check_place(record: Object, number: int, ended: bool, source: str) -> None:
-    if number == 1 and "format" in record and (version := get(record, "format", int)) > FORMAT:
+    version = checked(record, Version).format if number == 1 else FORMAT
+    if version > FORMAT:
         raise InputError(
             f"{source} has cassette format {version}, and this replay reads up to {FORMAT}. "
             "Upgrade it: pip install --upgrade spiral-replay"
         )
-    if (found := get(record, "line", int)) != number:
+    if (found := checked(record, AnyLine).line) != number:
         cause = f"line {number} is missing" if found > number else "a line is repeated or out of order"
         raise ValueError(f"{cause} (this one is numbered {found})")
-    if (record["kind"] == "header") != (number == 1) or (number == 1 and get(record, "format", int) < 1):
+    if (record["kind"] == "header") != (number == 1) or version < 1:
         raise ValueError("a cassette has one header, on its first line, with a known format")
     if ended:
         raise ValueError("it comes after the run's ending")

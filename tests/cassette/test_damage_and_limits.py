@@ -109,8 +109,16 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(start, size, messag
         (lambda call: call.update(provider="acme"), "'acme' is no provider"),
         (lambda call: call.update(request="9/request"), "refers to a request at '9/request', and there is none"),
         (lambda call: call["request"].update(api="acme"), "is no request that this version knows"),
-        (lambda call: call["response"].update(status=99), "status cannot be 99"),
-        (lambda call: call["response"].update(fault="eaten"), "'fault' cannot be 'eaten'"),
+        (
+            lambda call: call["response"].update(status=99),
+            "the field 'response.status' is wrong: expected 'int' >= 200",
+        ),
+        (lambda call: call["response"].update(fault="eaten"), "'response.fault' is wrong: invalid enum value 'eaten'"),
+        (lambda call: call.update(turn=True), "the field 'turn' is wrong: expected 'int | null', got 'bool'"),
+        (lambda call: call.update(seconds=float("nan")), "the field 'seconds' is wrong"),
+        (lambda call: call.update(response=None), "the field 'response' is missing"),
+        (lambda call: call["request"].pop("messages"), "the field 'messages' is missing from 'request'"),
+        (lambda call: call["request"]["messages"].append(3), "the field 'request.messages[1]' is wrong"),
         (lambda call: call["response"].update(headers={"content-type": "a\r\nb: c"}), "holds a control character"),
     ],
 )
