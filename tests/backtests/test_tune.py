@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.commands.backtest.score import score
+from replay.commands.backtest.score import Scorer
 from replay.commands.corpus import Corpus
 from replay.commands.options import Options
 from replay.commands.tune import calibration
@@ -93,7 +93,7 @@ def test_a_profile_agrees_with_the_driver_and_with_backtest(steps, line):
         calls = (ToolCall("read", {"a": text}, "c", number, at, text, "Error" in text) for at, text in enumerate(texts))
         turns.append(Turn(number, conversation, calls=tuple(calls)))
     run = Run(tuple(turns), solved=False)
-    alone = [each.stake.turns for each in score(run, tuple(line.guards), None).verdicts if each.first_turn]
+    alone = [each.stake.turns for each in Scorer(line.guards, None).score(run).verdicts if each.first_turn]
     assert line.stake(profile_of(run)) == driven(run, line.guards) == max(alone, default=None)
 
 

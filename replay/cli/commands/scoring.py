@@ -125,9 +125,11 @@ def _checked_options(common: dict[str, Any], paths: Sequence[str], html: Path | 
 
 
 def _progress_bar(files: Iterator[T], count: int) -> Iterator[T]:
+    if not sys.stderr.isatty():
+        yield from files
+        return
     # Click's bar needs no thread, which a pool of forked workers could not live with.
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(files, count, "Reading", show_pos=True, file=sys.stderr, hidden=hidden) as bar:
+    with click.progressbar(files, count, "Reading", show_pos=True, file=sys.stderr) as bar:
         yield from bar
 
 

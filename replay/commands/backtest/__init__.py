@@ -4,11 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import IO
 
 from replay.commands.backtest.report import headline, show_hits, show_tally
-from replay.commands.backtest.score import GuardTally, ScoredRun, SpiralGroup, Stake, Tally, score
+from replay.commands.backtest.score import GuardTally, ScoredRun, Scorer, SpiralGroup, Stake, Tally
 from replay.commands.corpus import Corpus, Progress, Sources, unread_files
 from replay.commands.options import Options, Warn
 from replay.guards.spec import GuardLike, sweep
@@ -32,7 +31,7 @@ def backtest(
     names = _numbered(options.guard_names)
     corpus, tally = Corpus(sources, options, warn, progress), Tally(names)
     rows: list[Object] | SpooledRows = [] if spool is None else SpooledRows(spool)
-    for run in corpus.map(partial(score, guards=options.guards, price=options.price)):
+    for run in corpus.map(Scorer(options.guards, options.price).score):
         tally.add(run)
         rows.extend(shown_document(_rows_of(run, names)))
     tally.skipped, tally.damaged = corpus.skipped, corpus.damaged

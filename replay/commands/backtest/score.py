@@ -5,11 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from replay.errors import UnknownUsageError
 from replay.guards.spec import GuardLike, Spec, specs_for
-from replay.guards.spiral import FoundSpiral, find_spirals
+from replay.guards.spiral import FoundSpiral, scan_for_spirals
 from replay.guards.trials import decisions
 from replay.model.failures import error_line, sounds_like_an_error
 from replay.model.prices import Price, Sum, totals, turns_after
@@ -51,11 +52,28 @@ class ScoredRun(NamedTuple):
     spirals: list["SpiralCase"]
 
 
-def score(run: Run, guards: Sequence[GuardLike], price: Price | None) -> ScoredRun:
-    """Where each guard first acts on a run, what is then at stake, and the run's spirals."""
-    length = max(map(len, run.conversations), default=0)
-    verdicts = [_guard_score(run, spec, price) for spec in specs_for(guards, price)]
-    return ScoredRun(run.source, run.index, length, run.solved, run.finished, verdicts, spirals_in(run, price))
+@dataclass
+class Scorer:
+    """Scores one run at a time. Guards that are given as text let it be sent to another process."""
+
+    guards: Sequence[GuardLike]
+    price: Price | None
+
+    @cached_property
+    def _specs(self) -> list[Spec]:
+        return specs_for(self.guards, self.price)
+
+    def score(self, run: Run) -> ScoredRun:
+        """Where each guard first acts on a run, what is then at stake, and the run's spirals."""
+        scan = scan_for_spirals(run)
+        # The scan has tried `spiral` already, and on most runs it never acts.
+        verdicts = [
+            GuardScore() if scan.is_quiet and guard == "spiral" else _guard_score(run, spec, self.price)
+            for guard, spec in zip(self.guards, self._specs, strict=True)
+        ]
+        length = max(map(len, run.conversations), default=0)
+        spirals = [_case_of(spiral, self.price) for spiral in scan.spirals]
+        return ScoredRun(run.source, run.index, length, run.solved, run.finished, verdicts, spirals)
 
 
 def _guard_score(run: Run, spec: Spec, price: Price | None) -> GuardScore:
@@ -172,10 +190,6 @@ class SpiralCase(NamedTuple):
     @property
     def kind(self) -> tuple[str, str | None]:
         return self.tool, self.error and PARTICULARS.sub("", self.error).lower()
-
-
-def spirals_in(run: Run, price: Price | None) -> list[SpiralCase]:
-    return [_case_of(spiral, price) for spiral in find_spirals(run)]
 
 
 def _case_of(spiral: FoundSpiral, price: Price | None) -> SpiralCase:
