@@ -13,7 +13,8 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from replay.commands.bisect.search import MAX_FORKS, Answer, Search
+from replay.commands.bisect.search import Answer, Search
+from replay.commands.options import MAX_FORKS
 
 TURNS = 32
 SCAN_FORKS = 8

@@ -11,14 +11,17 @@ if TYPE_CHECKING:
     from replay import langchain as langchain
     from replay import openai_agents as openai_agents
     from replay import pydantic_ai as pydantic_ai
-    from replay.api import Session, actions, fork, load, play, record
-    from replay.errors import Diverged, ReplayError, Stopped
+    from replay.api import Session, actions, bisect, experiment, fork, load, play, record
+    from replay.commands.library import backtest, diff, tune
+    from replay.errors import Diverged, InputError, ReplayError, Stopped, UsageError
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
     from replay.integrations.referee import Referee, Ruling
     from replay.model.run import Action, Run, ToolCall, Turn
     from replay.model.usage import Usage
     from replay.tools.in_place import tool
+
+    __version__: str
 
 __all__ = [
     "Action",
@@ -27,6 +30,7 @@ __all__ = [
     "Diverged",
     "Guard",
     "Guards",
+    "InputError",
     "NextTurn",
     "Referee",
     "Refuse",
@@ -39,17 +43,24 @@ __all__ = [
     "ToolCall",
     "Turn",
     "Usage",
+    "UsageError",
     "actions",
+    "backtest",
+    "bisect",
+    "diff",
+    "experiment",
     "fork",
     "load",
     "play",
     "record",
     "tool",
+    "tune",
 ]
 
 _HOMES = {
-    "api": ("Session", "actions", "fork", "load", "play", "record"),
-    "errors": ("Diverged", "ReplayError", "Stopped"),
+    "api": ("Session", "actions", "bisect", "experiment", "fork", "load", "play", "record"),
+    "commands.library": ("backtest", "diff", "tune"),
+    "errors": ("Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
     "tools.in_place": ("tool",),
     "integrations.loop": ("Guards",),
@@ -62,6 +73,8 @@ _ADAPTERS = ("langchain", "openai_agents", "pydantic_ai")
 if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("spiral-replay")
         if name in _ADAPTERS:
             return import_module(f"replay.{name}")
         for home, names in _HOMES.items():
@@ -71,4 +84,4 @@ if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_ADAPTERS]
+    return [*__all__, *_ADAPTERS, "__version__"]

@@ -1,40 +1,46 @@
-"""The Python API: record, play and fork in this process, and read recordings."""
+"""The Python API: record, play and fork the code in a `with` block, and run experiments and bisections.
+
+Each function takes the options of its command by name, and hands them all to `Options`, which checks them.
+"""
 
 import os
 import sys
-import warnings
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Literal, Self, get_args
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from replay.apis.text_calls import checked_pattern
-from replay.cassette.paths import fresh_name, refuse_to_overwrite
-from replay.engine.budget import Budget
-from replay.engine.edits import EditsLike, edits_in, with_edits
+from replay.cassette.paths import refuse_to_overwrite
+from replay.commands.agents import Caller, fresh_output, require_posix
+from replay.commands.options import CONFIDENCE, MAX_FORKS, Options, PathLike, Warn
+from replay.commands.python_messages import python_messages
+from replay.engine.edits import EditsLike
 from replay.engine.hooks import holds_frameworks, hook_names, require_tool_choice, required_names
-from replay.engine.matching import Masks
 from replay.engine.outcome import Outcome
-from replay.engine.plan import Mode, Plan, ToolMode
+from replay.engine.plan import Mode, ToolMode
 from replay.errors import HookError, UsageError
-from replay.guards.spec import GuardLike, specs_for
+from replay.guards.spec import GuardLike
 from replay.guards.trials import try_guards, unmet
-from replay.importers import load_run, load_tape
-from replay.model.failures import error_text_for
-from replay.model.prices import Price
 from replay.model.run import Action, Run
 from replay.runner import in_process, live_run
 from replay.runner import upstream as upstreams
-from replay.secrets.restore import restored
+from replay.runner.child import Interruption
 from replay.tools import in_place
 from replay.tools.inject.replay_hook.rejections import rejection_in
 
-# A recording, a play or a fork of the code in a `with` block.
+if TYPE_CHECKING:
+    from replay.commands.bisect.by_files import FileBisectReport
+    from replay.commands.bisect.report import BisectReport
+    from replay.commands.experiment import Experiment
 
-PathLike = str | os.PathLike[str]
+GuardsLike = GuardLike | Iterable[GuardLike]
 HooksLike = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
+CommandLike = str | Sequence[PathLike]
+PriceLike = str | tuple[float, float]
+NamedFunction = tuple[str, Callable[..., Any]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,137 +53,17 @@ class DisplayedRun(Run):
         return run_frame(self)
 
 
-class Session:
-    """A recording, a play or a fork, which lasts for a `with` block. Its problem is raised at the block's end."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        output: PathLike | None,
-        client: Any,
-        hooks: HooksLike,
-        upstream: str | None = None,
-        force: bool = False,
-        workspace: PathLike | None = None,
-        expect: str | None = None,
-    ) -> None:
-        if plan.tools not in (None, *get_args(ToolMode)) or expect not in (None, "acts", "quiet"):
-            raise UsageError("tools= is 'recorded', 'dry-run', 'live' or 'skip', and expect= is 'acts' or 'quiet'")
-        given = [hooks] if isinstance(hooks, str) or callable(hooks) else list(hooks)
-        if odd := [each for each in given if not isinstance(each, str) and not hasattr(each, "__qualname__")]:
-            raise HookError(f"hooks= takes functions and their names, and not {odd[0]!r}")
-        functions = [each for each in given if not isinstance(each, str)]
-        self._functions = list(zip(in_place.names_for(functions), functions, strict=True))
-        names = [each for each in given if isinstance(each, str)] + [name for name, _ in self._functions]
-        self._plan = plan._replace(hooks=names)
-        self._output = None if output is None else Path(output)
-        self._clients = _as_list(client)
-        self._upstream, self._force, self._expect = upstream, force, expect
-        self._workspace = None if workspace is None else Path(workspace)
-        self._outcome: Outcome | None = None
-        self._stack = ExitStack()
-        self._namespaces: list[Mapping[str, Any]] = []  # where else to look for a hook. The pytest plugin adds one
-        self._waits_to_replace = False  # the pytest plugin replaces an older cassette only once the test has passed
-
-    def __enter__(self) -> Self:
-        caller = sys._getframe(1)
-        plan, namespaces = self._plan, [*self._namespaces, caller.f_locals, caller.f_globals]
-        targets = in_process.upstreams_of(self._clients, self._upstream)
-        if plan.tape and plan.forks and self._upstream is None:
-            upstreams.check_same_host(plan.tape, targets)
-        if plan.tape and self._output:
-            refuse_to_overwrite(self._output, self._force, [plan.tape.source])
-        live_run.check_playable(plan)
-        require_tool_choice(plan)
-        hooks = self._hooks(namespaces)
-        setting = live_run.Setting(targets, self._output, self._force, self._workspace)
-        self._live = live_run.LiveRun(plan, setting._replace(waits_to_replace=self._waits_to_replace))
-        self._live.start()
-        try:
-            self._live.wait_until_serving()  # or a proxy that fails to start would leave its clients waiting
-            self._connect(hooks)
-        except BaseException as error:
-            self._close(error)
-            raise
-        return self
-
-    def _hooks(self, namespaces: Sequence[Mapping[str, Any]]) -> list[tuple[str, Callable[..., Any]]]:
-        """Each function to hook, with the name that it was asked for by."""
-        hooks, given = list(self._functions), dict(self._functions)
-        for name in hook_names(self._plan):
-            found = [] if name in given else in_place.find_functions(name, namespaces)
-            if not found and name not in given and name in required_names(self._plan):
-                raise HookError(f"hook {name!r}: no such function is loaded. Check the spelling, or pass the function")
-            hooks += [(name, function) for function in found]
-        return hooks
-
-    def _connect(self, hooks: Sequence[tuple[str, Callable[..., Any]]]) -> None:
-        live, enter, playing = self._live, self._stack.enter_context, not self._plan.calls_model
-        moved = in_process.reroutes(live.urls, live.upstreams, playing)
-        enter(in_place.linked(live.url, moved, in_process.model_endpoints(live.urls) if playing else {}))
-        dummy_key = upstreams.DUMMY_KEY if playing else None
-        enter(in_process.redirected(self._clients, live.variables(), live.urls, dummy_key))
-        for name, function in hooks:
-            enter(in_place.hooked_in_place(function, name))
-        if holds_frameworks(self._plan):
-            enter(in_place.frameworks_held())
-        if live.copy:
-            enter(in_process.working_in(live.copy))
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> bool:
-        return self._close(error)
-
-    def _close(self, error: BaseException | None) -> bool:
-        """Raise the run's problem. True if the block's own exception only follows from a guard that ended a play."""
-        self._stack.close()
-        interrupted = isinstance(error, KeyboardInterrupt)
-        outcome = self._outcome = self._live.finish(interrupted=interrupted, failed=bool(error))
-        for note in outcome.notes:
-            warnings.warn(note, stacklevel=3)
-        if error and (outcome.ended_early or interrupted):
-            return False
-        if problem := outcome.problem or (None if error else unmet(self._expect, outcome.actions)):
-            raise problem from None
-        return outcome.ended_by_guard and rejection_in(error) == "stopped"
-
-    @property
-    def run(self) -> Run:
-        """The run so far, or all of it once the block has ended."""
-        return DisplayedRun(**vars(self._outcome.run if self._outcome else self._live.recording.run()))
-
-    @property
-    def actions(self) -> list[Action]:
-        """What the guards have done."""
-        return self._live.actions()
-
-    @property
-    def workspace(self) -> Path | None:
-        """The folder that is recorded, or a fork's copy of it."""
-        return self._live.folder
-
-
-def _as_list(client: Any) -> list[Any]:
-    if client is None:
-        return []
-    return list(client) if isinstance(client, list | tuple) else [client]
-
-
-# The Python API: record, play and fork in this process, and read recordings.
-
-GuardsLike = GuardLike | Iterable[GuardLike]
-
-
-def load(path: PathLike, *, error_pattern: str | None = None, text_calls: str | None = None) -> Run:
+def load(path: PathLike | Run, *, error_pattern: str | None = None, text_calls: str | None = None) -> Run:
     """Read a cassette, or any file that `replay import` reads. In a notebook, the run displays itself."""
-    return _run(path, error_pattern, text_calls)
+    with python_messages(path, error_pattern, text_calls) as warn:
+        return DisplayedRun(**vars(Options(error_pattern=error_pattern, text_calls=text_calls).load(path, warn)))
 
 
-def actions(run: Run | PathLike, *guards: GuardsLike) -> list[Action]:
+def actions(run: Run | PathLike, *guards: GuardsLike, price: PriceLike | None = None) -> list[Action]:
     """What these guards do on a recording, or with none, what was recorded."""
-    specs = [spec for each in guards for spec in specs_for(each)]
-    return try_guards(run if isinstance(run, Run) else _run(run), specs).actions
+    with python_messages(run, guards) as warn:
+        specs = [spec for each in guards for spec in Options.of(guards=each, price=price).specs()]
+        return try_guards(Options().load(run, warn), specs).actions
 
 
 def record(
@@ -189,18 +75,17 @@ def record(
     workspace: PathLike | None = None,
     upstream: str | None = None,
     budget: float | None = None,
-    price: str | None = None,
+    price: PriceLike | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
     force: bool = False,
-) -> Session:
+) -> "Session":
     """Record the block's model calls. `client` is an SDK client made earlier, or a list of them."""
-    plan = _plan("record", None, guards, error_pattern, text_calls)._replace(budget=_budget(budget, price))
-    return Session(plan, path, client, hooks, upstream, force, workspace)
+    return Session("record", **locals())
 
 
 def play(
-    path: PathLike,
+    path: PathLike | Run,
     *,
     client: Any = None,
     guards: GuardsLike = (),
@@ -211,19 +96,18 @@ def play(
     expect: Literal["acts", "quiet"] | None = None,
     keep_going: bool = False,
     output: PathLike | None = None,
+    price: PriceLike | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
     copy: bool = False,
     force: bool = False,
-) -> Session:
+) -> "Session":
     """Answer the block's model calls from a recording. Raises `Diverged` if the block does something else."""
-    plan = _plan("play", _tape(path, restore, error_pattern, text_calls), guards, error_pattern, text_calls)
-    plan = plan._replace(tools=tools, masks=Masks(_texts(ignore)), keep_going=keep_going, copy=copy)
-    return Session(plan, output, client, hooks, force=force, expect=expect)
+    return Session("play", **locals())
 
 
 def fork(
-    path: PathLike,
+    path: PathLike | Run,
     *,
     output: PathLike | None = None,
     client: Any = None,
@@ -240,52 +124,290 @@ def fork(
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
     budget: float | None = None,
-    price: str | None = None,
+    price: PriceLike | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
     force: bool = False,
-) -> Session:
+) -> "Session":
     """Replay up to the fork point, then go live. `output` is by default a fresh name under cassettes/.
 
     The edits are mappings, as in `set_result={"3.1": "ok"}`, `set_args={3: {"path": "a"}}` and `say={4: "Stop."}`.
     """
-    plan = _plan("fork", _tape(path, restore, error_pattern, text_calls), guards, error_pattern, text_calls)
-    plan = plan._replace(tools=tools, masks=Masks(_texts(ignore)), budget=_budget(budget, price))
-    plan = plan._replace(at=at, append_system=append_system, model=model)
-    output = output or fresh_name(f"{Path(path).stem}-fork")
-    return Session(with_edits(plan, edits_in(set_result, set_args, say)), output, client, hooks, upstream, force)
+    return Session("fork", **locals())
 
 
-def _budget(dollars: float | None, price: str | None) -> Budget | None:
-    try:
-        own_price = None if price is None else Price.parse(price)
-    except ValueError as error:
-        raise UsageError(f"price={error}") from None
-    return None if dollars is None else Budget(dollars, own_price)
+def experiment(
+    run: PathLike | Run,
+    *,
+    command: CommandLike = (),
+    samples: int = 1,
+    control: bool = False,
+    at: int | None = None,
+    guards: GuardsLike = (),
+    append_system: str | None = None,
+    model: str | None = None,
+    set_result: EditsLike = (),
+    set_args: EditsLike = (),
+    say: EditsLike = (),
+    check: str | None = None,
+    budget: float | None = None,
+    price: PriceLike | None = None,
+    jobs: int = 1,
+    fork_turns: int | None = None,
+    shared_folder: bool = False,
+    keep_copies: bool = False,
+    output: PathLike | None = None,
+    force: bool = False,
+    hooks: str | Sequence[str] = (),
+    tools: ToolMode | None = None,
+    ignore: str | Sequence[str] = (),
+    restore: str | Sequence[str] = (),
+    upstream: str | None = None,
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+) -> "Experiment":
+    """Fork a run many times, as `replay fork --samples` does, and report how the forks went.
+
+    `command` starts your agent for each fork. With none, the built-in agent carries the run on.
+    """
+    given = dict(locals())
+    with python_messages(given) as warn:
+        require_posix()
+        from replay.commands.experiment import experiment as run_experiment
+
+        del given["run"]
+        result = run_experiment(run, Options.of(**given), _quiet_caller(warn))
+        if result.failed_start and result.failed_start.problem:
+            raise result.failed_start.problem
+        if result.cut_short:
+            warn(f"{result.cut_short}. The forks are in {result.folder}")
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result
 
 
-def _plan(mode: Mode, tape: Run | None, guards: GuardsLike, error_pattern: str | None, text_calls: str | None) -> Plan:
-    return Plan(mode, tape, specs_for(guards), error_text=error_text_for(error_pattern), text_calls=text_calls)
+def bisect(
+    run: PathLike | Run,
+    *,
+    command: CommandLike = (),
+    check: str | None = None,
+    files: bool = False,
+    confidence: float = CONFIDENCE,
+    max_forks: int = MAX_FORKS,
+    guards: GuardsLike = (),
+    budget: float | None = None,
+    price: PriceLike | None = None,
+    jobs: int = 1,
+    fork_turns: int | None = None,
+    shared_folder: bool = False,
+    keep_copies: bool = False,
+    output: PathLike | None = None,
+    force: bool = False,
+    hooks: str | Sequence[str] = (),
+    tools: ToolMode | None = None,
+    ignore: str | Sequence[str] = (),
+    restore: str | Sequence[str] = (),
+    upstream: str | None = None,
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+) -> "BisectReport | FileBisectReport":
+    """Find the turn that doomed a run, as `replay bisect` does. The result's `turn` is None if there is none.
+
+    `command` starts your agent for each fork. With none, the built-in agent carries the run on.
+    """
+    given = dict(locals())
+    with python_messages(given) as warn:
+        require_posix()
+        from replay.commands.bisect.command import bisect as run_bisect
+        from replay.commands.bisect.report import BisectReport
+
+        del given["run"]
+        report = run_bisect(run, Options.of(**given), _quiet_caller(warn))
+        if isinstance(report, BisectReport) and report.cut_short:
+            warn(report.cut_short)
+            if report.end == "stopped":
+                raise KeyboardInterrupt
+    return report
 
 
-def _run(path: PathLike, error_pattern: str | None = None, text_calls: str | None = None) -> Run:
-    run = load_run(os.fspath(path), checked_pattern(text_calls))
-    _warn(run.warnings)
-    return DisplayedRun(**vars(run.with_error_text(error_text_for(error_pattern))))
+def _quiet_caller(warn: Warn) -> Caller:
+    """Prints nothing. Only the main thread can take over Ctrl-C, so any other gets an interruption that never comes."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return Caller(warn, interruption=None if on_main_thread else Interruption(), prints_to_file=True)
 
 
-def _tape(path: PathLike, restore: str | Sequence[str], error_pattern: str | None, text_calls: str | None) -> Run:
-    recorded = load_tape(os.fspath(path), checked_pattern(text_calls))
-    _warn(recorded.warnings)
-    tape, unrestored = restored(recorded.with_error_text(error_text_for(error_pattern)), _texts(restore))
-    _warn(unrestored)
-    return tape
+class Session:
+    """A recording, a play or a fork, which lasts for a `with` or `async with` block.
+
+    Its problem is raised at the block's end.
+    """
+
+    def __init__(self, mode: Mode, path: PathLike | Run, client: Any, hooks: HooksLike, **given: object) -> None:
+        self._quotable: list[object] = [path, hooks, given]  # what a message may quote
+        with python_messages(self._quotable) as warn:
+            require_posix()
+            names, self._functions = _names_and_functions(hooks)
+            if mode == "record":
+                if not isinstance(path, str | os.PathLike):
+                    raise UsageError(f"give the path of the cassette to write, and not {path!r:.80}")
+                options, tape = Options.of(hooks=names, output=path, **given), None
+            else:
+                options = Options.of(hooks=names, **given)
+                tape = options.with_secrets(options.load(path, warn), warn)
+                self._quotable.append(tape)
+                if mode == "fork" and options.output is None:
+                    options = replace(options, output=fresh_output(tape, "fork", ".jsonl"))
+            self._options, self._plan = options, options.plan(mode, tape)
+        self._clients = [] if client is None else list(client) if isinstance(client, list | tuple) else [client]
+        self._outcome: Outcome | None = None
+        self._stack = ExitStack()
+        self._namespaces: list[Mapping[str, Any]] = []  # where else to look for a hook. The pytest plugin adds one
+        self._waits_to_replace = False  # the pytest plugin replaces an older cassette only once the test has passed
+
+    def __enter__(self) -> Self:
+        with python_messages(self._quotable):
+            setting, hooks = self._setting(), self._hooks(sys._getframe(1))
+            self._start(setting)
+        return self._connect(hooks)
+
+    async def __aenter__(self) -> Self:
+        with python_messages(self._quotable):
+            setting, hooks = self._setting(), self._hooks(sys._getframe(1))
+            cancelled = await _in_a_thread(lambda: self._start(setting))
+        if cancelled:
+            await self.__aexit__(type(cancelled), cancelled, None)
+            raise cancelled
+        return self._connect(hooks)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        self._stack.close()
+        self._finish(error)
+        return self._conclude(error)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        self._stack.close()
+        if cancelled := await _in_a_thread(lambda: self._finish(error)):
+            raise cancelled
+        return self._conclude(error)
+
+    @property
+    def run(self) -> Run:
+        """The run so far, or all of it once the block has ended."""
+        return DisplayedRun(**vars(self._outcome.run if self._outcome else self._live.recording.run()))
+
+    @property
+    def actions(self) -> list[Action]:
+        """What the guards have done."""
+        return self._live.actions()
+
+    @property
+    def workspace(self) -> Path | None:
+        """The folder that is recorded, or a fork's copy of it."""
+        return self._live.folder
+
+    def _setting(self) -> live_run.Setting:
+        """Where the run's calls and files go. Raises if the run cannot start."""
+        plan, options = self._plan, self._options
+        targets = in_process.upstreams_of(self._clients, options.upstream)
+        if plan.tape and plan.forks and options.upstream is None:
+            upstreams.check_same_host(plan.tape, targets)
+        if plan.tape and options.output:
+            refuse_to_overwrite(options.output, options.force, [plan.tape.source])
+        live_run.check_playable(plan)
+        require_tool_choice(plan)
+        return live_run.Setting(
+            targets, options.output, options.force, options.workspace, waits_to_replace=self._waits_to_replace
+        )
+
+    def _hooks(self, caller: FrameType) -> list[NamedFunction]:
+        """Each function to hook, with the name that it was asked for by."""
+        namespaces = [*self._namespaces, caller.f_locals, caller.f_globals]
+        hooks, given = list(self._functions), dict(self._functions)
+        for name in hook_names(self._plan):
+            found = [] if name in given else in_place.find_functions(name, namespaces)
+            if not found and name not in given and name in required_names(self._plan):
+                raise HookError(f"hook {name!r}: no such function is loaded. Check the spelling, or pass the function")
+            hooks += [(name, function) for function in found]
+        return hooks
+
+    def _start(self, setting: live_run.Setting) -> None:
+        """Open the cassette and start the proxy. This takes a while, and any thread may do it."""
+        self._live = live_run.LiveRun(self._plan, setting)
+        self._live.start()
+        try:
+            self._live.wait_until_serving()  # or a proxy that fails to start would leave its clients waiting
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+
+    def _connect(self, hooks: Sequence[NamedFunction]) -> Self:
+        """Bring this process's clients and tools to the proxy, until the block ends."""
+        try:
+            with python_messages(self._quotable):
+                live, enter, playing = self._live, self._stack.enter_context, not self._plan.calls_model
+                moved = in_process.reroutes(live.urls, live.upstreams, playing)
+                enter(in_place.linked(live.url, moved, in_process.model_endpoints(live.urls) if playing else {}))
+                dummy_key = upstreams.DUMMY_KEY if playing else None
+                enter(in_process.redirected(self._clients, live.variables(), live.urls, dummy_key))
+                for name, function in hooks:
+                    enter(in_place.hooked_in_place(function, name))
+                if holds_frameworks(self._plan):
+                    enter(in_place.frameworks_held())
+                if live.copy:
+                    enter(in_process.working_in(live.copy))
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return self
+
+    def _finish(self, error: BaseException | None) -> None:
+        """Stop the proxy and close the cassette. Like `_start`, this is for any thread."""
+        self._outcome = self._live.finish(interrupted=_is_interruption(error), failed=bool(error))
+
+    def _conclude(self, error: BaseException | None) -> bool:
+        """Raise the run's problem. True if the block's own exception only follows from a guard that ended a play."""
+        outcome = self._outcome
+        assert outcome is not None
+        with python_messages(self._quotable, outcome.run) as warn:
+            for note in outcome.notes:
+                warn(note)
+            if error and (outcome.ended_early or _is_interruption(error)):
+                return False
+            if problem := outcome.problem or (None if error else unmet(self._options.expect, outcome.actions)):
+                raise problem from None
+        return outcome.ended_by_guard and rejection_in(error) == "stopped"
 
 
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        warnings.warn(message, stacklevel=4)  # past `_run` or `_tape` and the public function, to the user's line
+def _names_and_functions(hooks: HooksLike | None) -> tuple[list[str], list[NamedFunction]]:
+    """The names of all the hooks, and those that were given as functions."""
+    is_many = isinstance(hooks, Iterable) and not isinstance(hooks, str)
+    given: list[Any] = [] if hooks is None else list(hooks) if is_many else [hooks]  # type: ignore[arg-type]
+    if odd := [each for each in given if not isinstance(each, str) and not hasattr(each, "__qualname__")]:
+        raise UsageError(f"hooks= takes functions and their names, and not {odd[0]!r}")
+    functions = [each for each in given if not isinstance(each, str)]
+    named = list(zip(in_place.names_for(functions), functions, strict=True))
+    return [each for each in given if isinstance(each, str)] + [name for name, _ in named], named
 
 
-def _texts(given: str | Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given
+def _is_interruption(error: BaseException | None) -> bool:
+    from asyncio import CancelledError
+
+    return isinstance(error, KeyboardInterrupt | CancelledError)
+
+
+async def _in_a_thread(work: Callable[[], None]) -> BaseException | None:
+    """Do some work to its end while other tasks go on. If this task was cancelled meanwhile, gives that to raise."""
+    import asyncio
+
+    task, cancelled = asyncio.create_task(asyncio.to_thread(work)), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    task.result()
+    return cancelled

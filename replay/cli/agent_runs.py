@@ -1,25 +1,24 @@
-"""What the commands that run an agent share."""
+"""What the commands that run an agent share: some options, what they say while they run, and how they end."""
 
 import sys
-from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from replay.apis.providers import PROVIDERS
 from replay.cli import complain
-from replay.cli.options import print_json
-from replay.commands.experiment import share
-from replay.commands.judging import BROKEN_OFF, Grade
-from replay.commands.many_forks import Launch
-from replay.engine.outcome import Outcome
-from replay.engine.plan import Plan
-from replay.model.prices import Price, cost
-from replay.model.usage import Usage
-from replay.render import documents
-from replay.runner.command import run_command, serve_until_interrupted
-from replay.runner.live_run import LiveRun, Setting
+from replay.cli.options import print_result
+from replay.commands.agents import Caller
+from replay.commands.options import MOST_FORK_TURNS, Options
+from replay.errors import Diverged
+
+if TYPE_CHECKING:
+    from replay.commands.outcome import RunResult
+    from replay.commands.play import PlayResult
+    from replay.runner.live_run import LiveRun
+
+# What the report of a live run needs. They take long to load, which costs nothing while the agent starts.
+SLOW_LIBRARIES = ("rich.console", "genai_prices.data")
 
 port = click.option(
     "--port",
@@ -33,7 +32,7 @@ progress = click.option(
 )
 fork_turns = click.option(
     "--fork-turns",
-    type=click.IntRange(1, 100_000),
+    type=click.IntRange(1, MOST_FORK_TURNS),
     metavar="N",
     help="End a fork after this many live turns. A check still judges it, and with none it is bad. For the forks of an "
     "experiment or a bisection, the default is three times the recording's turns, or 25 if that is more.",
@@ -45,11 +44,13 @@ keep_copies = click.option(
 )
 
 
-def watcher(port: int | None, progress: bool | None = False, price: Price | None = None) -> Callable[[LiveRun], None]:
-    """What tells the user of a run while it goes."""
+def terminal_caller(given: Options, as_json: bool, progress: bool | None = False) -> Caller:
+    """Tells the user of a command while it goes. With `progress` None, turns are told only on a terminal."""
 
-    def watch(run: LiveRun) -> None:
-        if port:
+    def watch(run: "LiveRun") -> None:
+        if given.port:
+            from replay.apis.providers import PROVIDERS
+
             addresses = (f"  {PROVIDERS[name].url_variable}={url}" for name, url in run.urls.items())
             complain("\n".join(("serving. Give your agent the base URL for its provider:", *addresses)))
             if run.copy:
@@ -57,49 +58,18 @@ def watcher(port: int | None, progress: bool | None = False, price: Price | None
         if sys.stderr.isatty() if progress is None else progress:
             from replay.commands.outcome import TurnPrinter
 
-            run.recording.follow(TurnPrinter(run, price, complain))
+            run.recording.follow(TurnPrinter(run, given.price, complain))
 
-    return watch
+    def load_libraries() -> None:
+        for name in () if as_json else SLOW_LIBRARIES:
+            import_module(name)
 
-
-def launcher(agent: Sequence[str], as_json: bool) -> Launch:
-    """Runs the user's command, or with none, waits for an agent that the user starts."""
-
-    def launch(plan: Plan, setting: Setting) -> Outcome:
-        return run_command(plan, agent, setting, quiet=as_json, meanwhile=_report_loader(as_json))
-
-    return launch if agent else serve_until_interrupted
+    return Caller(complain, complain, watch, load_libraries, prints_to_stderr=as_json)
 
 
-def _report_loader(as_json: bool) -> Callable[[], None]:
-    """Loads the report's libraries, which is best done while the agent starts."""
-
-    def load() -> None:
-        if not as_json:
-            import_module("replay.commands.outcome")
-            cost("a model that makes the price list load", Usage())
-
-    return load
-
-
-def conclude(
-    outcome: Outcome,
-    plan: Plan,
-    as_json: bool,
-    price: Price | None,
-    agent_owns_stdout: bool = True,
-    grade: Grade | None = None,
-    changed_files: Sequence[str] = (),
-) -> NoReturn:
-    if as_json:
-        good = share([grade.good]) if grade else None
-        judged = {"good": good and good._asdict(), "why": grade.why, "changed_files": changed_files} if grade else {}
-        print_json(documents.of_outcome(outcome) | judged)
-    else:
-        from replay.commands.outcome import show_outcome
-        from replay.render.console import Terminal
-
-        show_outcome(Terminal(stderr=agent_owns_stdout), outcome, plan, price)
-    if outcome.problem and not outcome.diverged:
-        complain(outcome.problem)
-    sys.exit(outcome.exit_status or (130 if grade is BROKEN_OFF else 0))
+def conclude(result: "RunResult | PlayResult", as_json: bool, stderr: bool) -> NoReturn:
+    """Report one run, and exit with its status."""
+    print_result(result, as_json, stderr)
+    if result.problem and not isinstance(result.problem, Diverged):  # the report has told of that
+        complain(result.problem)
+    sys.exit(result.exit_status)

@@ -10,20 +10,12 @@ from typing import TYPE_CHECKING, Protocol, TextIO
 import click
 
 from replay.cli import DOCUMENT_STREAM, complain, completion
-from replay.model.prices import Price
 from replay.values import Json, Object
 
 if TYPE_CHECKING:
     from replay.render.console import Terminal
 
 FILE = click.Path(path_type=Path)
-
-
-def _price(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Price | None:
-    try:
-        return None if text is None else Price.parse(text)
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.") from None
 
 
 def _keep_stdout(ctx: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
@@ -94,7 +86,6 @@ text_calls = click.option(
 price = click.option(
     "--price",
     metavar="IN/OUT",
-    callback=_price,
     help="Dollars for a million input and output tokens, as in 3/15. By default, the model's listed price.",
 )
 budget = click.option(
@@ -152,13 +143,14 @@ class Printable(Protocol):
     def show(self, out: "Terminal") -> None: ...
 
 
-def print_result(result: Printable, as_json: bool) -> None:
-    from replay.render.console import Terminal
-
+def print_result(result: Printable, as_json: bool, stderr: bool = False) -> None:
+    """With `stderr`, the report keeps out of the standard output that an agent has had."""
     if as_json:
         click.echo(json.dumps(result.to_dict()), document_stream())
     else:
-        result.show(Terminal())
+        from replay.render.console import Terminal
+
+        result.show(Terminal(stderr=stderr))
 
 
 def save(path: Path, page: str, force: bool, inputs: Iterable[str]) -> None:

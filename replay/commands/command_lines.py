@@ -1,23 +1,16 @@
-"""The command line that does a thing, ready to paste."""
+"""The command line that does what some options ask, ready to paste."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
-from replay.commands.bisect.alternatives import Fix
-from replay.commands.bisect.by_forks import ProbeFolder
-from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
-from replay.commands.options import Options, Variation
+from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
 from replay.model.entries import EDIT_OPTIONS, Edit
-from replay.model.failures import ERROR_TEXT
 from replay.render.words import shell_word
 from replay.runner.upstream import public
 from replay.secrets.redaction import known_secrets
 from replay.values import dumps
 
-FIX_SAMPLES = 10
-LONGEST_INLINE = 300
 READING = ("--error-pattern", "--text-calls", "--price")
-# The shared flags that each command takes. `fork` and `bisect` take them all.
+# The flags that each command takes. `fork` and `bisect` take them all.
 TAKEN_BY = {
     "show": READING,
     "backtest": READING,
@@ -44,51 +37,29 @@ def command_line(name: str, paths: Sequence[str], options: Options, own: Flags |
     return " ".join(map(shell_word, words))
 
 
-def fork_command(path: str, options: Options, variation: Variation) -> str:
-    edits = {
-        flag: [_edit_value(edit) for edit in variation.edits if edit.change == change]
-        for change, flag in EDIT_OPTIONS.items()
-    }
-    own = {"--at": variation.at, **edits, "--append-system": variation.append_system, "--model": variation.model}
-    return command_line("fork", [path], options, own | {"--samples": variation.samples, "--control": variation.control})
-
-
-def bisect_command(path: str, options: Options, max_forks: int, confidence: float, folder: Path | None = None) -> str:
-    own = {
-        "--max-forks": None if max_forks == MAX_FORKS else max_forks,
-        "--confidence": None if confidence == CONFIDENCE else confidence,
-        "-o": folder,
-    }
-    return command_line("bisect", [path], options, own)
-
-
-def fix_command(path: str, options: Options, fixes: Iterable[Fix], folder: ProbeFolder) -> str:
-    """The experiment that tries a bisection's fix. A text that is unfit for a command line goes into the folder."""
-    edits: dict[str, list[str]] = {}
-    scrub = known_secrets().scrub
-    for flag, place, recorded in fixes:
-        text = scrub(recorded)
-        # Recorded text that starts with @ must not be taken for the name of a file.
-        if len(text) > LONGEST_INLINE or text.startswith("@") or not text.isprintable():
-            text = f"@{folder.write(f'fix-{place}.txt', text)}"
-        edits.setdefault(flag, []).append(f"{place}={text}")
-    return command_line("fork", [path], options, {**edits, "--samples": FIX_SAMPLES, "--control": True})
-
-
 def _edit_value(edit: Edit) -> str:
     text = dumps(edit.args) if edit.change == "args" else edit.text
     return f"{edit.place}=@{text}" if text.startswith("@") else f"{edit.place}={text}"  # @@ stands for a plain @
 
 
 def _flags_of(options: Options) -> Flags:
+    edits = options.edits
     return {
+        "--at": options.at,
+        **{flag: [_edit_value(edit) for edit in edits if edit.change == kind] for kind, flag in EDIT_OPTIONS.items()},
+        "--append-system": options.append_system,
+        "--model": options.model,
+        "--samples": options.samples,
+        "--control": options.control,
+        "--max-forks": None if options.max_forks == MAX_FORKS else options.max_forks,
+        "--confidence": None if options.confidence == CONFIDENCE else options.confidence,
         "--check": options.check,
-        "--guard": list(options.guards),
+        "--guard": options.guard_names,
         "--hook": list(options.hooks),
         "--tools": options.tools,
         "--ignore": list(options.ignore),
         "--restore": list(options.restore),
-        "--error-pattern": None if options.error_text is ERROR_TEXT else options.error_text.pattern,
+        "--error-pattern": options.error_pattern,
         "--text-calls": options.text_calls,
         "--upstream": options.upstream and public(options.upstream),
         "--price": options.price and "/".join(f"{rate:g}" for rate in options.price),

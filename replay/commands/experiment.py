@@ -1,72 +1,94 @@
-"""`fork --samples`: what many forks of one run came to."""
+"""`fork --samples`: many forks of one run, perhaps beside a control, and what they came to."""
 
-import math
-import random
 from collections import Counter
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
-from replay.apis import DIALECTS
-from replay.guards.counting import MaxTurns
-from replay.guards.spec import Spec
-from replay.guards.spending import MaxCost, MaxTotalTokens
+from replay.cassette.paths import refuse_to_overwrite
+from replay.commands.agents import Caller, fresh_output
+from replay.commands.ceiling import ceiling_line
+from replay.commands.estimates import Estimate, difference, mean, share
+from replay.commands.fork import plan_fork
+from replay.commands.judging import BROKEN_OFF, GRADES, Judge, was_cut
+from replay.commands.many_forks import Forker, JudgedFork, PlannedFork, changes_line, copy_line, cut_line, locked_folder
+from replay.commands.options import Options, PathLike
+from replay.commands.outcome import RunResult
+from replay.engine.plan import Plan
+from replay.errors import BudgetSpent, Stopped, UsageError
 from replay.guards.spiral import find_spirals
-from replay.model.entries import Bound
-from replay.model.prices import Price, totals, worst_cost
-from replay.model.run import Run, ToolCall, Turn
-from replay.render import words
+from replay.model.prices import Price, totals
+from replay.model.run import Run, ToolCall
 from replay.render.console import Terminal
-from replay.values import plural
+from replay.render.documents import as_printed
+from replay.values import Object, plural
 
-# Shares and means with their 95% confidence intervals.
-
-Z = 1.96
-RESAMPLES = 2000
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    @property
-    def below(self) -> float:
-        return 0 if self.low is None else self.value - self.low
-
-    @property
-    def above(self) -> float:
-        return 0 if self.high is None else self.high - self.value
+SAMPLE, CONTROL = "sample", "control"  # how the names of their cassettes start
+NARROW = 0.15  # an interval that stays so close to no effect is an answer in itself
 
 
-def share(outcomes: Sequence[bool | None]) -> Estimate | None:
-    if not outcomes or None in outcomes:
-        return None
-    return wilson(outcomes.count(True) / len(outcomes), len(outcomes))
+def experiment(
+    source: PathLike | Run,
+    options: Options,
+    caller: Caller,
+    on_progress: Callable[["Experiment"], object] = lambda so_far: None,
+) -> "Experiment":
+    """Make the forks, and add them up. `on_progress` is called before the first, and after each."""
+    if options.port and not options.command:
+        raise UsageError("--samples has to start the agent many times, so it needs the agent's command")
+    recorded = options.load(source, caller.warn)
+    plan = plan_fork(recorded, options, caller.warn)
+    assert plan.tape is not None
+    folder = options.output or fresh_output(recorded, "fork")
+    planned = planned_forks(plan, folder, options)
+    looping = looping_call(plan.tape)
+    made: dict[str, Sample | None] = {each.output.stem: None for each in planned}
+
+    def so_far() -> Experiment:
+        samples, controls = (
+            [sample for name, sample in made.items() if sample and name.startswith(side)] for side in (SAMPLE, CONTROL)
+        )
+        compared = controls if options.control else None
+        return Experiment(looping, samples, compared, plan.fork_turns, dict(made), str(folder))
+
+    on_progress(so_far())
+    with locked_folder(folder):
+        for each in planned:
+            refuse_to_overwrite(each.output, options.force, [recorded.source])
+        forker = Forker(plan, replace(options, output=folder), caller, Judge(options.check))
+        noun = "fork" if options.control else "sample"
+        caller.tell(ceiling_line(plan, options.price, options.budget, len(planned), noun))
+        with closing(forker.run(planned)) as forks:
+            for count, fork in enumerate(forks, 1):
+                if count == 1 and fork.never_went_live:
+                    return replace(so_far(), failed_start=RunResult(fork.outcome, plan, options.price))
+                forker.tell_notes(fork)
+                name = fork.planned.output.stem
+                sample = made[name] = _sample_of(fork, looping, options.price)
+                which = f"fork {count} of {len(planned)}{', a control' if name.startswith(CONTROL) else ''}"
+                caller.tell(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
+                on_progress(so_far())
+    return replace(
+        so_far(),
+        changed_files=forker.real_files.changes(),
+        interrupted=forker.interruption.number is not None,
+        budget_spent=forker.budget_spent,
+    )
 
 
-def wilson(seen: float, count: int) -> Estimate:
-    """Wilson's interval, which holds up for few samples and for shares near 0 or 1."""
-    centre, scale = seen + Z**2 / (2 * count), 1 + Z**2 / count
-    spread = Z * math.sqrt(seen * (1 - seen) / count + Z**2 / (4 * count**2))
-    return Estimate(seen, max((centre - spread) / scale, 0), min((centre + spread) / scale, 1))
+def planned_forks(plan: Plan, folder: Path, options: Options) -> list[PlannedFork]:
+    """Samples and controls take turns, so that a spent budget or a change in the model's server touches both alike."""
+    sides = {SAMPLE: plan, CONTROL: plan.control()} if options.control else {SAMPLE: plan}
+    return [
+        PlannedFork(side_plan, folder / f"{side}-{number:03}.jsonl")
+        for number in range(1, (options.samples or 1) + 1)
+        for side, side_plan in sides.items()
+    ]
 
 
-def mean(figures: Sequence[float | None]) -> Estimate | None:
-    """A seeded bootstrap interval. One sample has none."""
-    known = [figure for figure in figures if figure is not None]
-    if not known or len(known) < len(figures):
-        return None
-    if len(known) == 1:
-        return Estimate(known[0])
-    rng = random.Random(0)
-    means = sorted(fmean(rng.choices(known, k=len(known))) for _ in range(RESAMPLES))
-    return Estimate(fmean(known), means[RESAMPLES // 40], means[-RESAMPLES // 40])
-
-
-# What repeated forks add up to.
-
-MOST_NAMES = 20
+# The result
 
 
 class Sample(NamedTuple):
@@ -85,51 +107,165 @@ class Sample(NamedTuple):
     cut: bool = False  # at the limit on live turns
 
 
-class Experiment(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Experiment:
+    """What many forks of one run came to. Each figure is an `Estimate`, or None if it is unknown."""
+
     looping_call: ToolCall | None
     samples: list[Sample]
     controls: list[Sample] | None = None
     fork_turns: int | None = None
+    forks: Mapping[str, Sample | None] = field(default_factory=dict)  # by name, with None for one that was not made
+    folder: str = ""
     changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
+    interrupted: bool = False
+    budget_spent: BudgetSpent | None = None
+    failed_start: RunResult | None = None  # the first fork, if it failed before its first live turn
+
+    @property
+    def made(self) -> list[Sample]:
+        return [*self.samples, *(self.controls or ())]
 
     @property
     def cut(self) -> int:
-        return sum(sample.cut for sample in (*self.samples, *(self.controls or ())))
+        return sum(sample.cut for sample in self.made)
 
     @property
     def counted(self) -> list[Sample]:
+        """The samples that ran with no error."""
         return [sample for sample in self.samples if sample.error is None]
 
     @property
-    def figures(self) -> dict[str, Estimate | None]:
-        counted = self.counted
-        return {
-            "good": share_good(self.samples),
-            "escaped": share([sample.escaped for sample in counted]),
-            "finished": share([sample.finished for sample in counted]),
-            "turns": mean([sample.turns for sample in counted]),
-            "cost": mean([sample.cost for sample in counted]),
-        }
+    def good(self) -> Estimate | None:
+        """The share of the judged samples that are good."""
+        return _share_good(self.samples)
+
+    @property
+    def control(self) -> Estimate | None:
+        """The share of the judged controls that are good."""
+        return _share_good(self.controls or ())
 
     @property
     def effect(self) -> Estimate | None:
-        """The samples' share of good forks less the controls', with Newcombe's interval."""
-        changed, control = share_good(self.samples), share_good(self.controls or ())
-        if changed is None or control is None:
+        """The samples' share of good forks less the controls'."""
+        good, control = self.good, self.control
+        return difference(good, control) if good and control else None
+
+    @property
+    def escaped(self) -> Estimate | None:
+        """The share of samples that never made the looping call again."""
+        return share([sample.escaped for sample in self.counted])
+
+    @property
+    def finished(self) -> Estimate | None:
+        return share([sample.finished for sample in self.counted])
+
+    @property
+    def turns(self) -> Estimate | None:
+        """The mean number of live turns."""
+        return mean([sample.turns for sample in self.counted])
+
+    @property
+    def cost(self) -> Estimate | None:
+        """The mean cost of the live turns, in dollars."""
+        return mean([sample.cost for sample in self.counted])
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why not all the forks were made, if the user or the budget ended them."""
+        if not (self.interrupted or self.budget_spent):
             return None
-        value = changed.value - control.value
-        below, above = math.hypot(changed.below, control.above), math.hypot(changed.above, control.below)
-        return Estimate(value, value - below, value + above)
+        done = sum(sample.error is None for sample in self.made)
+        why = "interrupted" if self.interrupted else "the budget is spent"
+        return f"{why}, after {done} of {plural(len(self.forks), 'sample')}"
 
+    @property
+    def exit_status(self) -> int:
+        if self.interrupted:
+            return 130
+        if self.budget_spent:
+            return self.budget_spent.exit_status
+        return 0 if self.counted else 1
 
-def some_of(names: Sequence[str]) -> str:
-    """A list of files that is short enough for a sentence."""
-    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+    def to_dict(self) -> Object:
+        """What `--json` prints."""
+        call = self.looping_call
+        figures = {name: getattr(self, name) for name in ("good", "escaped", "finished", "turns", "cost")}
+        sides = {"samples": self.samples}
+        if self.controls is not None:
+            figures |= {"control": self.control, "effect": self.effect}
+            sides["controls"] = self.controls
+        return as_printed(
+            {
+                "looping_call": call and {"name": call.name, "args": call.args},
+                **{name: estimate and estimate._asdict() for name, estimate in figures.items()},
+                **{name: [sample._asdict() for sample in each] for name, each in sides.items()},
+                "cut": self.cut,
+                "fork_turns": self.fork_turns,
+                "changed_files": list(self.changed_files),
+            }
+        )
 
+    def figure_rows(self) -> list[list[str]]:
+        """Each figure's title, its value and its interval."""
+        counted = self.counted
+        at_least = ", at least" if any(each.cost_is_floor for each in counted) else ""
+        return [
+            _good_row("good", self.samples),
+            *([] if self.controls is None else [_good_row("good in the control", self.controls)]),
+            _row("never made it again", self.escaped, "{:.0%}", len(counted)),
+            _row("finished", self.finished, "{:.0%}", len(counted)),
+            _row("live turns, mean", self.turns, "{:.1f}"),
+            _row(f"cost, mean{at_least}", self.cost, "${:.4f}"),
+        ]
 
-def share_good(samples: Sequence[Sample]) -> Estimate | None:
-    return share([sample.good for sample in samples if sample.good is not None])
+    def looping_line(self) -> str:
+        return f"The looping call: {self.looping_call or 'none; no call is repeated in the recording'}"
+
+    def remarks(self) -> list[str]:
+        """What else the reader of the figures must know."""
+        lines = []
+        if self.cut:
+            controls = sum(each.cut for each in self.controls or ())
+            among = "" if self.controls is None else f", {controls} of them in the control"
+            lines.append(cut_line(self.cut, len(self.made), self.fork_turns, among))
+        if self.changed_files:
+            lines.append(changes_line(self.changed_files))
+        return lines + [copy_line(each.output, each.workspace) for each in self.made if each.output and each.workspace]
+
+    @property
+    def verdict(self) -> str | None:
+        """Whether the change helped, in a sentence. Only an experiment with a control can say."""
+        return None if self.controls is None else _verdict(self.effect)
+
+    def show(self, out: Terminal) -> None:
+        out.line(self.looping_line())
+        out.table([plural(len(self.counted), "sample"), "", "95% interval"], self.figure_rows())
+        for word, samples in (("Sample", self.samples), ("Control", self.controls or [])):
+            for number, sample in enumerate(samples, 1):
+                if sample.error:
+                    graded = "" if sample.good is None else f" (it counts only as {GRADES[sample.good]})"
+                    out.line((f"{word} {number} failed and is left out: ", "red"), sample.error + graded)
+                elif sample.good is None:
+                    out.line((f"{word} {number} is neither good nor bad: ", "yellow"), sample.why)
+        for remark in self.remarks():
+            out.line((remark, "yellow"))
+        if self.verdict:
+            out.line((self.verdict, "bold"))
+
+    def _repr_html_(self) -> str:
+        from replay.render.html import notebook_frame, page_templates
+
+        return notebook_frame(page_templates().get_template("experiment.html").render(experiment=self, grades=GRADES))
+
+    def __repr__(self) -> str:
+        sides = {"samples": self.samples, "controls": self.controls}
+        scores = (
+            f"{sum(bool(each.good) for each in side)} of {len(side)} {name} good"
+            for name, side in sides.items()
+            if side is not None
+        )
+        return f"<Experiment: {', '.join(scores)}>"
 
 
 def looping_call(run: Run) -> ToolCall | None:
@@ -141,119 +277,31 @@ def looping_call(run: Run) -> ToolCall | None:
     return most if most and counts[most.signature] > 1 else None
 
 
-def sample_of(run: Run, live: Sequence[Turn], looping: ToolCall | None, price: Price | None) -> Sample:
+def _sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -> Sample:
+    """A guard's stop is a result. After any other problem, a sample's turns and cost are left out of the figures."""
+    outcome, run, live = fork.outcome, fork.outcome.run, fork.outcome.live
+    sample = Sample(
+        outcome.output, good=fork.grade.good, why=fork.grade.why, workspace=outcome.workspace, cut=was_cut(outcome)
+    )
+    stopped_by_guard = isinstance(outcome.problem, Stopped) and not isinstance(outcome.problem, BudgetSpent)
+    if fork.grade is BROKEN_OFF:
+        return sample._replace(error=BROKEN_OFF.why)
+    if not stopped_by_guard and (outcome.problem or outcome.command_status):
+        return sample._replace(error=str(outcome.problem or f"the command's exit status was {outcome.command_status}"))
     # A call that a guard refused was made all the same. The first time that it is made is no repeat.
     made = [call.turn for call in run.calls if looping and call.signature == looping.signature]
     escaped = {turn.number for turn in live}.isdisjoint(made[1:]) if looping and live else None
     cost = totals(live, price).cost
-    return Sample(run.source, None, escaped, run.finished, len(live), cost.whole, cost.is_floor)
-
-
-# The most that one fork can spend, said before it starts.
-
-
-class Ceiling(NamedTuple):
-    """None where nothing sets a limit, or the model has no known price."""
-
-    dollars: float | None
-    tokens: int | None
-    basis: str
-
-
-def ceiling(
-    tape: Run, guards: Sequence[Spec], live_turns: int | None, model: str | None, price: Price | None
-) -> Ceiling:
-    made = [spec.make() for spec in guards]
-    if caps := [guard.limit for guard in made if isinstance(guard, MaxCost)]:
-        return Ceiling(min(caps), None, "by max-cost")
-    bounds = [turn.outlook.bound for turn in tape.turns if turn.outlook] or [Bound("", 0, 0)]
-    model = model or bounds[-1].model
-    if caps := [guard.limit for guard in made if isinstance(guard, MaxTotalTokens)]:
-        tokens = int(min(caps))
-        costs = [worst_cost(Bound(model, *split), price) for split in ((tokens, 0), (0, tokens))]
-        return Ceiling(None if None in costs else max(cost or 0 for cost in costs), tokens, "by max-total-tokens")
-    limits = [guard.limit * len(tape.conversations) for guard in made if isinstance(guard, MaxTurns)]
-    turns = min(filter(None, (live_turns, *limits)), default=None)
-    if turns is None:
-        return Ceiling(None, None, "")
-    start, output = max(bound.input for bound in bounds), max(bound.output for bound in bounds)
-    results = (sum(len((call.result or "").encode(errors="replace")) for call in turn.calls) for turn in tape.turns)
-    growth = output + max(results, default=0)
-    calls = [Bound(model, start + growth * turn, output) for turn in range(turns)]
-    costs = [worst_cost(call, price) for call in calls]
-    requests = (turn.exchange.request for turn in tape.turns if turn.exchange)
-    has_limits = all(DIALECTS[each.api].output_limit(each.settings) for each in requests)
-    open_ended = "results" if has_limits else "reply and results"
-    return Ceiling(
-        None if None in costs else sum(cost or 0 for cost in costs),
-        sum(call.input + call.output for call in calls),
-        f"for {turns} turns each, if no turn's {open_ended} are longer than the recording's",
+    return sample._replace(
+        escaped=escaped, finished=run.finished, turns=len(live), cost=cost.whole, cost_is_floor=cost.is_floor
     )
 
 
-# Many forks of one run: what they may cost, and what they came to.
-
-GRADES = {True: "good", False: "bad", None: "cannot tell"}
-NARROW = 0.15  # an interval that stays so close to no effect is an answer in itself
+def _share_good(samples: Sequence[Sample]) -> Estimate | None:
+    return share([sample.good for sample in samples if sample.good is not None])
 
 
-def ceiling_line(ceiling: Ceiling, samples: int, budget: float | None, noun: str = "sample") -> str:
-    start = f"{plural(samples, noun)} can"
-    if budget is not None and (ceiling.dollars is None or budget <= ceiling.dollars * samples):
-        return f"{start} cost at most {words.money(budget)}, by --budget."
-    if ceiling.dollars is not None:
-        return f"{start} cost at most {words.money(ceiling.dollars * samples)}, {ceiling.basis}."
-    if ceiling.tokens is not None:
-        return f"{start} use at most {ceiling.tokens * samples:,} tokens, {ceiling.basis}. For dollars, give --price."
-    return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --budget USD."
-
-
-def figure_rows(experiment: Experiment) -> list[list[str]]:
-    """Each figure's title, its value and its interval."""
-    counted, figures = len(experiment.counted), experiment.figures
-    at_least = ", at least" if any(each.cost_is_floor for each in experiment.counted) else ""
-    rows = [
-        _good_row("good", experiment.samples),
-        _row("never made it again", figures["escaped"], "{:.0%}", counted),
-        _row("finished", figures["finished"], "{:.0%}", counted),
-        _row("live turns, mean", figures["turns"], "{:.1f}"),
-        _row(f"cost, mean{at_least}", figures["cost"], "${:.4f}"),
-    ]
-    if experiment.controls is not None:
-        rows.insert(1, _good_row("good in the control", experiment.controls))
-    return rows
-
-
-def looping_line(experiment: Experiment) -> str:
-    return f"The looping call: {experiment.looping_call or 'none; no call is repeated in the recording'}"
-
-
-def remarks(experiment: Experiment) -> list[str]:
-    """What else the reader of the figures must know."""
-    lines, forks = [], [*experiment.samples, *(experiment.controls or ())]
-    if experiment.cut:
-        controls = sum(each.cut for each in experiment.controls or ())
-        among = "" if experiment.controls is None else f", {controls} of them in the control"
-        lines.append(cut_line(experiment.cut, len(forks), experiment.fork_turns, among))
-    if experiment.changed_files:
-        lines.append(changes_line(experiment.changed_files))
-    return lines + [copy_line(each.output, each.workspace) for each in forks if each.output and each.workspace]
-
-
-def cut_line(cut: int, forks: int, fork_turns: int | None, among: str = "") -> str:
-    how_many = f"{cut} of {plural(forks, 'fork')} {'was' if cut == 1 else 'were'} cut"
-    return f"{how_many} after {plural(fork_turns or 0, 'live turn')}{among}. To allow more, give --fork-turns N."
-
-
-def changes_line(changed_files: Sequence[str]) -> str:
-    return f"Your own files changed meanwhile, although a fork works in a copy: {some_of(changed_files)}."
-
-
-def copy_line(cassette: str, copy: str) -> str:
-    return f"The files of {cassette} are in {copy}"
-
-
-def verdict(effect: Estimate | None) -> str:
+def _verdict(effect: Estimate | None) -> str:
     if effect is None:
         return "There are too few samples to tell: the change or its control has no fork that could be judged."
     value, low, high = (100 * each for each in (effect.value, effect.value - effect.below, effect.value + effect.above))
@@ -266,7 +314,7 @@ def verdict(effect: Estimate | None) -> str:
 
 
 def _good_row(title: str, samples: Sequence[Sample]) -> list[str]:
-    return _row(title, share_good(samples), "{:.0%}", sum(sample.good is not None for sample in samples))
+    return _row(title, _share_good(samples), "{:.0%}", sum(sample.good is not None for sample in samples))
 
 
 def _row(title: str, estimate: Estimate | None, form: str, out_of: int | None = None) -> list[str]:
@@ -275,23 +323,3 @@ def _row(title: str, estimate: Estimate | None, form: str, out_of: int | None = 
     value, low, high = (None if each is None else form.format(each) for each in estimate)
     count = "" if out_of is None else f"{round(estimate.value * out_of)} of {out_of}, "
     return [title, f"{count}{value}", f"{low} to {high}" if low else ""]
-
-
-# Many forks of one run, in the terminal.
-
-
-def show_experiment(out: Terminal, experiment: Experiment) -> None:
-    controls = experiment.controls
-    out.line(looping_line(experiment))
-    out.table([plural(len(experiment.counted), "sample"), "", "95% interval"], figure_rows(experiment))
-    for word, samples in (("Sample", experiment.samples), ("Control", controls or [])):
-        for number, sample in enumerate(samples, 1):
-            if sample.error:
-                graded = "" if sample.good is None else f" (it counts only as {GRADES[sample.good]})"
-                out.line((f"{word} {number} failed and is left out: ", "red"), sample.error + graded)
-            elif sample.good is None:
-                out.line((f"{word} {number} is neither good nor bad: ", "yellow"), sample.why)
-    for remark in remarks(experiment):
-        out.line((remark, "yellow"))
-    if controls is not None:
-        out.line((verdict(experiment.effect), "bold"))

@@ -1,34 +1,101 @@
-"""`fork`: gets a fork ready, and warns where it will not do what its options seem to ask."""
+"""`fork`: replays a run up to a fork point, and lets the live model carry on."""
 
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
-from replay.commands.bisect.by_forks import reachable_turns, with_own_log
-from replay.commands.experiment import Ceiling, ceiling
-from replay.commands.judging import Judge
-from replay.commands.many_forks import Forker, Launch
-from replay.commands.options import Options, Variation
-from replay.commands.real_files import RealFiles
-from replay.engine.edits import with_edits
+from replay.cassette.paths import refuse_to_overwrite
+from replay.commands.agents import Caller, fresh_output, has_own_agent, require_posix, setting_for
+from replay.commands.judging import GRADES, Grade, Judge, was_cut
+from replay.commands.many_forks import Supervisor, changes_line, real_files_for
+from replay.commands.options import Options, PathLike, Warn
+from replay.commands.outcome import RunResult
 from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan
-from replay.errors import InputError, UsageError
-from replay.guards.spiral import find_spirals
+from replay.errors import UsageError
 from replay.guards.trials import first_departure
-from replay.model.entries import Exchange, Snapshot
+from replay.model.entries import Exchange
 from replay.model.run import Run
-from replay.runner.builtin_agent import forkable, run_builtin
-from replay.runner.live_run import Setting
+from replay.runner.builtin_agent import forkable
 from replay.runner.upstream import check_same_host, upstreams_for
-from replay.runner.workspace import Workspace
-from replay.secrets.restore import restored
+from replay.values import plural
 
-# Where forks will not be the experiment that the options seem to ask for.
+LEAST_FORK_TURNS = 25
+TIMES_THE_RECORDING = 3
 
 
-def fork_surprises(plan: Plan, tape: Run, has_agent: bool) -> Iterator[str]:
-    yield from _idle_options(plan, has_agent)
+def fork(source: PathLike | Run, options: Options, caller: Caller) -> RunResult:
+    """Make one fork, and judge it."""
+    recorded = options.load(source, caller.warn)
+    plan = plan_fork(recorded, options, caller.warn)
+    assert plan.tape is not None
+    output = options.output or fresh_output(recorded, "fork", ".jsonl")
+    options = replace(options, output=output)
+    refuse_to_overwrite(output, options.force, [recorded.source])
+    files = real_files_for(plan.tape, options)
+    supervisor = Supervisor(Judge(options.check), files)
+    outcome = supervisor.run(plan, setting_for(plan, options, caller), options, caller)
+
+    problem, notes = outcome.problem, list(outcome.notes)
+    try:
+        grade = supervisor.grade(outcome, caller.interruption)
+    except UsageError as error:  # the fork was paid for, so it is still reported
+        grade, problem = Grade(None, str(error)), error
+    else:
+        if options.check and outcome.output:
+            notes.append(f"Judged {GRADES[grade.good]}: {grade.why}.")
+    if was_cut(outcome) and problem is outcome.problem and not has_own_agent(options):  # an ordinary end for it
+        notes.append(f"The built-in agent ends after {plural(len(outcome.live), 'live turn')} (--fork-turns).")
+        problem = None
+    changed = files.changes()
+    if changed and not files.breach():
+        notes.append(changes_line(changed))
+    outcome = outcome._replace(problem=files.breach() or problem, notes=tuple(notes))
+    return RunResult(outcome, plan, options.price, grade, changed)
+
+
+def plan_fork(recorded: Run, options: Options, warn: Warn) -> Plan:
+    """The plan of one fork, or of an experiment's samples. Nothing is spent or written."""
+    require_posix()
+    plan = options.plan("fork", options.with_secrets(recorded, warn))
+    if options.is_experiment:
+        plan = plan._replace(fork_turns=turns_for_each_fork(recorded, options))
+    elif not has_own_agent(options):  # the user's own agent has limits of its own, and the user watches it
+        plan = plan._replace(fork_turns=options.fork_turns or LEAST_FORK_TURNS)
+    for warning in (*unused_options(options), *_warnings(plan, recorded)):
+        warn(warning)
+    if options.control and not plan.has_changes:
+        raise UsageError("--control needs something to compare: an edit, --model or --append-system")
+    if options.control and options.command:
+        require_tool_choice(plan.control())  # it replays the call that an edit replaces
+    return fitted_to_agent(plan, options, warn)
+
+
+def turns_for_each_fork(recorded: Run, options: Options) -> int:
+    """The live turns that each of many forks may have."""
+    return options.fork_turns or max(TIMES_THE_RECORDING * len(recorded.turns), LEAST_FORK_TURNS)
+
+
+def fitted_to_agent(plan: Plan, options: Options, warn: Warn) -> Plan:
+    """The plan as its agent can follow it, once it is known that its calls go to the recording's host."""
+    recorded = plan.tape
+    assert recorded is not None
+    if not has_own_agent(options):
+        plan, gaps = forkable(plan)
+        for gap in gaps:
+            warn(gap)
+    upstreams = upstreams_for(options.upstream)
+    if options.upstream is None:
+        check_same_host(recorded, upstreams)
+    return plan
+
+
+def unused_options(options: Options) -> Iterator[str]:
+    if (options.hooks or options.tools) and not has_own_agent(options):
+        yield "with no command no tool runs, so --hook and --tools change nothing"
+
+
+def _warnings(plan: Plan, tape: Run) -> Iterator[str]:
+    """Where a fork will not do what its options seem to ask."""
     if _was_rewritten(tape) and not plan.rewrites:
         yield f"{tape.source} was forked with --model or --append-system, and this fork goes back to the agent's own"
     for edit in plan.edits:
@@ -47,125 +114,10 @@ def fork_surprises(plan: Plan, tape: Run, has_agent: bool) -> Iterator[str]:
 
 
 def _was_rewritten(tape: Run) -> bool:
+    """Whether the run is a fork whose model or system prompt was changed."""
     sent = [
         (each.sent.settings, each.request.settings) for each in tape.all(Exchange) if each.sent and not each.asked_by
     ]
     return any(
         ours.get(name) != theirs.get(name) for ours, theirs in sent for name in ("model", "system", "instructions")
     )
-
-
-def bisect_surprises(plan: Plan, has_agent: bool, check: str | None) -> Iterator[str]:
-    if check and not has_agent:
-        yield "with no command a fork has no files, so the check runs here and can judge only $REPLAY_CASSETTE"
-    elif not has_agent:
-        yield (
-            "with no command, a fork that makes a call that the recording lacks cannot be judged, unless it spirals. "
-            "Give your agent's command after -- to have such calls run"
-        )
-    yield from _idle_options(plan, has_agent)
-
-
-def _idle_options(plan: Plan, has_agent: bool) -> Iterator[str]:
-    if (plan.hooks or plan.tools) and not has_agent:
-        yield "with no command no tool runs, so --hook and --tools change nothing"
-
-
-# Gets forks ready: their plan, who makes them, where their calls go, and in which files they work.
-
-Warn = Callable[[str], object]
-
-LEAST_FORK_TURNS = 25
-TIMES_THE_RECORDING = 3
-
-
-class Ready(NamedTuple):
-    """`ceiling` is the most that each fork can spend."""
-
-    plan: Plan
-    launch: Launch
-    upstreams: Mapping[str, str]
-    ceiling: Ceiling
-
-
-def ready_to_fork(recorded: Run, options: Options, variation: Variation, agent: Launch | None, warn: Warn) -> Ready:
-    """`agent` runs the user's agent. With None, the built-in one makes the forks."""
-    plan = _plan(recorded, options, warn)
-    if variation.repeats:
-        plan = plan._replace(fork_turns=_turns_for_each(recorded, options))
-    else:  # the user's own agent has limits of its own, and the user watches it
-        plan = plan._replace(fork_turns=options.fork_turns or (None if agent else LEAST_FORK_TURNS))
-    plan = plan._replace(at=variation.at, append_system=variation.append_system, model=variation.model)
-    plan = with_edits(plan, variation.edits)
-    for warning in fork_surprises(plan, recorded, agent is not None):
-        warn(warning)
-    if variation.control and not plan.has_changes:
-        raise UsageError("--control needs something to compare: an edit, --model or --append-system")
-    if variation.control and options.command:
-        require_tool_choice(plan.control())  # it replays the call that an edit replaces
-    return _ready(plan, options, agent, warn)
-
-
-def ready_to_bisect(recorded: Run, options: Options, agent: Launch | None, warn: Warn) -> tuple[Ready, list[int]]:
-    """With it come the turns at which a fork can be made."""
-    if options.check is None and recorded.finished and not find_spirals(recorded):
-        raise UsageError(f"{recorded.source} finished with no spiral. Say what is wrong with it in a --check")
-    plan = _plan(recorded, options, warn)._replace(at=1, fork_turns=_turns_for_each(recorded, options))
-    ready = _ready(plan, options, agent, warn)
-    turns, reasons = reachable_turns(ready.plan, agent is not None)
-    for reason in (*reasons, *bisect_surprises(ready.plan, agent is not None, options.check)):
-        warn(reason)
-    return ready._replace(launch=with_own_log(ready.launch) if agent else ready.launch), turns
-
-
-def _turns_for_each(recorded: Run, options: Options) -> int:
-    """The live turns that each of many forks may have."""
-    return options.fork_turns or max(TIMES_THE_RECORDING * len(recorded.turns), LEAST_FORK_TURNS)
-
-
-def _plan(recorded: Run, options: Options, warn: Warn) -> Plan:
-    tape, warnings = restored(recorded, options.restore)
-    for warning in warnings:
-        warn(warning)
-    return options.plan("fork", tape)
-
-
-def _ready(plan: Plan, options: Options, agent: Launch | None, warn: Warn) -> Ready:
-    recorded = plan.tape
-    plan, gaps = (plan, []) if agent else forkable(plan)
-    assert recorded is not None
-    assert plan.tape is not None
-    for gap in gaps:
-        warn(gap)
-    upstreams = upstreams_for(options.upstream)
-    if options.upstream is None:
-        check_same_host(recorded, upstreams)
-    most = ceiling(plan.tape, plan.guards, plan.fork_turns, plan.model, options.price)
-    return Ready(plan, agent or run_builtin, upstreams, most)
-
-
-def _own_files(plan: Plan, options: Options, output: Path, warn: Warn) -> Snapshot | None:
-    """What each fork starts from, so that none sees another's files. A recorded workspace needs none."""
-    if not options.command or options.shared_folder or plan.tape is None or plan.tape.first(Snapshot):
-        return None
-    try:
-        files = Workspace(Path(), [output]).changes(0)
-    except InputError as error:
-        raise UsageError(f"each fork needs a copy of this folder, but {error}. Or give --shared-folder") from None
-    warn("the recording has no --workspace, so each fork works in a copy of this folder as it is now")
-    return files
-
-
-def real_files(plan: Plan, options: Options, setting: Setting, output: Path) -> RealFiles:
-    """The user's files that the forks are meant to leave alone, which is none unless they work in copies."""
-    assert plan.tape is not None
-    in_copies = setting.own_files is not None or plan.tape.first(Snapshot) is not None
-    if options.command and in_copies and not options.shared_folder:
-        return RealFiles.around(plan.tape, options.command, output)
-    return RealFiles()
-
-
-def forker_for(ready: Ready, options: Options, setting: Setting, judge: Judge, output: Path, warn: Warn) -> Forker:
-    """What makes many forks, each in files of its own."""
-    setting = setting._replace(own_files=_own_files(ready.plan, options, output, warn))
-    return Forker(ready.launch, setting, judge, options, real_files(ready.plan, options, setting, output))

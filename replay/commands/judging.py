@@ -1,11 +1,10 @@
 """Whether a fork went well: by the user's check, or else by how it ended."""
 
-import os
-import threading
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
+from replay.commands.printed import Printed, Scrub, Tail
 from replay.engine.outcome import Outcome
 from replay.errors import BudgetSpent, Stopped, UsageError
 from replay.guards.spiral import find_spirals
@@ -15,95 +14,31 @@ from replay.runner.child import Child, Interruption
 from replay.runner.live_run import ends_in_a_failed_call
 from replay.values import clip, plural
 
-# Takes what an agent or a check prints, and lets none of it reach a file before its secrets are out.
-
-Scrub = Callable[[str], str]
-
-PIECE_BYTES = 2**20
-LONGEST_KEY_BYTES = 2**14
-
-
-class Printed:
-    """Give `pipe` to a process. `take` gets the scrubbed text in large pieces, and all of it by the block's end."""
-
-    def __init__(self, scrub: Scrub, take: Callable[[str], object]) -> None:
-        self.scrub, self._take = scrub, take
-        # A process that is left running keeps the pipe open, so the end of the block is marked in it.
-        self._end_mark = os.urandom(16)
-        self._ended = threading.Event()
-        self._failure: Exception | None = None
-
-    def __enter__(self) -> Self:
-        reading, writing = os.pipe()
-        self.pipe = os.fdopen(writing, "wb")
-        threading.Thread(target=self._read, args=[reading], daemon=True).start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        with self.pipe:
-            self.pipe.write(self._end_mark)
-        self._ended.wait()
-        if self._failure:
-            raise self._failure
-
-    def _read(self, descriptor: int) -> None:
-        held = bytearray()
-        with os.fdopen(descriptor, "rb", buffering=0) as pipe:
-            while chunk := pipe.read(2**16):
-                held += chunk
-                if (end := held.find(self._end_mark, -len(chunk) - len(self._end_mark))) >= 0:
-                    del held[end:]
-                    break
-                if len(held) > PIECE_BYTES:
-                    end = _safe_end(held)
-                    self._pass_on(held[:end])
-                    del held[:end]
-            self._pass_on(held)
-            self._ended.set()
-            while pipe.read(2**16):
-                continue
-
-    def _pass_on(self, piece: bytearray) -> None:
-        try:
-            if piece and not self._failure:
-                self._take(self.scrub(piece.decode(errors="replace")))
-        except Exception as error:  # the pipe must still be emptied, or its writer would wait for ever
-            self._failure = error
-
-
-def _safe_end(held: bytearray) -> int:
-    """Where a piece can end without cutting a secret in two: before a key of many lines, a line, or a word."""
-    places = (held.rfind(mark, -LONGEST_KEY_BYTES) for mark in (b"-----BEGIN", b"\n", b" "))
-    return next((place for place in places if place > 0), len(held) - LONGEST_KEY_BYTES)
-
-
-class Tail:
-    """The end of a text that comes in pieces."""
-
-    def __init__(self, length: int) -> None:
-        self.text, self._length = "", length
-
-    def add(self, piece: str) -> None:
-        self.text = (self.text + piece)[-self._length :]
-
-
-# Whether a fork went well: by the user's check, or else by how it ended.
-
 CANNOT_TELL = 125  # as in git bisect
 CANNOT_RUN = (126, 127)
 INTERRUPTED = (129, 130, 143)
 CASSETTE_VARIABLE = "REPLAY_CASSETTE"
+GRADES = {True: "good", False: "bad", None: "cannot tell"}
 
 
 class Grade(NamedTuple):
     good: bool | None  # None is "cannot tell"
     why: str
 
+    @property
+    def is_broken_off(self) -> bool:
+        return self is BROKEN_OFF
+
+    def in_words(self) -> str:
+        return GRADES[True] if self.good else f"{GRADES[self.good]} ({self.why.rstrip('.')})"
+
 
 BROKEN_OFF = Grade(None, "it was interrupted")
 
 
 class Judge(NamedTuple):
+    """Grades forks by the user's `check`, a shell command, or with none, by how they ended."""
+
     check: str | None = None
     whole_run: bool = False  # with no check, a spiral among the replayed turns counts too
 
@@ -115,8 +50,8 @@ class Judge(NamedTuple):
     def grade(self, outcome: Outcome, scrub: Scrub, interruption: Interruption | None = None) -> Grade:
         if outcome.command_status in INTERRUPTED and not outcome.problem:
             return BROKEN_OFF
-        if excuse := _excuse(outcome):
-            return Grade(None, scrub(excuse))
+        if reason := _why_unjudgeable(outcome):
+            return Grade(None, scrub(reason))
         if self.check is None:
             good, why = self._by_its_ending(outcome)
             return Grade(good, scrub(why))
@@ -159,8 +94,8 @@ def was_cut(outcome: Outcome) -> bool:
     return stopped_by(outcome) == FORK_TURNS
 
 
-def _excuse(outcome: Outcome) -> str | None:
-    """Why a fork says nothing about the model."""
+def _why_unjudgeable(outcome: Outcome) -> str | None:
+    """Why a fork says nothing about the model, if it failed for another cause."""
     if outcome.problem and (isinstance(outcome.problem, BudgetSpent) or not isinstance(outcome.problem, Stopped)):
         return str(outcome.problem)
     if outcome.output is None or ends_in_a_failed_call(outcome.run):

@@ -12,7 +12,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from replay.errors import UsageError
 
@@ -251,15 +251,15 @@ class Options:
 
         return specs_for(self.guards, self.price)
 
-    def load(self, source: "PathLike | Run", warn: Warn = lambda warning: None, *, to_play: bool = False) -> "Run":
+    def load(self, source: "PathLike | Run", warn: Warn = lambda warning: None) -> "Run":
         """The run at a path, or one that is loaded already, as `error_pattern` and `text_calls` read it."""
-        from replay.importers import load_run, load_tape, with_all_recognised
+        from replay.importers import load_run, with_calls_in_text
         from replay.model.run import Run
 
         if isinstance(source, Run):
-            run = with_all_recognised(source, self.text_calls) if self.text_calls else source
+            run = with_calls_in_text(source, self.text_calls) if self.text_calls else source
         elif isinstance(source, str | os.PathLike):
-            run = (load_tape if to_play else load_run)(os.fspath(source), self.text_calls)
+            run = load_run(os.fspath(source), self.text_calls)
             for warning in run.warnings:
                 warn(warning)
         else:
@@ -268,7 +268,7 @@ class Options:
 
     def with_secrets(self, run: "Run", warn: Warn) -> "Run":
         """The run with its redacted values back, for an agent, a check or a live model."""
-        from replay.secrets.restore import restored
+        from replay.cassette.restore import restored
 
         run, warnings = restored(run, self.restore)
         for warning in warnings:
@@ -299,19 +299,6 @@ class Options:
             return plan
         plan = plan._replace(at=self.at, append_system=self.append_system, model=self.model, fork_turns=self.fork_turns)
         return with_edits(plan, self.edits)
-
-
-class Variation(NamedTuple):
-    at: int | None = None
-    edits: Sequence["Edit"] = ()
-    append_system: str | None = None
-    model: str | None = None
-    samples: int | None = None
-    control: bool = False
-
-    @property
-    def repeats(self) -> int | None:
-        return self.samples or (1 if self.control else None)
 
 
 def flag_for(name: str) -> str:

@@ -1,86 +1,96 @@
-"""What `record`, `play` and `fork` report in the terminal, while they run and after."""
+"""The result of one recording, play or fork that had an agent, and its report in the terminal."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from replay.apis import DIALECTS
+from replay.commands.play import show_actions, show_divergence, show_play
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.engine.tape import was_interrupted
-from replay.errors import Diverged
+from replay.errors import ReplayError
 from replay.model.entries import Ending, Exchange, Hook, ToolRun
 from replay.model.prices import Price, Sum, totals
-from replay.model.run import Action, Entry, Run
+from replay.model.run import Entry, Run
 from replay.render import words
-from replay.render.console import Terminal, action_style
+from replay.render.console import Terminal
+from replay.render.documents import as_printed, of_play
 from replay.render.terminal import show_summary
-from replay.render.words import what_guard_does
-from replay.runner.live_run import LiveRun
-from replay.values import clip, plural
+from replay.values import Object, clip, plural
 
-# What record, play and fork report in the terminal.
-
-SHOWN_PER_GUARD = 6
-PREPOSITIONS = {"advise": " on", "stop": " at"}  # between an action's verb and its call
+if TYPE_CHECKING:
+    from replay.commands.judging import Grade
+    from replay.runner.live_run import LiveRun
 
 
-def show_actions(out: Terminal, run: Run, actions: Sequence[Action]) -> None:
-    """Actions in order. A guard that does the same on turn after turn gets one line for them all."""
-    groups = [list(group) for _, group in groupby(actions, lambda each: (each.guard, each.action, each.exact))]
-    shown: dict[tuple[str, str], int] = {}
-    for first, *rest in groups:
-        key = (first.guard, first.action)
-        shown[key] = shown.get(key, 0) + 1
-        if shown[key] > SHOWN_PER_GUARD:
-            continue
-        calls = run.turns[first.turn - 1].calls if first.turn <= len(run.turns) else ()
-        is_of_a_call = first.call is not None and first.call < len(calls)
-        about = f"{PREPOSITIONS.get(first.action, '')} {calls[first.call or 0]}" if is_of_a_call else ""
-        more = f" ({len(rest)} more up to turn {rest[-1].turn})" if rest else ""
-        head = (f"{first.guard} {words.VERBS[first.action]}", action_style(first))
-        out.line(f"turn {first.turn}{'' if first.exact else '*'}: ", head, f"{about}{more}. ", (first.message, "dim"))
-    if hidden := sum(max(count - SHOWN_PER_GUARD, 0) for count in shown.values()):
-        out.line((f"... and {hidden} more; --json lists them all.", "dim"))
-    if not all(action.exact for action in actions):
-        out.line(("* assumes that the model carried on as recorded. Only a fork can say what it would do.", "dim"))
+@dataclass(frozen=True)
+class RunResult:
+    """How one run ended. Only a fork has a `grade`, and `changed_files`: the user's own, while it worked in a copy."""
 
+    outcome: Outcome
+    plan: Plan
+    price: Price | None
+    grade: "Grade | None" = None
+    changed_files: Sequence[str] = ()
 
-def show_play(out: Terminal, tape: Run, guards: Sequence[str], actions: Sequence[Action], price: Price | None) -> None:
-    show_actions(out, tape, actions)
-    for guard in guards:
-        for line in what_guard_does(tape, guard, actions, price):
-            out.line((guard, "bold"), f" {line}")
+    @property
+    def problem(self) -> ReplayError | None:
+        return self.outcome.problem
 
+    @property
+    def exit_status(self) -> int:
+        return self.outcome.exit_status or (130 if self.grade and self.grade.is_broken_off else 0)
 
-def show_divergence(out: Terminal, diverged: Diverged) -> None:
-    out.line((f"Diverged at turn {diverged.turn}: ", "bold red"), diverged.reason)
+    def to_dict(self) -> Object:
+        """What `--json` prints."""
+        outcome = self.outcome
+        document = of_play(outcome.run, outcome.actions, outcome.diverged) | {
+            "command_status": outcome.command_status,
+            "cassette": outcome.output,
+            "fork_turn": outcome.fork_turn,
+            "live_turns": len(outcome.live),
+            "workspace": outcome.workspace,
+            "notes": list(outcome.notes),
+            "error": outcome.problem and str(outcome.problem),
+        }
+        if self.grade:
+            from replay.commands.estimates import share
 
+            good = share([self.grade.good])
+            document |= {
+                "good": good and good._asdict(),
+                "why": self.grade.why,
+                "changed_files": list(self.changed_files),
+            }
+        return as_printed(document)
 
-def show_outcome(out: Terminal, outcome: Outcome, plan: Plan, price: Price | None) -> None:
-    run = outcome.run
-    if outcome.diverged:
-        show_divergence(out, outcome.diverged)
-    if outcome.mode == "play" and plan.tape:
-        _show_played(out, outcome, plan, plan.tape, price)
-    elif outcome.output and run.turns:
-        show_actions(out, run, outcome.actions)
-        if outcome.mode == "fork":
-            live = totals(outcome.live, price)
-            replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
-            paid = f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
-            out.line((f"{replayed}, and {paid if live.turns else 'made no live call'}.", "bold"))
-        show_summary(out, run, price)
-        if outcome.mode == "record":
-            _show_held(out, run)
-    elif outcome.diverged:
-        out.line("Nothing was spent.")
-    for note in outcome.notes:
-        out.line((note, "yellow"))
-    if outcome.workspace:
-        out.line(f"The fork's files are in {outcome.workspace}")
-    if outcome.output:
-        out.line("Saved. To read it: ", (words.show_command(outcome.output), "bold"))
+    def show(self, out: Terminal) -> None:
+        outcome, plan, price = self.outcome, self.plan, self.price
+        run = outcome.run
+        if outcome.diverged:
+            show_divergence(out, outcome.diverged)
+        if outcome.mode == "play" and plan.tape:
+            _show_played(out, outcome, plan, plan.tape, price)
+        elif outcome.output and run.turns:
+            show_actions(out, run, outcome.actions)
+            if outcome.mode == "fork":
+                live = totals(outcome.live, price)
+                replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
+                paid = f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
+                out.line((f"{replayed}, and {paid if live.turns else 'made no live call'}.", "bold"))
+            show_summary(out, run, price)
+            if outcome.mode == "record":
+                _show_held(out, run)
+        elif outcome.diverged:
+            out.line("Nothing was spent.")
+        for note in outcome.notes:
+            out.line((note, "yellow"))
+        if outcome.workspace:
+            out.line(f"The fork's files are in {outcome.workspace}")
+        if outcome.output:
+            out.line("Saved. To read it: ", (words.show_command(outcome.output), "bold"))
 
 
 def _show_held(out: Terminal, run: Run) -> None:
@@ -113,13 +123,10 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
         out.line((f"The command's exit status was {outcome.command_status}, {how}.", "yellow"))
 
 
-# A line for each live turn, while a run is being recorded.
-
-
 class TurnPrinter:
-    """Follows a run. It prints whole lines, since the agent may be writing to the same terminal."""
+    """Prints a line for each live turn of a run. They are whole lines, since the agent may be writing there too."""
 
-    def __init__(self, run: LiveRun, price: Price | None, say: Callable[[str], None]) -> None:
+    def __init__(self, run: "LiveRun", price: Price | None, say: Callable[[str], None]) -> None:
         self._run, self._price, self._say = run, price, say
         self._cost = Sum(0, 0, 0)
 

@@ -10,7 +10,6 @@ from itertools import count, islice
 from pathlib import Path
 
 from replay.cassette.paths import DEFAULT_FOLDER
-from replay.commands.experiment import some_of
 from replay.errors import InputError, UsageError
 from replay.files import private_file
 from replay.model.entries import MAX_WORKSPACE_BYTES, Ending, Snapshot
@@ -22,6 +21,7 @@ from replay.values import dumps
 # What any `replay` command writes, such as a second bisection in the same folder.
 OURS = re.compile(r"/replay-fork-[^/]+/|/(?:fork-\d+-at-\d+|sample-\d+|control-\d+)\.[^/]+$|/bisect\.json$|/\.replay-")
 FILE_NAME = re.compile(r"\\[nrt]|([\w.@+-]+)")  # in a call's arguments, as JSON
+MOST_NAMES = 20
 EARLIER_MARK = ".before-fork"
 
 
@@ -178,3 +178,9 @@ def _stamp_of(path: Path) -> tuple[int, ...] | None:
 
 def _shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """A list of files that is short enough for a sentence."""
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + more

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from replay.commands.experiment import share_good
 from replay.errors import Diverged
 from replay.guards.curate import tokens_spared
 from replay.guards.spiral import find_spirals
@@ -13,12 +11,6 @@ from replay.model.prices import Price, totals
 from replay.model.run import Action, Run, ToolCall, Turn
 from replay.secrets.shown import shown_document
 from replay.values import Object
-
-if TYPE_CHECKING:
-    from replay.commands.bisect.by_files import FileFinding
-    from replay.commands.bisect.report import BisectReport
-    from replay.commands.experiment import Experiment
-    from replay.engine.outcome import Outcome
 
 
 def as_printed(document: Object) -> Object:
@@ -83,6 +75,7 @@ def _edit(edit: Edit) -> Object:
 
 
 def of_play(run: Run, actions: Sequence[Action], diverged: Diverged | None) -> Object:
+    """The keys that `record`, `play` and `fork` share."""
     curated = any(action.edits for action in actions)
     return {
         "turns": len(run.turns),
@@ -90,83 +83,4 @@ def of_play(run: Run, actions: Sequence[Action], diverged: Diverged | None) -> O
         "diverged": diverged and {"turn": diverged.turn, "reason": diverged.reason},
         "estimated_tokens_not_sent": tokens_spared(run, actions) if curated else 0,
         "command_status": None,
-    }
-
-
-def of_outcome(outcome: "Outcome") -> Object:
-    return of_play(outcome.run, outcome.actions, outcome.diverged) | {
-        "command_status": outcome.command_status,
-        "cassette": outcome.output,
-        "fork_turn": outcome.fork_turn,
-        "live_turns": len(outcome.live),
-        "workspace": outcome.workspace,
-        "notes": list(outcome.notes),
-        "error": outcome.problem and str(outcome.problem),
-    }
-
-
-def of_experiment(experiment: "Experiment") -> Object:
-    call, figures = experiment.looping_call, experiment.figures
-    samples = {"samples": experiment.samples}
-    if experiment.controls is not None:
-        figures |= {"control": share_good(experiment.controls), "effect": experiment.effect}
-        samples["controls"] = experiment.controls
-    return {
-        "looping_call": call and {"name": call.name, "args": call.args},
-        **{name: estimate and estimate._asdict() for name, estimate in figures.items()},
-        **{name: [sample._asdict() for sample in each] for name, each in samples.items()},
-        "cut": experiment.cut,
-        "fork_turns": experiment.fork_turns,
-        "changed_files": list(experiment.changed_files),
-    }
-
-
-def of_bisect(report: "BisectReport") -> Object:
-    answer = report.answer
-    return {
-        "turn": answer.turn,
-        "probability": answer.probability,
-        "answer": answer.kind,
-        "likeliest_turn": answer.likeliest_turn,
-        "before": answer.before,
-        "after": answer.after,
-        "forks": report.judged + report.unjudged,
-        "unjudged": report.unjudged,
-        "cut": report.cuts.count("turns"),
-        "cut_at_spiral": report.cuts.count("spiral"),
-        "fork_turns": report.fork_turns,
-        "changed_files": list(report.changed_files),
-        "copies": dict(report.copies),
-        "turns": [row._asdict() for row in report.evidence],
-        "instead": [
-            {
-                "text": each.turn.text,
-                "calls": [{"name": call.name, "args": call.args} for call in each.turn.calls],
-                "cassettes": each.forks,
-            }
-            for each in report.instead
-        ],
-        "fix": report.fix,
-        "folder": report.folder,
-    }
-
-
-def of_file_bisect(finding: "FileFinding", summary: str) -> Object:
-    """The keys of any bisect. A check of the files after a turn stands in the place of a fork."""
-    share = 1 / len(finding.suspects) if finding.suspects else 0
-    turns = [
-        {
-            "turn": turn,
-            "probability": share if turn in finding.suspects else 0,
-            "forks": int(turn in finding.grades),
-            "good": int(turn in finding.grades and bool(finding.grades[turn].good)),
-        }
-        for turn in finding.states
-    ]
-    return {
-        "turn": finding.turn,
-        "probability": share,
-        "forks": len(finding.grades),
-        "turns": turns,
-        "summary": summary,
     }

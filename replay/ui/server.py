@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl
 import jinja2
 from aiohttp import web
 
-from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
-from replay.commands.experiment import GRADES
+from replay.commands.judging import GRADES
+from replay.commands.options import CONFIDENCE, MAX_FORKS
 from replay.errors import ReplayError, UsageError
 from replay.render.html import page_templates
 from replay.render.html_text import indented_json, without_colours

@@ -13,17 +13,11 @@ from pathlib import Path
 import pytest
 
 import replay as library
-from replay.commands.bisect.by_forks import Bisection, ProbeFolder, reachable_turns
-from replay.commands.judging import Judge
-from replay.commands.many_forks import Forker
+from replay.commands.agents import Caller
+from replay.commands.bisect.command import bisect
 from replay.commands.options import Options
-from replay.commands.real_files import RealFiles
-from replay.engine.plan import Plan
 from replay.importers import load_run
-from replay.runner.builtin_agent import run_builtin
 from replay.runner.child import Interruption
-from replay.runner.live_run import Setting
-from replay.runner.upstream import upstreams_for
 
 from fake_model import failure
 from harness import BARE_AGENT, HOSTILE, ROOT, as_json, refusal, replay, report
@@ -188,21 +182,18 @@ def test_bisect_carries_on_after_ctrl_c_with_a_command(model):
 
 
 def test_another_thread_can_watch_a_bisect_and_stop_it(model):
-    plan = Plan("fork", load_run("../run.jsonl"))
-    bisection = Bisection(plan, reachable_turns(plan, False)[0], ProbeFolder(Path("forks"), {}), 0.9)
     hanging, freed = held_after(model, 12)
-    told, ends = [], []
-    setting = Setting(upstreams_for(None), interruption=Interruption())
-    forker = Forker(run_builtin, setting, Judge(whole_run=True), Options(), RealFiles())
-    search = threading.Thread(target=lambda: ends.append(bisection.run(forker, on_progress=told.append)))
+    told, ends, caller = [], [], Caller(interruption=Interruption())
+    options = Options(output="forks")
+    search = threading.Thread(target=lambda: ends.append(bisect("../run.jsonl", options, caller, told.append).end))
     search.start()
     assert hanging.wait(60)
-    setting.interruption.happen(signal.SIGTERM)
+    caller.interruption.happen(signal.SIGTERM)
     freed.set()
     search.join(60)
     assert (ends, len(model.seen)) == (["stopped"], 13)
-    assert [sum(row.forks for row in each.evidence) for each in told] == list(range(1, len(told) + 1))
-    assert [each.probe for each in told] == ProbeFolder(Path("forks"), {}).probes != []
+    assert [sum(row.forks for row in each.evidence) for each in told] == list(range(len(told)))
+    assert len(told[-1].probes) == len(json.loads(Path("forks/bisect.json").read_text())["forks"]) > 0
 
 
 def test_recorded_text_stays_text(model):

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay.commands.bisect.search import MAX_FORKS, Belief, Search
+from replay.commands.bisect.search import Belief, Search
+from replay.commands.options import MAX_FORKS
 
 TURNS = range(1, 34)
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from replay.commands.judging import PIECE_BYTES, Printed
+from replay.commands.printed import PIECE_BYTES, Printed
 from replay.secrets.redaction import Secrets
 
 from harness import KEY, replay

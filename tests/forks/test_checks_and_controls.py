@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import replay as library
-from replay.commands.experiment import Experiment, Sample, verdict
+from replay.commands.experiment import Experiment, Sample
 
 from fake_model import failure
 from harness import BARE_AGENT, as_json, refusal, replay, report
@@ -113,7 +113,7 @@ def test_the_effect_has_newcombes_interval():
     [(9, 1, 10, "helped"), (1, 9, 10, "hurt"), (6, 4, 10, "too few samples"), (100, 100, 200, "little or no")],
 )
 def test_the_effect_is_put_into_words(changed, control, count, words):
-    assert words in verdict(Experiment(None, arm(changed, count), arm(control, count)).effect)
+    assert words in Experiment(None, arm(changed, count), arm(control, count)).verdict
 
 
 @pytest.mark.parametrize("workspace", ["--workspace .", ""])

@@ -1,26 +1,15 @@
 import sys
-from contextlib import closing
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from replay.cassette.paths import fresh_name, refuse_to_overwrite
 from replay.cli import agent_runs, complain, options
-from replay.cli.agent_runs import conclude
-from replay.cli.inputs import open_tape
-from replay.commands.experiment import GRADES, ceiling_line, changes_line, show_experiment
-from replay.commands.fork import Ready, forker_for, ready_to_fork, real_files
-from replay.commands.judging import Grade, Judge, was_cut
-from replay.commands.many_forks import Forker, Results, Supervisor, held_folder, trials_of
-from replay.commands.options import Options, Variation
-from replay.engine.edits import edits_in
-from replay.errors import InputError, UsageError
-from replay.model.prices import Price
-from replay.render import documents
-from replay.render.console import Terminal
-from replay.runner.live_run import Setting
-from replay.values import plural
+from replay.commands.agents import has_own_agent
+from replay.commands.experiment import experiment
+from replay.commands.fork import fork
+from replay.commands.options import Options
+from replay.errors import InputError
 
 
 @click.command("fork")
@@ -76,23 +65,7 @@ from replay.values import plural
 @options.force
 @options.as_json
 @options.agent
-def command(
-    cassette: str,
-    at: int | None,
-    set_result: tuple[str, ...],
-    set_args: tuple[str, ...],
-    say: tuple[str, ...],
-    append_system: str | None,
-    model: str | None,
-    samples: int | None,
-    control: bool,
-    output: Path | None,
-    port: int | None,
-    progress: bool | None,
-    force: bool,
-    as_json: bool,
-    **common: Any,
-) -> None:
+def command(cassette: str, progress: bool | None, as_json: bool, **arguments: Any) -> None:
     """Replay a run up to a fork point at no cost, then let the live model carry on, and record the new run.
 
     Example: replay fork run.jsonl --at 5 -- python agent.py
@@ -108,32 +81,24 @@ def command(
     With no COMMAND, a built-in agent carries the run on, and answers tool calls with the recorded results. It works
     with every API that replay records, and with an imported log or trace that includes the tool definitions.
     """
-    given = Options(**common)
-    tape = open_tape(cassette, given.error_text, given.text_calls)
-    edits = edits_in(*([_from_file(each) for each in texts] for texts in (set_result, set_args, say)))
-    variation = Variation(at, edits, append_system, model, samples, control)
-    repeats = variation.repeats
-    if repeats and port and not given.command:
-        raise click.UsageError("--samples has to start the agent many times, so it needs the agent's command.")
-    agent = agent_runs.launcher(given.command, as_json) if given.command or port else None
-    ready = ready_to_fork(tape, given, variation, agent, complain)
-
-    output = output or fresh_name(f"{Path(tape.source).stem}-fork", "" if repeats else ".jsonl")
-    watch = agent_runs.watcher(port, False if repeats else progress, given.price)
-    setting = Setting(ready.upstreams, output, force, port=port, watch=watch)
-    if repeats is None:
-        refuse_to_overwrite(output, force, [tape.source])
-        _fork_once(ready, given, setting, as_json, agent is not None)
-    with held_folder(output):
-        trials = trials_of(ready.plan, output, repeats, control)
-        for trial in trials:
-            refuse_to_overwrite(trial.output, force, [tape.source])
-        forker = forker_for(ready, given, setting, Judge(given.check), output, complain)
-        complain(ceiling_line(ready.ceiling, len(trials), given.budget, "fork" if control else "sample"))
-        _experiment(forker, Results(trials, given.price), agent is not None, as_json, given.price)
+    edits = {name: [_from_file(each) for each in arguments[name]] for name in ("set_result", "set_args", "say")}
+    given = Options.of(**arguments | edits)
+    stderr = has_own_agent(given)
+    if not given.is_experiment:
+        agent_runs.conclude(
+            fork(cassette, given, agent_runs.terminal_caller(given, as_json, progress)), as_json, stderr
+        )
+    result = experiment(cassette, given, agent_runs.terminal_caller(given, as_json))
+    if result.failed_start:
+        agent_runs.conclude(result.failed_start, as_json, stderr)
+    options.print_result(result, as_json, stderr)
+    if result.cut_short:
+        complain(result.cut_short)
+    sys.exit(result.exit_status)
 
 
 def _from_file(edit: str) -> str:
+    """An edit with the text of its @FILE put in."""
     place, _, value = edit.partition("=")
     if not value.startswith("@"):
         return edit
@@ -148,52 +113,3 @@ def _from_file(edit: str) -> str:
         raise InputError(
             f"{edit}: the file cannot be read ({cause}). For a text that begins with @, write @@"
         ) from None
-
-
-def _fork_once(ready: Ready, given: Options, setting: Setting, as_json: bool, has_agent: bool) -> NoReturn:
-    assert setting.output is not None
-    files = real_files(ready.plan, given, setting, setting.output)
-    supervisor = Supervisor(Judge(given.check), files)
-    outcome, notes = supervisor.launch(ready.launch, ready.plan, setting), []
-    try:
-        grade = supervisor.grade(outcome)
-    except UsageError as error:  # the fork was paid for, so it is still reported
-        grade, outcome = Grade(None, str(error)), outcome._replace(problem=error)
-    else:
-        notes += [f"Judged {GRADES[grade.good]}: {grade.why}."] if given.check and outcome.output else []
-    if was_cut(outcome) and not has_agent:  # for the built-in agent, that is an ordinary end
-        notes.append(f"The built-in agent ends after {plural(len(outcome.live), 'live turn')} (--fork-turns).")
-        outcome = outcome._replace(problem=None)
-    changed = files.changes()
-    notes += [changes_line(changed)] if changed and not files.breach() else []
-    outcome = outcome._replace(problem=files.breach() or outcome.problem, notes=(*outcome.notes, *notes))
-    conclude(outcome, ready.plan, as_json, given.price, has_agent, grade, changed)
-
-
-def _experiment(forker: Forker, results: Results, agent_owns_stdout: bool, as_json: bool, price: Price | None) -> None:
-    trials, made = results.trials, results.made
-    with closing(forker.run(trials)) as forks:
-        for tried in forks:
-            if not made and tried.never_went_live:
-                forks.close()
-                conclude(tried.outcome, trials[0].plan, as_json, price, agent_owns_stdout)
-            if not made:  # every fork has much the same notes
-                for note in tried.outcome.notes:
-                    complain(note)
-            sample = results.add(tried)
-            which = f"fork {len(made)} of {len(trials)}{', a control' if results.is_control(tried.trial) else ''}"
-            complain(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
-    results.changed_files = forker.real_files.changes()
-    experiment = results.experiment()
-    if as_json:
-        options.print_json(documents.of_experiment(experiment))
-    else:
-        show_experiment(Terminal(stderr=agent_owns_stdout), experiment)
-    so_far = f"after {sum(sample.error is None for sample in made.values())} of {plural(len(trials), 'sample')}"
-    if forker.interruption.number:
-        complain(f"interrupted, {so_far}")
-        sys.exit(130)
-    if forker.budget_spent:
-        complain(f"the budget is spent, {so_far}")
-        sys.exit(forker.budget_spent.exit_status)
-    sys.exit(0 if experiment.counted else 1)

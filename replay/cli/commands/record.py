@@ -1,14 +1,11 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
-from replay.cassette.paths import fresh_name
 from replay.cli import agent_runs, options
+from replay.commands.agents import has_own_agent
 from replay.commands.options import Options
-from replay.model.prices import Price
-from replay.runner.child import check_command
-from replay.runner.live_run import Setting
-from replay.runner.upstream import check_reachable, upstreams_for
+from replay.commands.record import record
 
 
 @click.command("record")
@@ -32,22 +29,7 @@ from replay.runner.upstream import check_reachable, upstreams_for
 @options.force
 @options.as_json
 @options.agent
-def command(
-    output: Path | None,
-    guards: tuple[str, ...],
-    hooks: tuple[str, ...],
-    workspace: Path | None,
-    upstream: str | None,
-    budget: float | None,
-    error_pattern: str | None,
-    text_calls: str | None,
-    price: Price | None,
-    port: int | None,
-    progress: bool | None,
-    force: bool,
-    as_json: bool,
-    command: tuple[str, ...],
-) -> None:
+def command(progress: bool | None, as_json: bool, **arguments: Any) -> None:
     """Run COMMAND against the real model, and record every model call and tool result.
 
     Example: replay record -o run.jsonl -- python agent.py
@@ -55,19 +37,9 @@ def command(
     Guards are enforced from outside, with no change to the agent. If one stops the run, or the budget is spent,
     the exit status is 3.
     """
-    agent = command
-    plan = Options(
-        guards=guards, hooks=hooks, error_pattern=error_pattern, text_calls=text_calls, budget=budget, price=price
-    ).plan("record")
-    upstreams = upstreams_for(upstream)
-    if agent:
-        check_command(agent)
-    elif port is None:
+    given = Options(**arguments)
+    if not has_own_agent(given):
         raise click.UsageError(
             "Missing argument COMMAND, as in: -- python agent.py. Or give --port N, and start the agent yourself."
         )
-    if upstream:
-        check_reachable(upstream)
-    watch = agent_runs.watcher(port, progress, price)
-    setting = Setting(upstreams, output or fresh_name("run"), force, workspace, port=port, watch=watch)
-    agent_runs.conclude(agent_runs.launcher(agent, as_json)(plan, setting), plan, as_json, price)
+    agent_runs.conclude(record(given, agent_runs.terminal_caller(given, as_json, progress)), as_json, stderr=True)

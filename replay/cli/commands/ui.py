@@ -8,6 +8,7 @@ import click
 
 from replay.cassette.paths import DEFAULT_FOLDER
 from replay.cli import agent_runs, complain, options
+from replay.commands.agents import require_posix
 from replay.commands.options import Options
 from replay.errors import InputError, OutputError
 from replay.importers import split_index
@@ -25,7 +26,7 @@ class WithAgent(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         dashes = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:dashes])
-        ctx.params["agent"] = tuple(args[dashes + 1 :])
+        ctx.params["command"] = tuple(args[dashes + 1 :])
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
@@ -60,16 +61,14 @@ class WithAgent(click.Command):
 @options.error_pattern
 @options.text_calls
 @options.price
-def command(
-    paths: tuple[str, ...], port: int | None, no_open: bool, output: Path, workspace: Path | None, **common: Any
-) -> None:
+def command(paths: tuple[str, ...], port: int | None, no_open: bool, output: Path, **arguments: Any) -> None:
     """Read, compare, fork and step through runs in the browser.
 
     PATH is a cassette, a log, a trace or a folder of them, and by default cassettes/. If you give your agent's COMMAND,
     the page can record and fork with it. The options below apply to every run that the page starts, and the page cannot
     change them. --budget is for all those runs together. Ctrl-C stops the server and its runs.
     """
-    given = Options(**common)
+    given = Options(**arguments)
     _check(given, paths, output)
     files = [Path(split_index(path)[0]) for path in paths] or [DEFAULT_FOLDER]
     first_page = address("run", path=paths[0]) if len(paths) == 1 and split_index(paths[0])[1] is not None else ""
@@ -82,7 +81,7 @@ def command(
             threading.Thread(target=webbrowser.open, args=[url + first_page], daemon=True).start()
 
     with Catalog([*files, output], given) as catalog:
-        serve(Site(paths or [str(DEFAULT_FOLDER)], catalog, Workbench(given, output, workspace)), port, announce)
+        serve(Site(paths or [str(DEFAULT_FOLDER)], catalog, Workbench(given, output)), port, announce)
 
 
 def _check(given: Options, paths: tuple[str, ...], output: Path) -> None:
@@ -93,6 +92,7 @@ def _check(given: Options, paths: tuple[str, ...], output: Path) -> None:
     if output.exists() and not output.is_dir():
         raise OutputError(f"{output} is a file; name a folder")
     if given.command:
+        require_posix()
         check_command(given.command)
     given.plan("record")
     upstreams_for(given.upstream)

@@ -2,13 +2,23 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
+from replay.commands.bisect.by_forks import ProbeFolder
+from replay.commands.command_lines import command_line
+from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
 from replay.model.run import Run, Turn
+from replay.secrets.redaction import known_secrets
 from replay.values import group_by
+
+FIX_SAMPLES = 10
+LONGEST_INLINE = 300
 
 
 class Alternative(NamedTuple):
+    """A turn that good forks made in place of the recorded one."""
+
     turn: Turn
     forks: list[str]  # the cassettes that have it
 
@@ -22,7 +32,10 @@ class Fix(NamedTuple):
 
 
 def alternatives(tape: Run, number: int, good_forks: Iterable[Run]) -> list[Alternative]:
-    """The commonest first. Only a fork that came to the turn by the recorded calls faced the same choice."""
+    """What good forks did at this turn, the commonest first.
+
+    Only a fork that came to the turn by the recorded calls faced the same choice.
+    """
     way_there = [_signatures(turn) for turn in tape.turns[: number - 1]]
     comparable = [
         fork
@@ -60,3 +73,17 @@ def fix_for(recorded: Turn, instead: Iterable[Alternative]) -> list[Fix]:
 def _advice(recorded: Turn, other: Turn) -> Fix:
     calls = " and ".join(f"{call.name} with {json.dumps(call.args)}" for call in other.calls)
     return Fix("--say", str(recorded.number), f"Call {calls} next." if calls else "Give your answer now.")
+
+
+def fix_command(path: str, options: Options, fixes: Iterable[Fix], folder: ProbeFolder) -> str:
+    """The experiment that tries a bisection's fix. A text that is unfit for a command line goes into the folder."""
+    edits: dict[str, list[str]] = {}
+    scrub = known_secrets().scrub
+    for flag, place, recorded in fixes:
+        text = scrub(recorded)
+        # Recorded text that starts with @ must not be taken for the name of a file.
+        if len(text) > LONGEST_INLINE or text.startswith("@") or not text.isprintable():
+            text = f"@{folder.write(f'fix-{place}.txt', text)}"
+        edits.setdefault(flag, []).append(f"{place}={text}")
+    options = replace(options, samples=FIX_SAMPLES, control=True, max_forks=MAX_FORKS, confidence=CONFIDENCE)
+    return command_line("fork", [path], options, edits)

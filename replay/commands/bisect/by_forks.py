@@ -10,26 +10,25 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from replay.cassette.paths import cannot_write
-from replay.commands.bisect.search import MAX_FORKS, Answer, Search, TurnEvidence
-from replay.commands.judging import BROKEN_OFF, Grade, Printed, stopped_by
-from replay.commands.many_forks import Forker, Launch, Trial, Tried
+from replay.commands.bisect.search import Answer, Search
+from replay.commands.judging import BROKEN_OFF, Grade, stopped_by
+from replay.commands.many_forks import Forker, JudgedFork, PlannedFork
 from replay.commands.options import Options
-from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, InputError, NotReachedError, UsageError
-from replay.files import private_file, written_whole
+from replay.files import written_whole
 from replay.guards.trials import FORK_TURNS, SPIRALLED, first_departure
 from replay.model.entries import Snapshot
 from replay.model.run import Run, Turn
-from replay.runner.live_run import LiveRun, Setting
 from replay.secrets.redaction import known_secrets
 from replay.values import SHAPE_ERRORS, Json, canonical, loads, shape_problem, utf8
 
-# The folder of a bisection: its forks and their grades, so that it can be carried on.
-
+TRIES_AT_A_TURN = 3  # after so many forks that cannot tell, and none that can, a turn is left out
+TRIES_IN_A_ROW = 8  # and after so many in a row, the search ends
 INDEX = "bisect.json"
 FORK_NAME = re.compile(r"fork-([0-9]{1,9})-at-")
 
+End = Literal["settled", "stopped", "budget spent", "gave up", "no forks left"]
 Cut = Literal["turns", "spiral"]
 CUTS: Mapping[str | None, Cut] = {FORK_TURNS: "turns", SPIRALLED: "spiral"}  # by the name in the stop
 
@@ -52,14 +51,17 @@ def question_of(tape: Run, options: Options) -> dict[str, str]:
         "cassette": turns,
         "check": options.check and scrub(options.check),
         "command": [scrub(word) for word in options.command],
-        "set of guards": list(options.guards),
+        "set of guards": options.guard_names,
         **({"--fork-turns": options.fork_turns} if options.fork_turns else {}),
     }
     return {name: hashlib.sha256(utf8(canonical(part))).hexdigest()[:16] for name, part in parts.items()}
 
 
 class ProbeFolder:
-    """Whoever adds to it must have it as a `held_folder`. The texts that it is given must have been scrubbed."""
+    """The folder of a bisection: its forks and their grades, so that it can be carried on.
+
+    Whoever adds to it must have it as a `locked_folder`. The texts that it is given must have been scrubbed.
+    """
 
     def __init__(self, path: Path, question: Mapping[str, str]) -> None:
         self.path, self._question, self._index = path, question, path / INDEX
@@ -111,23 +113,6 @@ def _probe(fields: Json) -> Probe:
     raise ValueError('each fork needs a "number", a "turn", a "good" of true, false or null, and a "why"')
 
 
-# Forks a run at the turns that a `Search` asks for, until it has its answer.
-
-TRIES_AT_A_TURN = 3  # after so many forks that cannot tell, and none that can, a turn is left out
-TRIES_IN_A_ROW = 8  # and after so many in a row, the search ends
-
-End = Literal["settled", "stopped", "budget spent", "gave up", "no forks left"]
-
-
-class Progress(NamedTuple):
-    """A fork that has just ended, and what is believed now. It never changes, so any thread may keep it."""
-
-    probe: Probe
-    notes: Sequence[str]
-    answer: Answer
-    evidence: Sequence[TurnEvidence]
-
-
 def reachable_turns(plan: Plan, has_agent: bool) -> tuple[list[int], list[str]]:
     """The turns that a fork can make its first live one, and why it cannot the others."""
     tape = plan.tape
@@ -163,37 +148,13 @@ def _has_files_before(tape: Run, turn: int) -> bool:
     return not (earlier and earlier[-1].missing)
 
 
-def with_own_log(launch: Launch) -> Launch:
-    """What an agent prints goes to a file beside its fork."""
-
-    def logged(plan: Plan, setting: Setting) -> Outcome:
-        assert setting.output is not None
-        path = setting.output.with_suffix(".log")
-
-        def add_to_log(text: str) -> None:
-            try:
-                with path.open("ab") if path.exists() else private_file(path) as log:
-                    log.write(utf8(text))
-            except OSError as error:
-                raise cannot_write(path, error) from None
-
-        def watch(run: LiveRun) -> None:
-            printed.scrub = run.recording.scrub  # it also knows the keys that the agent sends
-            setting.watch(run)
-
-        with Printed(known_secrets().scrub, add_to_log) as printed:
-            return launch(plan, setting._replace(log=printed.pipe, watch=watch))
-
-    return logged
-
-
 class Bisection:
-    """To carry on after an interruption, make another on the same folder.
+    """A search by forks. To carry on after an interruption, make another on the same folder.
 
     `search` holds the evidence, the folder's included. `gave_up` says why forks stopped adding to it, if they did.
     """
 
-    def __init__(self, plan: Plan, turns: Sequence[int], folder: ProbeFolder, confidence: float) -> None:
+    def __init__(self, plan: Plan, turns: Sequence[int], folder: ProbeFolder, options: Options) -> None:
         assert plan.tape is not None
         self.tape, self.turns, self.folder = plan.tape, list(turns), folder
         self.paid_turns: list[Turn] = []  # by this command
@@ -201,7 +162,7 @@ class Bisection:
         self.copies: dict[str, str] = {}  # the folders that were kept, by their fork's cassette
         self.changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
         self.gave_up: str | None = None
-        self._plan, self._confidence, self._costs = plan, confidence, _costs(plan.tape)
+        self._plan, self._options, self._costs = plan, options, _costs(plan.tape)
         self._pending: dict[Path, tuple[int, int]] = {}  # the number and the turn of each fork that is under way
         # What kept an earlier command's forks from telling may have been mended, so they are not held against a turn.
         self._unjudged, self._unjudged_in_a_row = Counter[int](), 0
@@ -221,34 +182,29 @@ class Bisection:
         return [probe for probe in probes if probe.good is None and probe.turn in blind]
 
     def answer(self) -> Answer:
-        """The forks that cannot be judged may be the very ones that went well, so they forbid blaming no turn."""
+        """The search's answer. It cannot be that no turn is to blame while unjudged forks may be the good ones."""
         answer = self.search.answer()
         if answer.turn is not None or not self.blind_spots:
             return answer
         likeliest = max(row.probability for row in self.search.by_turn())
         return answer._replace(kind="undecided", probability=likeliest)
 
-    def forks_left(self, max_forks: int) -> int:
-        return 0 if self.search.is_settled or self.gave_up else max(max_forks - self._started, 0)
+    def forks_left(self) -> int:
+        return 0 if self.search.is_settled or self.gave_up else max(self._options.max_forks - self._started, 0)
 
-    def run(
-        self,
-        forker: Forker,
-        check: str | None = None,
-        max_forks: int = MAX_FORKS,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
-    ) -> End:
-        """Fork until there is an answer or a reason to end. `on_progress` is called on this thread, after each fork."""
+    def run(self, forker: Forker, on_probe: Callable[[Probe], object]) -> End:
+        """Fork until there is an answer or a reason to end. `on_probe` is called on this thread, after each fork."""
         # Forks that are still under way when the search settles can unsettle it, and it then goes on.
-        while not (end := self._end(forker, max_forks)):
-            with closing(forker.run(self._trials(max_forks))) as forks:
-                for tried in forks:
-                    if probe := self._take(tried, check):
-                        on_progress(Progress(probe, tried.outcome.notes, self.answer(), self.search.by_turn()))
+        while not (end := self._end(forker)):
+            with closing(forker.run(self._next_forks())) as forks:
+                for fork in forks:
+                    if probe := self._take(fork):
+                        forker.tell_notes(fork)
+                        on_probe(probe)
         self.changed_files = forker.real_files.changes()
         return end
 
-    def _end(self, forker: Forker, max_forks: int) -> End | None:
+    def _end(self, forker: Forker) -> End | None:
         if self.answer().kind != "undecided":
             return "settled"
         if self.search.is_settled:
@@ -259,30 +215,30 @@ class Bisection:
             return "budget spent"
         if self.gave_up:
             return "gave up"
-        return None if self.forks_left(max_forks) else "no forks left"
+        return None if self.forks_left() else "no forks left"
 
-    def _trials(self, max_forks: int) -> Iterator[Trial]:
-        while self.forks_left(max_forks):
+    def _next_forks(self) -> Iterator[PlannedFork]:
+        while self.forks_left():
             turn = self.search.next_turn([turn for _, turn in self._pending.values() if turn in self.turns])
             number = self.folder.next_number()
             output = self.folder.cassette(number, turn)
             self._pending[output] = number, turn
             self._started += 1
-            yield Trial(self._plan._replace(at=turn if turn <= len(self.tape.turns) else None), output)
+            yield PlannedFork(self._plan._replace(at=turn if turn <= len(self.tape.turns) else None), output)
 
-    def _take(self, tried: Tried, check: str | None) -> Probe | None:
-        (number, turn), outcome = self._pending.pop(tried.trial.output), tried.outcome
+    def _take(self, fork: JudgedFork) -> Probe | None:
+        (number, turn), outcome = self._pending.pop(fork.planned.output), fork.outcome
         self.paid_turns += outcome.live
         if outcome.output and outcome.workspace:
             self.copies[outcome.output] = outcome.workspace
-        if tried.grade is BROKEN_OFF or isinstance(outcome.problem, BudgetSpent):
+        if fork.grade is BROKEN_OFF or isinstance(outcome.problem, BudgetSpent):
             return None
-        if outcome.problem and tried.never_went_live and not self.judged:
-            log = tried.trial.output.with_suffix(".log")
+        if outcome.problem and fork.never_went_live and not self.judged:
+            log = fork.planned.output.with_suffix(".log")
             if log.exists():
                 raise NotReachedError(f"{str(outcome.problem).rstrip('.')}. What the agent printed is in {log}")
             raise outcome.problem
-        probe = Probe(number, turn, *_grade_at(turn, tried, check), CUTS.get(stopped_by(outcome)))
+        probe = Probe(number, turn, *_grade_at(turn, fork, self._options.check), CUTS.get(stopped_by(outcome)))
         self.folder.add(probe)
         if probe.good is None:
             self._note_unjudged(probe)
@@ -297,25 +253,27 @@ class Bisection:
         self._unjudged_in_a_row += 1
         if self._unjudged_in_a_row >= TRIES_IN_A_ROW:
             self.gave_up = f"{self._unjudged_in_a_row} forks in a row could not be judged. The last: {probe.why}"
-        is_mute = self._unjudged[probe.turn] >= TRIES_AT_A_TURN and all(each.turn != probe.turn for each in self.judged)
-        if is_mute and probe.turn in self.turns and len(self.turns) > 2:
+        never_judged = self._unjudged[probe.turn] >= TRIES_AT_A_TURN and all(
+            each.turn != probe.turn for each in self.judged
+        )
+        if never_judged and probe.turn in self.turns and len(self.turns) > 2:
             self.turns.remove(probe.turn)
             self.search = self._search()
 
     def _search(self) -> Search:
-        search = Search(self.turns, self._costs, self._confidence)
+        search = Search(self.turns, self._costs, self._options.confidence)
         for probe in self.judged:
             search.add(probe.turn, bool(probe.good))
         return search
 
 
-def _grade_at(turn: int, tried: Tried, check: str | None) -> Grade:
+def _grade_at(turn: int, fork: JudgedFork, check: str | None) -> Grade:
     """A fork is evidence on its turn only if it kept exactly the turns before that, and got the chance to do well."""
-    if check and tried.grade.good is False and tried.outcome.lacks_result:
+    if check and fork.grade.good is False and fork.outcome.lacks_result:
         return Grade(None, "it ended early, at a call that the recording has no result for")
-    kept = len(tried.outcome.run.turns) - len(tried.outcome.live)
-    if tried.grade.good is None or kept == turn - 1:
-        return tried.grade
+    kept = len(fork.outcome.run.turns) - len(fork.outcome.live)
+    if fork.grade.good is None or kept == turn - 1:
+        return fork.grade
     return Grade(None, f"it left the recording at turn {kept + 1}, and not at turn {turn}")
 
 

@@ -1,42 +1,31 @@
-"""What a bisection found, by forks or with `--files`."""
+"""What a bisection by forks found: in the terminal, as JSON and as a page."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from replay.commands.bisect.alternatives import Alternative, alternatives, fix_for
-from replay.commands.bisect.by_files import FileFinding
-from replay.commands.bisect.by_forks import Bisection, Cut, ProbeFolder
+from replay.commands.bisect.alternatives import Alternative, alternatives
+from replay.commands.bisect.by_forks import Bisection, Cut, End, Probe
 from replay.commands.bisect.search import Answer, TurnEvidence
-from replay.commands.command_lines import fix_command
 from replay.commands.diff.report import gist_of
-from replay.commands.experiment import changes_line, copy_line, cut_line
-from replay.commands.options import Options
-from replay.errors import InputError
+from replay.commands.many_forks import changes_line, copy_line, cut_line
+from replay.errors import BudgetSpent, InputError
 from replay.importers import load_run
 from replay.model.prices import Price, Totals, totals
 from replay.model.run import Run, Turn
 from replay.render import words
 from replay.render.console import Terminal
-from replay.render.file_changes import file_changes
-from replay.render.html import page_templates
-from replay.values import clip, plural, span
+from replay.render.documents import as_printed
+from replay.values import Object, clip, plural, span
 
 MOST_ALTERNATIVES = 3
 WORTH_A_ROW = 0.02  # a turn with no fork is listed if it is this likely
+BAR_WIDTH = 20
 
 
-def percent(probability: float) -> str:
-    """Forks never prove anything, so this is never 100%."""
-    return "over 99%" if probability > 0.99 else f"{probability:.0%}"
+@dataclass(frozen=True, repr=False)
+class BisectReport:
+    """What a bisection by forks believes. It never changes, so any thread may keep it."""
 
-
-def standing(answer: Answer) -> str:
-    """The end of a line of progress."""
-    leader = f"turn {answer.likeliest_turn}" if answer.kind in ("turn", "undecided") else answer.kind
-    return f"Likeliest: {leader}, {percent(answer.probability)}."
-
-
-class BisectReport(NamedTuple):
     tape: Run
     answer: Answer
     evidence: Sequence[TurnEvidence]
@@ -46,22 +35,38 @@ class BisectReport(NamedTuple):
     instead: Sequence[Alternative] = ()
     blind_turns: Sequence[int] = ()  # where forks kept failing to be judged
     fix: str | None = None
-    cuts: Sequence[Cut | None] = ()  # for each fork, why it was ended early
+    probes: Mapping[str, Probe] = field(default_factory=dict)  # the forks, by their cassettes
     fork_turns: int | None = None
     changed_files: Sequence[str] = ()  # the user's own
-    copies: Mapping[str, str] = {}  # the folders that were kept, by their fork's cassette
+    copies: Mapping[str, str] = field(default_factory=dict)  # the folders that were kept, by their fork's cassette
+    end: End | None = None  # None while the search goes on
+    gave_up: str | None = None  # why forks stopped adding to the evidence, if they did
 
     @property
     def judged(self) -> int:
         return sum(row.forks for row in self.evidence)
 
     @property
-    def turn(self) -> Turn | None:
+    def turn(self) -> int | None:
+        """The number of the turn that doomed the run, if one did."""
+        return self.answer.turn
+
+    @property
+    def probability(self) -> float:
+        return self.answer.probability
+
+    @property
+    def cuts(self) -> list[Cut | None]:
+        """For each fork, why it was ended early."""
+        return [probe.cut for probe in self.probes.values()]
+
+    @property
+    def recorded_turn(self) -> Turn | None:
         return None if self.answer.turn is None else self.tape.turns[self.answer.turn - 1]
 
     @property
     def last_suspect(self) -> int:
-        """The likeliest turn stands for those after it at which no fork can be made."""
+        """The last of the turns that the likeliest one stands for: those after it at which no fork can be made."""
         turn = self.answer.likeliest_turn
         return next((row.turn - 1 for row in self.evidence if row.turn > turn), turn)
 
@@ -130,9 +135,100 @@ class BisectReport(NamedTuple):
     def rows(self) -> list[TurnEvidence]:
         return [row for row in self.evidence if row.forks or row.probability >= WORTH_A_ROW]
 
+    @property
+    def exit_status(self) -> int:
+        statuses: dict[End | None, int] = {"settled": 0, "stopped": 130, "budget spent": BudgetSpent.exit_status}
+        return statuses.get(self.end, 1)
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why the search ended with no answer, if it did, and how to carry it on."""
+        if self.end is None or self.end == "settled":
+            return None
+        why, also = {
+            "stopped": ("interrupted", ""),
+            "budget spent": ("the budget is spent", ", which has a budget of its own"),
+            "gave up": ((self.gave_up or "").rstrip("."), ", once that is mended"),
+            "no forks left": ("no forks are left", " and a higher --max-forks"),
+        }[self.end]
+        return f"{why}. To carry on, give the same command with -o {words.shell_word(self.folder)}{also}"
+
+    def to_dict(self) -> Object:
+        """What `--json` prints."""
+        answer = self.answer
+        instead = [
+            {
+                "text": each.turn.text,
+                "calls": [{"name": call.name, "args": call.args} for call in each.turn.calls],
+                "cassettes": each.forks,
+            }
+            for each in self.instead
+        ]
+        return as_printed(
+            {
+                "turn": answer.turn,
+                "probability": answer.probability,
+                "answer": answer.kind,
+                "likeliest_turn": answer.likeliest_turn,
+                "before": answer.before,
+                "after": answer.after,
+                "forks": self.judged + self.unjudged,
+                "unjudged": self.unjudged,
+                "cut": self.cuts.count("turns"),
+                "cut_at_spiral": self.cuts.count("spiral"),
+                "fork_turns": self.fork_turns,
+                "changed_files": list(self.changed_files),
+                "copies": dict(self.copies),
+                "turns": [row._asdict() for row in self.evidence],
+                "instead": instead,
+                "fix": self.fix,
+                "folder": self.folder,
+            }
+        )
+
+    def show(self, out: Terminal) -> None:
+        out.line((self.headline(), "bold"))
+        if self.judged:
+            out.line(self.explanation())
+            out.line()
+            out.table(["fork at", "good", "probability", ""], [self._cells(row) for row in self.rows()])
+        if self.recorded_turn:
+            out.line()
+            out.line((f"Turn {self.recorded_turn.number} in the recording:", "bold"))
+            _show_turn(out, self.recorded_turn, "red")
+        for each in self.commonest_instead:
+            out.line((f"In {plural(len(each.forks), 'good fork')}", "bold"), f", such as {each.forks[0]}:")
+            _show_turn(out, each.turn, "green")
+        if self.fix:
+            out.line()
+            out.line(("To try a fix:", "bold"))
+            out.line(f"  {self.fix}")
+        out.line()
+        for remark in self.remarks():
+            out.line((remark, "yellow"))
+        out.line(self.spending())
+
+    def _cells(self, row: TurnEvidence) -> list[str]:
+        bar = "#" * round(row.probability * BAR_WIDTH)
+        good = f"{row.good} of {row.forks}" if row.forks else ""
+        return [self.label(row), good, self.chance(row), bar.ljust(BAR_WIDTH)]
+
+    def page(self) -> str:
+        from replay.render.html import page_templates
+
+        return page_templates().get_template("bisect.html").render(report=self)
+
+    def _repr_html_(self) -> str:
+        from replay.render.html import notebook_frame
+
+        return notebook_frame(self.page())
+
+    def __repr__(self) -> str:
+        return f"<Bisect: {self.headline()}>"
+
 
 def report_of(bisection: Bisection, price: Price | None, warn: Callable[[str], object]) -> BisectReport:
-    """What is known so far. The command to try a fix is left to `with_fix`, since that may write files."""
+    """What is known so far. It lacks the command to try a fix, since making that may write files."""
     search, folder, answer = bisection.search, bisection.folder, bisection.answer()
 
     def good_forks(live_turn: int) -> Iterator[Run]:
@@ -146,75 +242,31 @@ def report_of(bisection: Bisection, price: Price | None, warn: Callable[[str], o
     unjudged, paid = len(folder.probes) - len(bisection.judged), totals(bisection.paid_turns, price)
     instead = alternatives(bisection.tape, answer.turn, good_forks(answer.turn)) if answer.turn else []
     blind = sorted({probe.turn for probe in bisection.blind_spots})
-    report = BisectReport(bisection.tape, answer, search.by_turn(), unjudged, paid, str(folder.path), instead, blind)
-    return report._replace(
-        cuts=[probe.cut for probe in folder.probes],
+    return BisectReport(
+        bisection.tape,
+        answer,
+        search.by_turn(),
+        unjudged,
+        paid,
+        str(folder.path),
+        instead=instead,
+        blind_turns=blind,
+        probes={str(folder.cassette(probe.number, probe.turn)): probe for probe in folder.probes},
         fork_turns=bisection.fork_turns,
         changed_files=bisection.changed_files,
         copies=dict(bisection.copies),
+        gave_up=bisection.gave_up,
     )
 
 
-def with_fix(report: BisectReport, source: str, options: Options, folder: ProbeFolder) -> BisectReport:
-    """`source` names the run as a command takes it."""
-    if report.turn is None:
-        return report
-    return report._replace(fix=fix_command(source, options, fix_for(report.turn, report.instead), folder))
+def percent(probability: float) -> str:
+    """Forks never prove anything, so this is never 100%."""
+    return "over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
 def _score(rows: Sequence[TurnEvidence]) -> str:
     forks = sum(row.forks for row in rows)
     return f"{sum(row.good for row in rows)} of {forks} good" if forks else "none yet"
-
-
-def files_headline(finding: FileFinding) -> str:
-    grades = finding.grades
-    if finding.turn is not None:
-        return f"Turn {finding.turn}'s changes made the check fail: {grades[finding.turn].why}."
-    if finding.suspects:
-        turns = ", ".join(map(str, finding.suspects))
-        return f"One of the turns {turns} made the check fail. It could not tell about the files between them."
-    if any(grade.good for grade in grades.values()):
-        return "The check passes on the last files that it can judge, so there is no turn to find."
-    if all(grade.good is None for grade in grades.values()):
-        return "The check could not tell about the files of any turn."
-    looked = f"{len(grades):,} of the {plural(len(finding.states), 'state')} of the files"
-    return f"The check never passed, not even at the start. It was run on {looked}."
-
-
-# A bisection in the terminal.
-
-LINES_SHOWN = 40
-BAR_WIDTH = 20
-
-
-def show_bisect(out: Terminal, report: BisectReport) -> None:
-    out.line((report.headline(), "bold"))
-    if report.judged:
-        out.line(report.explanation())
-        out.line()
-        out.table(["fork at", "good", "probability", ""], [_cells(report, row) for row in report.rows()])
-    if report.turn:
-        out.line()
-        out.line((f"Turn {report.turn.number} in the recording:", "bold"))
-        _show_turn(out, report.turn, "red")
-    for each in report.commonest_instead:
-        out.line((f"In {plural(len(each.forks), 'good fork')}", "bold"), f", such as {each.forks[0]}:")
-        _show_turn(out, each.turn, "green")
-    if report.fix:
-        out.line()
-        out.line(("To try a fix:", "bold"))
-        out.line(f"  {report.fix}")
-    out.line()
-    for remark in report.remarks():
-        out.line((remark, "yellow"))
-    out.line(report.spending())
-
-
-def _cells(report: BisectReport, row: TurnEvidence) -> list[str]:
-    bar = "#" * round(row.probability * BAR_WIDTH)
-    good = f"{row.good} of {row.forks}" if row.forks else ""
-    return [report.label(row), good, report.chance(row), bar.ljust(BAR_WIDTH)]
 
 
 def _show_turn(out: Terminal, turn: Turn, style: str) -> None:
@@ -224,22 +276,3 @@ def _show_turn(out: Terminal, turn: Turn, style: str) -> None:
         out.line((f"  {gist_of(turn)}", style))
     for call in turn.calls:
         out.line((f"  {call}", style), "" if call.result is None else f" -> {clip(call.result, 60)}")
-
-
-def show_file_bisect(out: Terminal, run: Run, finding: FileFinding) -> None:
-    out.line((files_headline(finding), "bold"))
-    if finding.turn is None:
-        return
-    for call in run.turns[finding.turn - 1].calls:
-        out.line(f"  {call}")
-    lines = [line for change in file_changes(run, finding.turn) for line in change.lines]
-    for line in lines[:LINES_SHOWN]:
-        out.block(line, style={"+": "green", "-": "red"}.get(line[:1], ""))
-    out.line((f"To see all of it: {words.show_command(run.source)} --turn {finding.turn}", "dim"))
-
-
-# The page of `bisect`.
-
-
-def bisect_page(report: BisectReport) -> str:
-    return page_templates().get_template("bisect.html").render(report=report)

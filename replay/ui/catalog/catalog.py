@@ -14,7 +14,6 @@ from replay.commands.show import Hit
 from replay.errors import InputError
 from replay.importers import split_index
 from replay.importers.content import only_under
-from replay.model.run import Run
 from replay.ui.catalog.files import OpenedRun, OpenRuns, ScannedFile, files_now
 from replay.ui.catalog.listing import Query, RunList, rows_for, with_parents
 from replay.ui.catalog.reader import FileFacts, ListedRun, ReaderProcess, ReadRequest
@@ -84,9 +83,6 @@ class Catalog:
                 return self._open_runs.open(address)
         except (OSError, ValueError):
             raise InputError(f"{address!r:.200} is not the path of a file that can be read") from None
-
-    def tape(self, address: str) -> Run:
-        return self.open(address).run
 
     def _notice_changes(self) -> None:
         with self._state:

@@ -1,28 +1,18 @@
 """An experiment or a bisection, while it goes and after."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from replay.commands.command_lines import bisect_command
-from replay.commands.experiment import Sample, figure_rows, looping_line, remarks, verdict
+from replay.commands.command_lines import command_line
 from replay.ui.fields import Fields
 from replay.ui.site import GoTo, Screen, Site, address_of
 from replay.ui.workbench.jobs import BisectJob, ExperimentJob
 from replay.ui.workbench.workbench import StartedJob
 
 
-class Figures(NamedTuple):
-    looping: str
-    rows: Sequence[Sequence[str]]
-    verdict: str | None
-    forks: Sequence[tuple[str, Sample | None]]  # by name. One that has not ended has no sample
-    remarks: Sequence[str]
-
-
 class JobScreen(NamedTuple):
     started: StartedJob
     running: bool
-    figures: Figures | None = None  # of an experiment
     carry_on: str | None = None  # the command for a bisection that has no answer yet
 
 
@@ -30,7 +20,7 @@ def screen(site: Site, fields: Fields) -> Screen:
     started = site.job_in(fields)
     job, running = started.job, started.job.running
     if isinstance(job, ExperimentJob):
-        return Screen("experiment", JobScreen(started, running, _figures(job)))
+        return Screen("experiment", JobScreen(started, running))
     if isinstance(job, BisectJob):
         return Screen("bisect", JobScreen(started, running, carry_on=None if running else _carry_on(job)))
     return Screen("error", "That job is a single run. Choose it in the bar above.")
@@ -42,16 +32,9 @@ def stop(site: Site, fields: Fields) -> GoTo:
     return GoTo(address_of(started))
 
 
-def _figures(job: ExperimentJob) -> Figures:
-    results, experiment = job.results, job.results.experiment()
-    forks = [(trial.output.stem, results.made.get(trial.output)) for trial in results.trials]
-    effect = None if experiment.controls is None else verdict(experiment.effect)
-    rows = figure_rows(experiment) if results.made else []
-    return Figures(looping_line(experiment), rows, effect, forks, remarks(experiment))
-
-
 def _carry_on(job: BisectJob) -> str | None:
-    if job.end == "settled":
+    end = job.report.end if job.report else None
+    if end == "settled":
         return None
-    most = job.max_forks * (2 if job.end == "no forks left" else 1)
-    return bisect_command(job.source, job.options, most, job.bisection.search.confidence, job.output)
+    options = replace(job.options, max_forks=job.options.max_forks * (2 if end == "no forks left" else 1))
+    return command_line("bisect", [job.source], options, {"-o": job.output})

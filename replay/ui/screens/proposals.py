@@ -1,11 +1,8 @@
 """Forms that start work. Each is answered with a proposal, until it is sent with `start`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from replay.commands.bisect.search import CONFIDENCE, MAX_FORKS
-from replay.commands.options import Variation
-from replay.engine.edits import edits_in
 from replay.errors import ReplayError
 from replay.ui.fields import Fields
 from replay.ui.screens.reading import offers
@@ -26,13 +23,17 @@ def record_screen(site: Site, fields: Fields) -> Screen:
 
 
 def record(site: Site, fields: Fields) -> Screen | GoTo:
-    return _answer(site, fields, lambda: site.workbench.recording(site.guards_in(fields), breakpoints_in(fields)))
+    return _answer(
+        site, fields, lambda: site.workbench.recording(breakpoints_in(fields), guards=site.guards_in(fields))
+    )
 
 
 def fork(site: Site, fields: Fields) -> Screen | GoTo:
     def propose() -> Proposal:
         path, guards = fields.text("path"), site.guards_in(fields)
-        return site.workbench.fork(path, site.catalog.tape(path), guards, _variation(fields), breakpoints_in(fields))
+        return site.workbench.fork(
+            path, site.catalog.open(path).run, breakpoints_in(fields), guards=guards, **_changes(fields)
+        )
 
     return _answer(site, fields, propose)
 
@@ -40,9 +41,11 @@ def fork(site: Site, fields: Fields) -> Screen | GoTo:
 def bisect(site: Site, fields: Fields) -> Screen | GoTo:
     def propose() -> Proposal:
         path, percent = fields.text("path"), fields.number("confidence", 99)
-        most = fields.number("forks", MOST_FORKS) or MAX_FORKS
-        confidence = max(percent, 50) / 100 if percent else CONFIDENCE
-        return site.workbench.bisection(path, site.catalog.tape(path), site.guards_in(fields), most, confidence)
+        most = fields.number("forks", MOST_FORKS) or None
+        confidence = max(percent, 50) / 100 if percent else None
+        return site.workbench.bisection(
+            path, site.catalog.open(path).run, guards=site.guards_in(fields), max_forks=most, confidence=confidence
+        )
 
     return _answer(site, fields, propose)
 
@@ -64,16 +67,18 @@ def _answer(site: Site, fields: Fields, propose: Callable[[], Proposal]) -> Scre
     return Screen("proposal", ProposalScreen(proposal), ["proposal"])
 
 
-def _variation(fields: Fields) -> Variation:
+def _changes(fields: Fields) -> dict[str, Any]:
+    """The options that the form of a fork sets."""
     turn, samples = fields.number("turn") or 1, fields.number("samples", MOST_FORKS)
     results = {(turn, position + 1): text for position, text in fields.edited("result").items()}
     args = {(turn, position + 1): text for position, text in fields.edited("args").items()}
     said = {turn: fields.text("say")} if fields.text("say").strip() else {}
-    edits = edits_in(results, args, said)
-    return Variation(
-        at=None if edits else turn,
-        edits=edits,
-        append_system=fields.text("system").strip() or None,
-        samples=None if samples == 1 else samples,
-        control="control" in fields,
-    )
+    return {
+        "at": None if results or args or said else turn,
+        "set_result": results,
+        "set_args": args,
+        "say": said,
+        "append_system": fields.text("system").strip() or None,
+        "samples": None if samples == 1 else samples or None,
+        "control": "control" in fields,
+    }

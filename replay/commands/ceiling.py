@@ -1,0 +1,64 @@
+"""The most that runs can spend, said before they start."""
+
+from typing import NamedTuple
+
+from replay.apis import DIALECTS
+from replay.engine.plan import Plan
+from replay.guards.counting import MaxTurns
+from replay.guards.spending import MaxCost, MaxTotalTokens
+from replay.model.entries import Bound
+from replay.model.prices import Price, worst_cost
+from replay.model.run import Run
+from replay.render import words
+from replay.values import plural
+
+
+def ceiling_line(plan: Plan, price: Price | None, budget: float | None, count: int, noun: str) -> str:
+    """A sentence on what `count` runs of this plan can cost."""
+    ceiling = _ceiling(plan, price)
+    start = f"{plural(count, noun)} can"
+    if budget is not None and (ceiling.dollars is None or budget <= ceiling.dollars * count):
+        return f"{start} cost at most {words.money(budget)}, by --budget."
+    if ceiling.dollars is not None:
+        return f"{start} cost at most {words.money(ceiling.dollars * count)}, {ceiling.basis}."
+    if ceiling.tokens is not None:
+        return f"{start} use at most {ceiling.tokens * count:,} tokens, {ceiling.basis}. For dollars, give --price."
+    return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --budget USD."
+
+
+class Ceiling(NamedTuple):
+    """The most that one run can spend, and why. None where nothing sets a limit, or the model has no known price."""
+
+    dollars: float | None
+    tokens: int | None
+    basis: str
+
+
+def _ceiling(plan: Plan, price: Price | None) -> Ceiling:
+    tape = plan.tape or Run(())
+    made = [spec.make() for spec in plan.guards]
+    if caps := [guard.limit for guard in made if isinstance(guard, MaxCost)]:
+        return Ceiling(min(caps), None, "by max-cost")
+    bounds = [turn.outlook.bound for turn in tape.turns if turn.outlook] or [Bound("", 0, 0)]
+    model = plan.model or bounds[-1].model
+    if caps := [guard.limit for guard in made if isinstance(guard, MaxTotalTokens)]:
+        tokens = int(min(caps))
+        costs = [worst_cost(Bound(model, *split), price) for split in ((tokens, 0), (0, tokens))]
+        return Ceiling(None if None in costs else max(cost or 0 for cost in costs), tokens, "by max-total-tokens")
+    limits = [guard.limit * len(tape.conversations) for guard in made if isinstance(guard, MaxTurns)]
+    turns = min(filter(None, (plan.fork_turns, *limits)), default=None)
+    if turns is None:
+        return Ceiling(None, None, "")
+    start, output = max(bound.input for bound in bounds), max(bound.output for bound in bounds)
+    results = (sum(len((call.result or "").encode(errors="replace")) for call in turn.calls) for turn in tape.turns)
+    growth = output + max(results, default=0)
+    calls = [Bound(model, start + growth * turn, output) for turn in range(turns)]
+    costs = [worst_cost(call, price) for call in calls]
+    requests = (turn.exchange.request for turn in tape.turns if turn.exchange)
+    has_limits = all(DIALECTS[each.api].output_limit(each.settings) for each in requests)
+    open_ended = "results" if has_limits else "reply and results"
+    return Ceiling(
+        None if None in costs else sum(cost or 0 for cost in costs),
+        sum(call.input + call.output for call in calls),
+        f"for {turns} turns each, if no turn's {open_ended} are longer than the recording's",
+    )
