@@ -23,7 +23,7 @@ FILE_NAME = re.compile(r"[\w.~/@+-]{2,300}")
 
 
 class OwnCopies:
-    """A value is taken where its digest proves it, so a cassette cannot ask for what its user never recorded."""
+    """Redacted values that the user's files hold. Each must match its digest, so a cassette cannot ask for others."""
 
     def __init__(self, run: Run, missing: Mapping[str, StandIn], digests: Digests) -> None:
         self._run, self._digests = run, digests
@@ -42,7 +42,7 @@ class OwnCopies:
         return self._proven()
 
     def with_values_by_place(self, run: Run) -> Run:
-        """Another user's digest proves nothing. There a value goes back only into the file that it stands in."""
+        """Fill the files of another user's cassette from the same places in this user's copies, and nothing else."""
         if not self._by_place:
             return run
 
@@ -111,7 +111,7 @@ class OwnCopies:
 
 
 def require_whole_files(run: Run, before_turn: int | None = None) -> None:
-    """A placeholder in a file would change what a tool or a check finds there. Give a run that has been restored."""
+    """Raise if a restored run still has a placeholder in a file, which would change what a tool or a check finds."""
     lost = {
         str(each)
         for each in run.secrets

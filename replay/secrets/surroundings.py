@@ -60,7 +60,7 @@ def current_command() -> Command:
 
 
 def command_line() -> list[str]:
-    """In the agent's own process, that is the agent's command."""
+    """The arguments of this `replay` command, or under the Python API those of the agent's own process."""
     return list(_command.words or sys.argv)
 
 
@@ -115,7 +115,7 @@ def env_file_variables(words: Sequence[str]) -> Iterator[Variable]:
 
 
 def text_of(path: Path, most_bytes: int) -> str:
-    """Empty for what is no plain file, is too large or cannot be read."""
+    """A file's text. Empty if it is no plain file, is too large or cannot be read."""
     with suppress(OSError, ValueError):
         if path.is_file() and 0 < path.stat().st_size <= most_bytes:
             return path.read_bytes().decode("utf-8", "surrogateescape")
@@ -155,7 +155,7 @@ def _env_files(words: Sequence[str]) -> Iterator[Path]:
 
 
 def _below(tops: Iterable[Path]) -> Iterator[Path]:
-    """The nearest folders come first, so that a huge tree costs little."""
+    """The folders under this one. The nearest come first, so that a huge tree costs little."""
     waiting = deque((str(top), 0) for top in dict.fromkeys(tops))
     for _ in range(MOST_FOLDERS_BELOW):
         if not waiting:

@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def hook_module(name: str = "") -> Any:
-    """A child of `replay record` has the hook loaded already, and two copies would not share their state."""
+    """A module of the hook. An agent under `record` has its own copy loaded, and a second would not share its state."""
     package = "replay_hook" if "replay_hook" in sys.modules else "replay.tools.inject.replay_hook"
     return importlib.import_module(f"{package}.{name}" if name else package)
 
@@ -76,7 +76,7 @@ def hooked_in_place(found: Callable[..., Any], name: str) -> Iterator[None]:
     function = _plain_function(found)
     if function is None:
         raise HookError(f"hook {found!r} is no Python function")
-    undo = hook_module("swapping").swap(function, lambda original: hook_module("wrapping").hooked(original, name))
+    undo = hook_module("wrapping").swap(function, lambda original: hook_module("wrapping").hooked(original, name))
     try:
         yield
     finally:
@@ -85,7 +85,7 @@ def hooked_in_place(found: Callable[..., Any], name: str) -> Iterator[None]:
 
 @contextmanager
 def frameworks_held() -> Iterator[None]:
-    attachment = hook_module("frameworks.attaching").Attachment()
+    attachment = hook_module("attaching").Attachment()
     try:
         attachment.watch()
         yield

@@ -86,7 +86,7 @@ def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()
 
 
 class _PrivateFile:
-    """vcrpy's own way to save lets everyone read the file."""
+    """Saves vcrpy's cassette with mode 600, where vcrpy itself would let everyone read it."""
 
     load_cassette = FilesystemPersister.load_cassette
 

@@ -18,8 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay as library
-from replay.tools.inject.replay_hook.values.flattening import Flattened
-from replay.tools.inject.replay_hook.values.rebuilding import Rebuilt
+from replay.tools.inject.replay_hook.values import Flattened, Rebuilt
 
 from harness import KEY, edit
 from talk import agent, script

@@ -25,6 +25,6 @@ def connect_from_environment() -> None:
         link.current = link.Link(os.environ[link.URL_VARIABLE])
         loading.install(os.environ.get(link.NAMES_VARIABLE, "").split(), os.environ.get(link.HOME_VARIABLE))
         if os.environ.get(link.FRAMEWORKS_VARIABLE):
-            from .frameworks.attaching import Attachment
+            from .attaching import Attachment
 
             Attachment().watch()

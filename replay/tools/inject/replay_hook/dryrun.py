@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from . import link
-from .values.outcomes import replayed
+from .values import replayed
 
 SIDE_EFFECTS = (
     *("open", "os.", "subprocess.", "socket.", "shutil.", "glob.", "pathlib.", "tempfile.", "sqlite3.", "mmap."),
@@ -49,7 +49,7 @@ def _loading_code(event: str) -> bool:
 
 
 def resumable(function: FunctionType) -> Callable[..., Any]:
-    """A twin in which a cut in `result = ...` gives `result` the recorded value, if `return result` follows.
+    """A copy of a tool in which a cut in `result = ...` gives `result` the recorded value, if `return result` follows.
 
     A guard notes a failure after the tool has run. Without this, a dry run would never reach that line.
     """

@@ -10,10 +10,10 @@ import sys
 from types import TracebackType
 from typing import Any
 
-STAND_IN = "<replay: hook>"  # the file's name in code that we generate
+GENERATED_FILE = "<replay: hook>"  # the file's name in code that we generate
 MAX_LINE = 1_000_000
 _CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
-_OURS = (os.path.dirname(__file__) + os.sep, STAND_IN)  # noqa: PTH120  # pathlib is slow to load
+_OURS = (os.path.dirname(__file__) + os.sep, GENERATED_FILE)  # noqa: PTH120  # pathlib is slow to load
 
 
 def _bare(trace: TracebackType | None) -> list[TracebackType]:
@@ -30,7 +30,7 @@ def _bare(trace: TracebackType | None) -> list[TracebackType]:
 
 
 def hide_ours() -> None:
-    """For an `except` block that ends in a bare `raise`, which adds no frame."""
+    """Take our frames out of the exception being handled. Follow it with a bare `raise`, which adds no frame."""
     error = sys.exc_info()[1]
     assert error is not None
     inner = None
@@ -58,7 +58,7 @@ def frames_of(error: BaseException) -> list[dict[str, Any]]:
 
 
 def traceback_of(frames: list[dict[str, Any]]) -> TracebackType | None:
-    """One that prints as the recorded one did."""
+    """A traceback that prints as the recorded one did."""
     trace = None
     for frame in reversed(frames):
         step = _step(str(frame["file"]), str(frame["name"]), str(frame["source"]), *map(int, frame["span"]))
@@ -86,7 +86,9 @@ def _step(file: str, name: str, source: str, line: int, end_line: int, column: i
         raise ValueError(f"a traceback cannot be at line {line}")
     span = {"lineno": line, "end_lineno": end_line, "col_offset": column, "end_col_offset": end_column}
     raising = ast.Raise(ast.Name("LookupError", ast.Load(), **span), None, **span)
-    code = compile(ast.Module([raising], []), STAND_IN, "exec").replace(co_filename=_RecordedFile(file), co_name=name)
+    code = compile(ast.Module([raising], []), GENERATED_FILE, "exec").replace(
+        co_filename=_RecordedFile(file), co_name=name
+    )
     lines = ["\n"] * (line - 1) + [f"{each}\n" for each in source.split("\n")]
     linecache.cache[code.co_filename] = (0, None, lines, file)
     try:

@@ -1,4 +1,4 @@
-"""The wrapper around a hooked function."""
+"""Wraps a function that runs tools, so that the proxy is asked before each of its runs."""
 
 from __future__ import annotations
 
@@ -15,10 +15,9 @@ from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
-from . import link
-from .tracebacks import hide_ours
-from .values import outcomes
-from .values.arguments import Arguments, changes_in
+from . import link, values
+from .arguments import Arguments, changes_in
+from .tracebacks import GENERATED_FILE, hide_ours
 
 # The wrappers that `@replay.tool` has made, for a run that begins later in this process.
 decorated: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -93,7 +92,7 @@ class ReportedRun:
 
     @contextmanager
     def reported(self, dry_run: link.DryRun | None) -> Iterator[None]:
-        """Reports how the block went."""
+        """Tell the proxy what the tool that runs in this block returned or raised."""
         started = time.monotonic()
         failure: BaseException | None = None
         inside = link.inside.set(self.order["number"])
@@ -115,16 +114,16 @@ class ReportedRun:
 
     def outcome(self, failure: BaseException | None) -> dict[str, Any]:
         if failure is None:
-            return outcomes.returned(self.value)
+            return values.returned(self.value)
         # A cancellation or an exit came from outside the function, so play does not raise it again.
-        return outcomes.raised(failure) | ({} if isinstance(failure, Exception) else {"cancelled": True})
+        return values.raised(failure) | ({} if isinstance(failure, Exception) else {"cancelled": True})
 
     def changed(self) -> list[tuple[str | int, ...]]:
         """The paths to what the tool changed in its arguments."""
         return []
 
     def result(self) -> Any:
-        return outcomes.replayed(self.order["outcome"]) if self.replaying else self.value
+        return values.replayed(self.order["outcome"]) if self.replaying else self.value
 
 
 def for_proxy(arguments: Arguments) -> dict[str, Any]:
@@ -151,7 +150,7 @@ class _FunctionRun(ReportedRun):
 
     @contextmanager
     def running(self) -> Iterator[Callable[..., Any] | None]:
-        """Gives what to call, if anything."""
+        """Gives the function to call, or None if the recorded result stands for it."""
         mode, runnable, dry_run = self.order["mode"], self._function, None
         if mode == "dry-run":
             from . import dryrun
@@ -164,3 +163,59 @@ class _FunctionRun(ReportedRun):
 
     def changed(self) -> list[tuple[str | int, ...]]:
         return list(changes_in(self._arguments.described, self._read_arguments().described))
+
+
+# Wrapping in place, so that tables and other references made earlier lead to the wrapper too.
+
+TARGET, HIDE = "<replay: wrapper>", "<replay: hide>"
+_copies: weakref.WeakKeyDictionary[FunctionType, FunctionType] = weakref.WeakKeyDictionary()
+
+
+def swap(function: FunctionType, wrap: Callable[[FunctionType], Callable[..., Any]]) -> Callable[[], None]:
+    """Give `wrap` a copy of the function, and make the function call what that returns. The result undoes it."""
+    code, attributes = function.__code__, vars(function)
+    original = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+    original.__kwdefaults__, original.__qualname__ = function.__kwdefaults__, function.__qualname__
+    original.__annotations__ = function.__annotations__
+    vars(original).update(attributes)
+    wrapper = wrap(original)
+    cells = "".join(f"{cell}, " for cell in code.co_freevars)
+    define, wait = ("async def", "await") if inspect.iscoroutinefunction(original) else ("def", "")
+    scope: dict[str, Any] = {}
+    # The new code must have as many free variables as the old.
+    exec(
+        f"def outer({cells}):\n"
+        f"  {define} hooked(*args__, **kwargs__):\n"
+        f"    if False: ({cells})\n"
+        f"    try: return {wait} {TARGET!r}.__call__(*args__, **kwargs__)\n"
+        f"    except: {HIDE!r}.__call__(); raise\n"
+        f"  return hooked",
+        scope,
+    )
+    generated = scope["outer"](*code.co_freevars).__code__
+    swaps: dict[object, object] = {TARGET: wrapper, HIDE: hide_ours}
+    constants = tuple(swaps.get(each, each) for each in generated.co_consts)
+    function.__code__ = generated.replace(co_consts=constants, co_filename=GENERATED_FILE)
+    attributes["__wrapped__"] = _copies[function] = original
+
+    def undo() -> None:
+        function.__code__ = code
+        _copies.pop(function, None)
+        attributes.pop("__wrapped__", None)
+        attributes.update(vars(original))
+
+    return undo
+
+
+def unswapped(function: FunctionType) -> FunctionType:
+    return _copies.get(function, function)
+
+
+def function_behind(found: object) -> FunctionType | None:
+    """The Python function that calling a method, a partial or an object runs."""
+    while isinstance(found, functools.partial):
+        found = found.func
+    found = getattr(found, "__func__", found)
+    if callable(found) and not isinstance(found, (FunctionType, type)):
+        found = getattr(found, "__wrapped__", type(found).__call__)
+    return found if isinstance(found, FunctionType) else None

@@ -67,7 +67,7 @@ def _smolagents_tool(given: SimpleNamespace) -> Call | None:
 
 
 def _smolagents_code(given: SimpleNamespace) -> Call:
-    from ..values.classes import loaded
+    from .values import loaded
 
     executor, code = given.self, given.code_action
     if _only_answers(code):
@@ -117,7 +117,7 @@ def _langchain(method: str) -> Callable[[SimpleNamespace], Call]:
 
 
 def _openai_function(given: SimpleNamespace) -> Call:
-    from ..values.classes import loaded
+    from .values import loaded
 
     tool = given.function_tool
     if getattr(tool, "_is_agent_tool", False):

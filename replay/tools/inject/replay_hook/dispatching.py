@@ -13,14 +13,12 @@ from contextvars import ContextVar
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from .. import link
-from ..loading import is_installed
-from ..swapping import function_behind, swap, unswapped
-from ..tracebacks import hide_ours
-from ..values import outcomes
-from ..values.arguments import Arguments
-from ..wrapping import ReportedRun, fingerprint, for_proxy
-from .known import Call, Point
+from . import link, values
+from .arguments import Arguments
+from .frameworks import Call, Point
+from .loading import is_installed
+from .tracebacks import hide_ours
+from .wrapping import ReportedRun, fingerprint, for_proxy, function_behind, swap, unswapped
 
 PRINTED = "_print_outputs"
 
@@ -38,7 +36,7 @@ _passing: ContextVar[_Passing | None] = ContextVar("passing", default=None)
 _waiting: ContextVar[link.DryRun | None] = ContextVar("waiting", default=None)
 
 
-class _Step:
+class _Invocation:
     """One call of a wrapped function. With no `function`, nothing is called and `value` stands."""
 
     def __init__(self, function: Callable[..., Any] | None) -> None:
@@ -46,7 +44,7 @@ class _Step:
         self.value: Any = None
 
 
-Around = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], AbstractContextManager[_Step]]
+Around = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], AbstractContextManager[_Invocation]]
 
 
 def _wrapper(around: Around, original: FunctionType) -> Callable[..., Any]:
@@ -84,8 +82,8 @@ class Dispatcher:
     @contextmanager
     def _at_point(
         self, framework: str, point: Point, original: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Iterator[_Step]:
-        step = _Step(original)
+    ) -> Iterator[_Invocation]:
+        step = _Invocation(original)
         call = _read(framework, point, original, args, kwargs)
         further_in = list(filter(None, map(function_behind, call.hold_at))) if call else []
         if call is None:
@@ -100,9 +98,9 @@ class Dispatcher:
                 yield step
 
     @contextmanager
-    def _at_tool(self, function: FunctionType, original: FunctionType, *_: object) -> Iterator[_Step]:
+    def _at_tool(self, function: FunctionType, original: FunctionType, *_: object) -> Iterator[_Invocation]:
         """Around a function behind a dispatch point: where a call is held, where a dry run begins, or both."""
-        step, passing = _Step(original), _passing.get()
+        step, passing = _Invocation(original), _passing.get()
         with ExitStack() as stack:
             if passing and function in passing.hold_at:
                 stack.enter_context(link.setting(_passing, None))
@@ -115,7 +113,7 @@ class Dispatcher:
             yield step
 
     @contextmanager
-    def _holding(self, framework: str, call: Call, step: _Step) -> Iterator[None]:
+    def _holding(self, framework: str, call: Call, step: _Invocation) -> Iterator[None]:
         functions = _functions_of(call.functions)
         order = _ask(framework, call, functions)
         if order["mode"] == "unheld":
@@ -161,8 +159,8 @@ def _carrying(submit: FunctionType) -> Callable[..., Any]:
 
 
 @contextmanager
-def _running_dry(dry_run: link.DryRun, original: FunctionType, step: _Step) -> Iterator[None]:
-    from .. import dryrun
+def _running_dry(dry_run: link.DryRun, original: FunctionType, step: _Invocation) -> Iterator[None]:
+    from . import dryrun
 
     dryrun.watch_side_effects()
     step.function = dryrun.resumable(original)
@@ -185,7 +183,7 @@ class _DispatchedRun(ReportedRun):
 
     def outcome(self, failure: BaseException | None) -> dict[str, Any]:
         if failure is None:
-            return outcomes.returned(self.value, for_model=True)
+            return values.returned(self.value, for_model=True)
         printed = (self._call.printed or {}).get(PRINTED)
         extras = {"printed": str(printed or ""), "intended": type(failure).__name__ == self._call.ending}
         return super().outcome(failure) | {name: extra for name, extra in extras.items() if extra}

@@ -15,9 +15,8 @@ from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
-from ..loading import is_installed
-from .classes import attributes_of, name_of
-from .flattening import MAX_DEPTH, WRITTEN, is_model, is_record
+from .loading import is_installed
+from .values import MAX_DEPTH, WRITTEN, attributes_of, is_model, is_record, name_of
 
 Path = tuple[Any, ...]
 # Beside the arguments: the class of each object among them, and what tells the function from others of its name.
@@ -59,12 +58,12 @@ class Arguments:
         """Where a closure was made and what it captured, or the class and the settings of a method's object."""
         factory = str(function.__qualname__).rpartition(".<locals>.")[0]
         origin: dict[str, Any] = {"made by": factory} if factory else {}
-        held = {name: item for name, item in _captured(function) if _is_setting(item)}
+        attributes = {name: item for name, item in _captured(function) if _is_setting(item)}
         if owner is not None:
             origin["class"] = (owner if isinstance(owner, type) else type(owner)).__name__
             own = {} if isinstance(owner, type) else attributes_of(owner)
-            held |= {name: item for name, item in own.items() if isinstance(item, (str, enum.Enum, PurePath))}
-        for name, item in held.items():
+            attributes |= {name: item for name, item in own.items() if isinstance(item, (str, enum.Enum, PurePath))}
+        for name, item in attributes.items():
             origin[name] = self._whole(item, (ORIGIN, name), in_context=True)
         return origin
 
@@ -155,11 +154,11 @@ class Arguments:
 
 
 def _fields_of(value: Any, is_data: bool) -> dict[str, Any]:
-    """Of a plain object also those with a leading underscore, which often stand behind its properties."""
+    """An object's fields. A plain object's include those with a leading underscore, which its properties often read."""
     if is_model(type(value)):
         return dict(iter(value))
-    held = attributes_of(value)
-    return {name: item for name, item in held.items() if not name.startswith("_" if is_data else "__")}
+    attributes = attributes_of(value)
+    return {name: item for name, item in attributes.items() if not name.startswith("_" if is_data else "__")}
 
 
 def _is_a_librarys(kind: type) -> bool:
@@ -168,14 +167,14 @@ def _is_a_librarys(kind: type) -> bool:
 
 
 def _is_machinery(value: object) -> bool:
-    """Such as a client, a lock or a file."""
+    """Whether this is a library's working object, such as a client, a lock or a file."""
     kind = type(value)
     is_plain = isinstance(value, (str, bytes, int, float, dict, list, tuple, set, frozenset, enum.Enum, PurePath))
     return not (value is None or is_plain or is_record(kind) or name_of(kind) in _PRINTED) and _is_a_librarys(kind)
 
 
 def _is_setting(value: object) -> bool:
-    """What a factory is given to make one tool and not another. Lists and other objects are the agent's state."""
+    """Whether a captured value may tell one tool from another. Lists and other objects are the agent's state."""
     settings = (str, int, float, tuple, frozenset, dict, enum.Enum, PurePath, FunctionType, type)
     return value is None or isinstance(value, settings) or is_record(type(value)) or name_of(type(value)) in _PRINTED
 
@@ -214,7 +213,7 @@ def _is_fresh(value: object, name: object) -> bool:
 
 
 def _is_credential(value: object, name: str) -> bool:
-    """A short `token` is a word or a currency, such as "ETH"."""
+    """Whether a field holds a credential. A short `token` is only a word or a currency, such as "ETH"."""
     if name.lower() == "token" and isinstance(value, str) and value.isalpha() and len(value) <= LONGEST_WORD:
         return False
     return bool(_SECRET.search(name)) and isinstance(value, (str, dict))

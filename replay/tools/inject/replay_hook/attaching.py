@@ -9,9 +9,9 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from .. import link
-from ..tracebacks import hide_ours
-from .known import FRAMEWORKS, Framework, Point
+from . import link
+from .frameworks import FRAMEWORKS, Framework, Point
+from .tracebacks import hide_ours
 
 WATCHED = {name: each for each in FRAMEWORKS for name in (each.package, *(point.module for point in each.points))}
 
@@ -47,8 +47,8 @@ class Attachment:
         self._undoing.close()
 
     def _attach(self, name: str, module: ModuleType) -> None:
-        from ..swapping import function_behind
         from .dispatching import Dispatcher
+        from .wrapping import function_behind
 
         self._dispatcher = self._dispatcher or Dispatcher(self._undoing)
         framework = WATCHED[name]

@@ -1,1 +1,0 @@
-"""What a tool gives, as JSON for the cassette and back again."""
