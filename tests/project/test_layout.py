@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tomllib
 
-from harness import ROOT
+from harness import OUR_FRAME, ROOT
 
 FRAMEWORKS = {"agents", "langchain", "langchain_core", "langgraph", "pydantic_ai"}
 SOURCES = sorted((ROOT / "replay").rglob("*.py"))
@@ -46,3 +46,8 @@ def test_every_library_that_is_imported_is_declared():
     imported -= FRAMEWORKS  # whoever uses an adapter has its framework
     homes = importlib.metadata.packages_distributions()
     assert {homes[name][0].lower().replace("_", "-") for name in imported} == declared
+
+
+def test_the_harness_notices_a_traceback_of_ours():
+    crash = "import replay.cli, click; click.Group.invoke = lambda *_: 1 / 0; replay.cli.main(['guards'])"
+    assert OUR_FRAME.search(subprocess.run([sys.executable, "-c", crash], capture_output=True, text=True).stderr)

@@ -1,6 +1,7 @@
 """The real command, and the files that tests read."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import replay as package
 from replay.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +23,8 @@ KEY = "test-key-that-must-not-be-stored"
 HOSTILE = (
     '<script>document.title="run"</script><img src=x onerror="alert(1)">\x1b[2J\x1b]0;x\x07[bold red]x[/]\u202e\x9b'
 )
+# A line of a traceback that lies anywhere in the package, wherever that is installed.
+OUR_FRAME = re.compile(rf'File "{re.escape(str(Path(package.__file__).parent))}/.*", line \d')
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data in ../shared/data is not here")
 
 
@@ -34,7 +38,7 @@ def replay(command, status=0, **options):
         [sys.executable, "-m", "replay", *words(command)], capture_output=True, text=True, timeout=200, **options
     )
     assert done.returncode == status, done.stdout + done.stderr
-    assert 'replay/cli/__init__.py"' not in done.stderr, done.stderr
+    assert not OUR_FRAME.search(done.stderr), done.stderr
     return done
 
 
@@ -53,7 +57,7 @@ def as_json(command, status=0):
 def refusal(command):
     """The one line that bad input gets."""
     done = (replay if "--" in words(command) else report)(command, 2)
-    assert done.stdout == ""
+    assert done.stdout == "" or ("--json" in words(command) and json.loads(done.stdout)["error"])
     assert done.stderr.count("\n") == 1, done.stderr
     return done.stderr
 
