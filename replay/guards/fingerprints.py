@@ -1,6 +1,7 @@
 """Fingerprints of texts, without what changes from try to try, and a memory of them that does not grow."""
 
 import re
+from array import array
 from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
 from hashlib import blake2b
@@ -96,12 +97,19 @@ def once_per_call(work_out: Callable[[ToolCall], V]) -> Callable[[ToolCall], V]:
 
 
 class Recent:
-    """A set that keeps at least the last `size` things put in it, and at most about twice that."""
+    """A set that keeps at least the last `size` fingerprints put in it, and at most about twice that."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._newer: set[int] = set()
         self._older: set[int] = set()
+
+    def __getstate__(self) -> tuple[int, "array[int]", "array[int]"]:
+        # `guard-hook` saves this for every event, and pickles two arrays far faster than thousands of numbers.
+        return self._size, array("Q", self._newer), array("Q", self._older)
+
+    def __setstate__(self, state: tuple[int, Iterable[int], Iterable[int]]) -> None:
+        self._size, self._newer, self._older = state[0], set(state[1]), set(state[2])
 
     def __contains__(self, item: int) -> bool:
         return item in self._newer or item in self._older
