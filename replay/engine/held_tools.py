@@ -173,7 +173,7 @@ class HeldTools:
         if outcome is None:
             assert recorded is not None
             outcome, seconds, skipped = recorded.outcome, recorded.seconds, self._made_inside(recorded)
-            context |= set(map(tuple, recorded.context or ()))
+            context |= set(map(tuple, recorded.context))
         if "unrecordable" in outcome:
             self._journal.warn(_unrecordable(function, outcome))
         if kinds := outcome.get("as_text"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from replay.apis.providers import PROVIDERS, SET_ONLY_IN_PLAY
 from replay.model.entries import ToolRun
-from replay.model.marks import Redacted, fits, with_each_word
+from replay.model.marks import Redacted, fits, matches_recorded, with_each_word
 from replay.model.patterns import users_pattern
 from replay.model.run import ToolCall
 from replay.values import Json, Object, dumps
@@ -88,22 +88,12 @@ class Masks:
         return text
 
     def same_text(self, recorded: str, actual: str) -> bool:
-        if self._same_text(recorded, actual):
+        if matches_recorded(recorded, actual, self._masked):
             return True
         without_ours = _without_our_variables(actual)
-        return without_ours != actual and self._same_text(_without_our_variables(recorded), without_ours)
-
-    def _same_text(self, recorded: str, actual: str) -> bool:
-        if recorded == actual or (self._patterns and self._masked(recorded) == self._masked(actual)):
-            return True
-        if not isinstance(recorded, Redacted):
+        if without_ours == actual:
             return False
-        pattern = with_each_word(recorded.pattern, actual)
-        if isinstance(actual, Redacted):
-            if self.apply(recorded) == self.apply(actual):
-                return True
-            actual = with_each_word(actual.pattern, recorded)
-        return fits(pattern, actual) or (bool(self._patterns) and fits(self._masked(pattern), self._masked(actual)))
+        return matches_recorded(_without_our_variables(recorded), without_ours, self._masked)
 
     def difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
         """The first place where two JSON values differ."""
@@ -194,7 +184,7 @@ def context_in(runs: Iterable[ToolRun]) -> set[Path]:
 
     What one function changed is out of date in every later call, of any function, while tools are held.
     """
-    return {tuple(path) for run in runs for path in run.context or ()}
+    return {tuple(path) for run in runs for path in run.context}
 
 
 def argument_difference(

@@ -52,6 +52,8 @@ def problem_of(
     problem = engine.error or unreachable or engine.playback.diverged
     if problem is None and not interrupted:
         problem = _problem_at_the_end(engine, command_status)
+    if isinstance(problem, Diverged) and (advice := engine.plan.tape_header.advice):
+        return Diverged(problem.turn, f"{problem.reason}\n{advice}")
     return problem
 
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,8 +35,7 @@ class ServedRun:
         """The agent joins the run at turn `first_seen`, and works in the folder `copy` if there is one."""
         self.engine = engine
         self.upstreams = upstreams  # by provider: the only places that its requests may go to
-        live = upstreams if engine.plan.calls_model else {}
-        self.http_proxies = {name: http_proxy_for(url) for name, url in live.items()}  # the user's own, on the way
+        self.http_proxy_for = cache(http_proxy_for)  # not before a call needs it, since that loads urllib and ssl
         self.end_agent: Callable[[], None] = lambda: None
         self.unreachable: ReplayError | None = None  # set while the last live call found no server
         self.crash: Exception | None = None  # a fault of ours, which is raised when the run ends
