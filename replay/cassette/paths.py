@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from replay.errors import OutputError
-from replay.files import is_locked, lock, private_file, unlock, written_whole
+from replay.files import is_locked, private_file, written_whole
 from replay.model.run import Run
 from replay.values import utf8
 
-# Tells whether a cassette is still being written. Its writer holds a lock, which the system drops if it dies.
-
 POLL_SECONDS = 0.1
+DEFAULT_FOLDER = Path("cassettes")
+DRAFT_MARK = ".new"
+ELSEWHERE = "..."  # stands for the folders that a fork's header leaves out of its parent's path
 
 
 def is_being_recorded(path: str) -> bool:
+    """A cassette's writer keeps it locked, and the system unlocks it if the writer dies."""
     try:
         with Path(path).open("rb") as file:
             return is_locked(file)
@@ -36,12 +38,6 @@ def next_line(file: BinaryIO, limit: int) -> bytes:
         if line.endswith(b"\n") or len(line) == limit or not more_may_come:
             return bytes(line)
         time.sleep(POLL_SECONDS)
-
-
-# Where output may go.
-
-DEFAULT_FOLDER = Path("cassettes")
-DRAFT_MARK = ".new"
 
 
 def fresh_name(stem: str, suffix: str = ".jsonl", folder: Path = DEFAULT_FOLDER) -> Path:
@@ -124,12 +120,8 @@ def drafts_of(path: Path) -> list[Path]:
     return sorted(each for each in path.parent.iterdir() if each.name.startswith(path.name + DRAFT_MARK))
 
 
-# How a fork's header says where its parent is, without saying where either is on the machine.
-
-ELSEWHERE = "..."
-
-
 def path_to_parent(parent: Run, fork: Path) -> str:
+    """How a fork's header says where its parent is, without saying where either is on the machine."""
     file, folder = Path(os.path.realpath(parent.source)), Path(os.path.realpath(fork)).parent
     if file.parts[:2] != folder.parts[:2]:  # the way through the root would spell out the whole path
         return with_index(tail_of(str(file)), parent.index)
@@ -142,6 +134,3 @@ def tail_of(file: str) -> str:
 
 def with_index(path: str, index: int) -> str:
     return f"{path}#{index}" if index else path
-
-
-is_held, hold, release = is_locked, lock, unlock

@@ -21,7 +21,7 @@ from replay.errors import InputError
 from replay.files import is_locked
 from replay.model.entries import Ending, Header
 from replay.model.run import Entry, Run, Setup, ToolCall, Turn
-from replay.secrets.placeholders import OPENING, StandIns, lookalikes_in, marked
+from replay.secrets.placeholders import OPENING, PlaceholderReader, lookalikes_in, marked
 from replay.secrets.roles import LINE_DEPTH, Walk
 from replay.values import SHAPE_ERRORS, Object, check_depth, loads, shape_problem
 
@@ -49,8 +49,8 @@ class _Reading:
     def __init__(self, lines: "_Lines", lookalikes: Iterable[str] = ()) -> None:
         self._lines = lines
         self._migration = Migration({"format": FORMAT})
-        self._stand_ins = StandIns(lookalikes)
-        self._walk = Walk(lambda text, role: self._stand_ins.read(self._migration.text(text)), OPENING)
+        self._placeholders = PlaceholderReader(lookalikes)
+        self._walk = Walk(lambda text, role: self._placeholders.read(self._migration.text(text)), OPENING)
         self._decoder = Decoder()
 
     def entry(self, record: Object) -> Entry:
@@ -62,7 +62,7 @@ class _Reading:
 
     def finished(self, run: Run) -> Run:
         run = self._migration.run(run)
-        return _with_stand_ins(run, self._stand_ins) if self._stand_ins.by_text else run
+        return _with_placeholders(run, self._placeholders) if self._placeholders.by_text else run
 
 
 def follow_cassette(
@@ -135,12 +135,12 @@ def _blaming(source: str, line_number: int) -> Iterator[None]:
         raise InputError(f"{source}, line {line_number}: {shape_problem(error)}. {FIX}") from None
 
 
-def _with_stand_ins(run: Run, stand_ins: StandIns) -> Run:
+def _with_placeholders(run: Run, placeholders: PlaceholderReader) -> Run:
     """A turn's texts are joined from pieces, which loses the marks that a comparison needs."""
     setups: dict[int, Setup] = {}
 
     def mark(text: str) -> str:
-        return marked(text, stand_ins.by_text)
+        return marked(text, placeholders.by_text)
 
     def marked_call(call: ToolCall) -> ToolCall:
         return replace(call, signature=mark(call.signature), result=call.result and mark(call.result))
@@ -151,7 +151,7 @@ def _with_stand_ins(run: Run, stand_ins: StandIns) -> Run:
         calls, prompt = tuple(map(marked_call, turn.calls)), turn.prompt and mark(turn.prompt)
         return replace(turn, text=mark(turn.text), prompt=prompt, calls=calls, setup=setups.get(id(turn.setup)))
 
-    return replace(run, turns=tuple(map(marked_turn, run.turns)), secrets=frozenset(stand_ins.by_text.values()))
+    return replace(run, turns=tuple(map(marked_turn, run.turns)), secrets=frozenset(placeholders.by_text.values()))
 
 
 def _check_place(record: Object, number: int, ended: bool, source: str) -> None:

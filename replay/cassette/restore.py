@@ -15,7 +15,7 @@ from replay.secrets.placeholders import (
     OF_THE_RUN,
     OPENING,
     SHOWN,
-    StandIn,
+    ShownPlaceholder,
 )
 from replay.secrets.restore import EnvironmentValues, Restorer, unrestored
 from replay.secrets.roles import Role, Walk
@@ -24,25 +24,25 @@ from replay.values import SHAPE_ERRORS, Object, shape_problem
 
 def restored(run: Run, names: Sequence[str]) -> tuple[Run, list[str]]:
     """The run to play, and a warning for what could not be put back. `names` are the variables of `--restore`."""
-    stand_ins = {str(each): each for each in run.secrets if isinstance(each, StandIn)}
+    placeholders = {str(each): each for each in run.secrets if isinstance(each, ShownPlaceholder)}
     values = EnvironmentValues(names)
-    held_names = {each.placeholder.name for each in stand_ins.values()}
+    names_in_run = {each.placeholder.name for each in placeholders.values()}
     warnings = [
         f"--restore {name}: {run.source} has no placeholder of that name, so it restores nothing"
         for name, parts in values.named.items()
-        if parts[0].name not in held_names
+        if parts[0].name not in names_in_run
     ]
     secrets = {parts[0] for parts in values.named.values() if len(parts) == 1} | run.secrets
-    if held_names <= {FORMAT_1, OF_THE_RUN}:
+    if names_in_run <= {FORMAT_1, OF_THE_RUN}:
         return replace(run, secrets=frozenset(secrets)), warnings
 
-    restorer = Restorer(values, stand_ins)
+    restorer = Restorer(values, placeholders)
     own_copies = OwnCopies(run, {str(each): each for each in restorer.missing}, values.digests)
     restorer.found |= own_copies.values()
     run = own_copies.with_values_by_place(run)
     encoder = Encoder()
     lines = [encoder.encode(entry, number) for number, entry in enumerate(run.entries, 1)]
-    warnings += unrestored(run.source, restorer.missing, _handed_over(lines, stand_ins))
+    warnings += unrestored(run.source, restorer.missing, _handed_over(lines, placeholders))
     if restorer.found:
         run = _rebuilt(run, map(Walk(restorer.restore, OPENING).line, lines))
     # A set keeps the first of two equal values, and these know their names best.
@@ -69,12 +69,12 @@ def _judged_alike(turn: Turn, before: Turn) -> Turn:
     return replace(turn, calls=tuple(calls))
 
 
-def _handed_over(lines: Iterable[Object], stand_ins: Mapping[str, StandIn]) -> set[str]:
+def _handed_over(lines: Iterable[Object], placeholders: Mapping[str, ShownPlaceholder]) -> set[str]:
     """The placeholders that the agent would be given. The others are only compared with what it sends."""
     handed: set[str] = set()
 
     def note(text: str, role: Role) -> str:
-        handed.update(each for each in SHOWN.findall(text) if each in stand_ins)
+        handed.update(each for each in SHOWN.findall(text) if each in placeholders)
         return text
 
     walk = Walk(note, OPENING)

@@ -18,7 +18,7 @@ MAX_WORKSPACE_BYTES = 256 * 2**20
 
 
 class Request:
-    """A normalised request, held as what it adds to an earlier one, so a run takes memory in step with its length.
+    """A normalised request, stored as what it adds to an earlier one, so a run takes memory in step with its length.
 
     A piece is a new message, or a range of the messages of `base`. Ranges ascend and do not overlap.
     """
@@ -53,7 +53,7 @@ class Request:
         return messages
 
     def messages_after(self, earlier: list[Object]) -> list[Object]:
-        """The same, more quickly, from the messages of `base`."""
+        """The request's messages, given those of `base`. It is quicker than `messages`."""
         return _apply(self.pieces, list(earlier))
 
 
@@ -106,6 +106,8 @@ class SpendEstimate(NamedTuple):
 
 
 class Header(NamedTuple):
+    """A cassette's first line: where the run came from, and the options by which it is read."""
+
     created: str = ""
     upstreams: dict[str, str] | None = None
     parent: str | None = None
@@ -114,13 +116,14 @@ class Header(NamedTuple):
     error_pattern: str | None = None  # as given to record
     text_calls: str | None = None  # and the pattern that finds a call in the model's text
     workspace: str | None = None  # where the recorded folder was
-    first_rules: bool = False
     task: str | None = None  # of an imported run
     parent_path: str | None = None  # the way to the parent from this file's folder. It is compared, and never opened
     advice: str = ""  # the last line of a divergence from this recording. Set on reading, and never written
 
 
 class ForkPoint(NamedTuple):
+    """The first live turn of a fork."""
+
     turn: int
 
 
@@ -138,12 +141,12 @@ class Edit(NamedTuple):
 
     @property
     def first_live(self) -> int:
-        """The first turn that the model can make in the light of it."""
+        """The first turn that the model can make after seeing the edit."""
         return self.turn if self.change == "say" else self.turn + 1
 
     @property
     def place(self) -> str:
-        """As a user writes it."""
+        """The edit's turn and call as a user writes them, as in "3.1"."""
         return str(self.turn) if self.call is None else f"{self.turn}.{self.call + 1}"
 
     @property
@@ -218,6 +221,8 @@ class ToolRun(NamedTuple):
 
 
 class File(NamedTuple):
+    """One version of a file in the workspace."""
+
     stored: Stored
     executable: bool = False
 
@@ -252,6 +257,8 @@ class Transcript(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """How a run ended. A recording without one was interrupted."""
+
     outcome: str
     command_status: int | None = None
     seconds: float | None = None

@@ -13,9 +13,6 @@ from replay.model.usage import STANDARD_TERMS, Extras, Usage
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, PriceCalculation
 
-
-# What model calls cost. An unknown price is None, never zero.
-
 MILLION = 1_000_000
 # For each unit of `Extras`: the price list's field for its rate, and what to call it when there is none.
 RATES = {
@@ -106,6 +103,7 @@ def _seller(name: str) -> str | None:
 
 @cache
 def _listed_name(model: str) -> str | None:
+    """The model's name in the price list, or None if it has no listed price."""
     # Gateways put the provider first, as in "azure/gpt-4o".
     name = model.rpartition("/")[2].lower()
     if not name or LOCAL.search(model.lower()):  # nor has a fine-tuned model a listed price, and its name has colons
@@ -120,13 +118,13 @@ def _listed_name(model: str) -> str | None:
 
 
 def turn_cost(turn: Turn, price: Price | None = None) -> float | None:
-    """The dollars of `priced`."""
+    """What one model call cost in dollars, or None if its model has no price."""
     known = priced(turn, price)
     return None if known is None else known.dollars
 
 
 def priced(turn: Turn, price: Price | None = None) -> Cost | None:
-    """The user's price comes first, then the cost that the file reports, then the listed price."""
+    """What one model call cost: at the user's price, or else as the file reports it, or else at the listed price."""
     if turn.reported_cost and not (price and turn.usage):
         return Cost(turn.reported_cost)
     if turn.usage is None:
@@ -163,7 +161,7 @@ def _name_for(turn: Turn) -> str | None:
 
 
 def _at_users_price(turn: Turn, usage: Usage, price: Price) -> Cost:
-    """It holds for all of the model's tokens, on any terms. Searches are still at their listed price."""
+    """The user's price is for all of the model's tokens, on any terms. Searches are still at their listed price."""
     searches = {unit: count for unit, count in turn.extras.units.items() if not unit.endswith("_tokens")}
     name = _name_for(turn) if searches else None
     if name is None:
@@ -232,9 +230,6 @@ def _rate(prices: "ModelPrice", field: str) -> float:
     return float(getattr(rate, "base", rate) or 0)
 
 
-# Turns, tokens, time and money, added up. What a file does not say stays unknown.
-
-
 class Sum(NamedTuple):
     """A total over the turns that have a figure, and the number that have none."""
 
@@ -254,6 +249,7 @@ class Sum(NamedTuple):
 
     @property
     def whole(self) -> float | None:
+        """The total, or None if any turn has no figure."""
         return None if self.missing else self.known
 
     @property
@@ -263,6 +259,8 @@ class Sum(NamedTuple):
 
 
 class Totals(NamedTuple):
+    """Turns, tokens, time and money, added up. What a file does not say stays unknown."""
+
     turns: int
     calls: int
     failed: int

@@ -11,7 +11,7 @@ from replay.errors import InputError
 from replay.model.entries import MAX_WORKSPACE_FILE_BYTES, File, Snapshot
 from replay.model.run import Run, header_of
 from replay.secrets.finding import assignments_in, shapes_in
-from replay.secrets.placeholders import FORMAT_1, FORMS, OF_THE_RUN, OPENING, SHOWN, Digests, Secret, StandIn
+from replay.secrets.placeholders import FORMAT_1, FORMS, OF_THE_RUN, OPENING, SHOWN, Digests, Secret, ShownPlaceholder
 from replay.secrets.surroundings import CREDENTIAL_FILES, text_of
 
 CONTEXT = 60  # the characters on each side of a placeholder by which its place is found
@@ -25,13 +25,13 @@ FILE_NAME = re.compile(r"[\w.~/@+-]{2,300}")
 class OwnCopies:
     """Redacted values that the user's files hold. Each must match its digest, so a cassette cannot ask for others."""
 
-    def __init__(self, run: Run, missing: Mapping[str, StandIn], digests: Digests) -> None:
+    def __init__(self, run: Run, missing: Mapping[str, ShownPlaceholder], digests: Digests) -> None:
         self._run, self._digests = run, digests
         self._missing = {text: each for text, each in missing.items() if each.placeholder.digest}
         self._folders = _folders_of(run)
         self._by_digest: dict[str, str] = {}
         self._read: set[Path] = set()
-        self._by_place: dict[str, dict[str, str]] = {}  # by file, and then by stand-in
+        self._by_place: dict[str, dict[str, str]] = {}  # by file, and then by placeholder
 
     def values(self) -> dict[str, Secret]:
         if not self._missing:
@@ -85,19 +85,19 @@ class OwnCopies:
             for path in (folder / name for folder in self._folders):
                 own = text_of(path, MAX_WORKSPACE_FILE_BYTES)
                 self._offer_all_in(path, own)
-                for stand_in, before, after in _places(recorded, self._missing):
-                    placeholder = self._missing[stand_in].placeholder
+                for shown, before, after in _places(recorded, self._missing):
+                    placeholder = self._missing[shown].placeholder
                     is_proven = Digests.of_value(placeholder.digest) in self._by_digest
-                    if is_proven or (str(path), stand_in, before, after) in tried:
+                    if is_proven or (str(path), shown, before, after) in tried:
                         continue
-                    tried.add((str(path), stand_in, before, after))
+                    tried.add((str(path), shown, before, after))
                     values = set(_between(own, before, after))
                     on_its_line = _between(own, _last_line(before), _first_line(after))
                     for value in (*values, *on_its_line):
                         self._offer(value)
                     fitting = [value for value in values if len(value.split()) == placeholder.words]
                     if len(fitting) == 1 and not self._digests.is_ours(placeholder.digest) and _is_project_file(path):
-                        self._by_place.setdefault(name, {}).setdefault(stand_in, fitting[0])
+                        self._by_place.setdefault(name, {}).setdefault(shown, fitting[0])
 
     def _look_in_named_files(self) -> None:
         calls = [call for call in self._run.calls if OPENING in (call.result or "")]
@@ -115,14 +115,14 @@ def require_whole_files(run: Run, before_turn: int | None = None) -> None:
     lost = {
         str(each)
         for each in run.secrets
-        if isinstance(each, StandIn) and each.placeholder.name not in (FORMAT_1, OF_THE_RUN)
+        if isinstance(each, ShownPlaceholder) and each.placeholder.name not in (FORMAT_1, OF_THE_RUN)
     }
     for turn, name, text in _redacted_files(run) if lost else ():
         if before_turn is not None and turn >= before_turn:
             return
-        if stand_in := next((each for each in SHOWN.findall(text) if each in lost), None):
+        if shown := next((each for each in SHOWN.findall(text) if each in lost), None):
             raise InputError(
-                f"{run.source}: a value in {name} was redacted as {stand_in}, and your own copy of that file "
+                f"{run.source}: a value in {name} was redacted as {shown}, and your own copy of that file "
                 f"({_folders_of(run)[0] / name}) does not hold it. Put the file back as it was recorded, "
                 "or put the value in an environment variable"
             )
@@ -155,12 +155,12 @@ def _text(file: File) -> str:
     return file.content.decode("utf-8", "surrogateescape")
 
 
-def _places(text: str, stand_ins: Mapping[str, StandIn]) -> Iterator[tuple[str, str, str]]:
+def _places(text: str, placeholders: Mapping[str, ShownPlaceholder]) -> Iterator[tuple[str, str, str]]:
     """Each placeholder, with the plain text on both sides of it. A line break stands for either end of the file."""
     plain = SHOWN.split(f"\n{text}\n")
-    for at, stand_in in enumerate(SHOWN.findall(text)):
-        if stand_in in stand_ins:
-            yield stand_in, plain[at][-CONTEXT:], plain[at + 1][:CONTEXT]
+    for at, shown in enumerate(SHOWN.findall(text)):
+        if shown in placeholders:
+            yield shown, plain[at][-CONTEXT:], plain[at + 1][:CONTEXT]
 
 
 def _last_line(text: str) -> str:

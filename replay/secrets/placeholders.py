@@ -24,6 +24,8 @@ OPENING = "[REDACTED"
 UNNAMED = "secret"
 OF_THE_RUN = "replay"  # the proxy's address and the dummy key, which no later run needs back
 FORMAT_1 = "format-1"  # a word of a secret from a cassette of that format. It reads as a bare [REDACTED]
+VALUE_LENGTH = 20  # the digits of a digest that come from the value
+KEY_MARK_LENGTH = 4  # and those that tell whose key made it
 
 WRITTEN = re.compile(
     r"\[REDACTED:(?::|(?P<name>[\w.-]{1,200})(?::(?P<digest>[0-9a-f]{1,64}))?"
@@ -65,6 +67,8 @@ FORMS: dict[str, Callable[[str], str]] = {
 
 
 class Placeholder(NamedTuple):
+    """What a cassette holds in the place of a secret."""
+
     name: str
     digest: str = ""
     part: int = 0  # of the variable: 0 is its whole value, and the others are passwords inside it
@@ -93,23 +97,24 @@ class Secret(str):
         return secret
 
 
-class StandIn(str):
+class ShownPlaceholder(str):
     """How a placeholder reads in a run. In `Run.secrets`, it has a new cassette write that placeholder again."""
 
     placeholder: Placeholder
 
 
 def escaped(text: str) -> str:
+    """Plain text as a cassette holds it, so that nothing in it reads as a placeholder."""
     return text.replace(f"{OPENING}:", f"{OPENING}::")
 
 
-class StandIns:
+class PlaceholderReader:
     """The placeholders of one cassette. Each reads unlike all the others, and unlike any plain text in the file."""
 
     def __init__(self, lookalikes: Iterable[str] = ()) -> None:
-        self.by_text: dict[str, StandIn] = {}
+        self.by_text: dict[str, ShownPlaceholder] = {}
         self._lookalikes = set(lookalikes)
-        self._by_placeholder: dict[Placeholder, StandIn] = {}
+        self._by_placeholder: dict[Placeholder, ShownPlaceholder] = {}
         self._name_counts: Counter[str] = Counter()
 
     def read(self, written: str) -> str:
@@ -122,13 +127,13 @@ class StandIns:
         if found["name"] is None:
             return f"{OPENING}:"
         part, words = int(found["part"] or 0), int(found["words"] or 1)
-        return self._stand_in(Placeholder(found["name"], found["digest"] or "", part, found["form"] or "", words))
+        return self._show(Placeholder(found["name"], found["digest"] or "", part, found["form"] or "", words))
 
-    def _stand_in(self, placeholder: Placeholder) -> StandIn:
+    def _show(self, placeholder: Placeholder) -> ShownPlaceholder:
         if placeholder not in self._by_placeholder:
-            stand_in = StandIn(REDACTED if placeholder.name == FORMAT_1 else self._unused_text(placeholder.name))
-            stand_in.placeholder = placeholder
-            self._by_placeholder[placeholder] = self.by_text[stand_in] = stand_in
+            shown = ShownPlaceholder(REDACTED if placeholder.name == FORMAT_1 else self._unused_text(placeholder.name))
+            shown.placeholder = placeholder
+            self._by_placeholder[placeholder] = self.by_text[shown] = shown
         return self._by_placeholder[placeholder]
 
     def _unused_text(self, name: str) -> str:
@@ -145,24 +150,20 @@ def lookalikes_in(written: str) -> list[str]:
     return [f"{OPENING}:{name}]" for name in re.findall(r"\[REDACTED::([\w.#-]{1,220})\]", written)]
 
 
-def marked(text: str, stand_ins: Mapping[str, StandIn]) -> str:
+def marked(text: str, placeholders: Mapping[str, ShownPlaceholder]) -> str:
     """The text, made to tell a comparison where its placeholders are."""
     if OPENING not in text:
         return text
 
     def as_wildcard(found: re.Match[str]) -> str:
-        return wildcard(stand_ins[found[0]].placeholder.words) if found[0] in stand_ins else found[0]
+        return wildcard(placeholders[found[0]].placeholder.words) if found[0] in placeholders else found[0]
 
     return Redacted.of(text, SHOWN.sub(as_wildcard, text))
 
 
-# Digests that only this user can make or check, keyed by a file in the user's state folder.
-
-VALUE_LENGTH = 20
-KEY_MARK_LENGTH = 4
-
-
 class Digests:
+    """Digests that only this user can make or check, keyed by a file in the user's state folder."""
+
     def __init__(self, may_create_key: bool) -> None:
         self._may_create_key = may_create_key
 

@@ -27,7 +27,7 @@ from replay.secrets.placeholders import (
     Digests,
     Placeholder,
     Secret,
-    StandIn,
+    ShownPlaceholder,
     escaped,
 )
 from replay.secrets.roles import Role, Walk, changed_bytes
@@ -52,7 +52,7 @@ SHORTEST_START = 8  # of a secret that was cut off
 class Spelling(NamedTuple):
     """One way in which a secret may appear, and the roles of the texts in which it is looked for."""
 
-    secret: Secret | StandIn
+    secret: Secret | ShownPlaceholder
     form: str
     roles: frozenset[Role]
 
@@ -87,7 +87,7 @@ class Secrets:
 
     def add(self, values: Iterable[str]) -> None:
         for given in values:
-            if isinstance(given, Secret | StandIn):
+            if isinstance(given, Secret | ShownPlaceholder):
                 self._learn(given)
                 continue
             value = bare(given)
@@ -114,7 +114,7 @@ class Secrets:
             self._by_word[max(LETTERS_AND_DIGITS.findall(secret), key=len)] = Spelling(secret, "", _roles_for(secret))
             self._values.add(str(secret))
 
-    def _learn(self, secret: Secret | StandIn) -> None:
+    def _learn(self, secret: Secret | ShownPlaceholder) -> None:
         if MADE_FOR_THE_RUN.fullmatch(secret):
             secret = Secret.named(secret, OF_THE_RUN)
         roles = _roles_for(secret)
@@ -130,7 +130,11 @@ class Secrets:
         """For messages and other tools' files: each word of a secret becomes a plain `[REDACTED]`."""
 
         def hidden(secret_text: str, spelling: Spelling | None) -> str:
-            return secret_text if spelling and isinstance(spelling.secret, StandIn) else WORD.sub(REDACTED, secret_text)
+            return (
+                secret_text
+                if spelling and isinstance(spelling.secret, ShownPlaceholder)
+                else WORD.sub(REDACTED, secret_text)
+            )
 
         return self.replaced(text, role, hidden)
 
@@ -138,7 +142,7 @@ class Secrets:
         """For a run that is only shown: each secret reads unlike the others, so different calls stay different."""
 
         def hidden(secret_text: str, spelling: Spelling | None) -> str:
-            if spelling and isinstance(spelling.secret, StandIn):
+            if spelling and isinstance(spelling.secret, ShownPlaceholder):
                 return secret_text
             value = spelling.secret if spelling else secret_text
             name = value.name if isinstance(value, Secret) else UNNAMED
@@ -166,7 +170,7 @@ class Secrets:
 
     def placeholder(self, text: str, spelling: Spelling | None) -> str:
         secret, form = (spelling.secret, spelling.form) if spelling else (Secret.named(text, UNNAMED), "")
-        if isinstance(secret, StandIn):
+        if isinstance(secret, ShownPlaceholder):
             return secret.placeholder.written()
         digest = "" if secret.name == OF_THE_RUN else self._digests.of(secret)
         return Placeholder(secret.name, digest, secret.part, form, max(len(text.split()), 1)).written()
@@ -243,8 +247,8 @@ def known_secrets() -> Secrets:
     return secrets
 
 
-def _roles_for(secret: Secret | StandIn) -> frozenset[Role]:
+def _roles_for(secret: Secret | ShownPlaceholder) -> frozenset[Role]:
     """A secret that reads like a name is not looked for among names: there it is only the same word."""
-    if isinstance(secret, StandIn) or RANDOM_RUN.search(secret):
+    if isinstance(secret, ShownPlaceholder) or RANDOM_RUN.search(secret):
         return frozenset(Role)
     return frozenset(Role) - ({Role.NAME, Role.LABEL} if COMMON_WORD.fullmatch(secret) else {Role.NAME})

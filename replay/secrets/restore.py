@@ -24,7 +24,7 @@ from replay.secrets.placeholders import (
     Digests,
     Placeholder,
     Secret,
-    StandIn,
+    ShownPlaceholder,
     in_json,
 )
 from replay.secrets.roles import Role
@@ -76,15 +76,17 @@ class EnvironmentValues:
 class Restorer:
     """Puts values in the place of a cassette's placeholders."""
 
-    def __init__(self, values: EnvironmentValues, stand_ins: Mapping[str, StandIn]) -> None:
+    def __init__(self, values: EnvironmentValues, placeholders: Mapping[str, ShownPlaceholder]) -> None:
         self._values = values
-        self._stand_ins = stand_ins
-        self._api_keys = values.api_keys() if stand_ins else set()
-        self.found = {text: value for text, each in stand_ins.items() if (value := values.value_for(each.placeholder))}
+        self._placeholders = placeholders
+        self._api_keys = values.api_keys() if placeholders else set()
+        self.found = {
+            text: value for text, each in placeholders.items() if (value := values.value_for(each.placeholder))
+        }
 
     @property
-    def missing(self) -> list[StandIn]:
-        return [each for text, each in self._stand_ins.items() if text not in self.found]
+    def missing(self) -> list[ShownPlaceholder]:
+        return [each for text, each in self._placeholders.items() if text not in self.found]
 
     def restore(self, text: str, role: Role = Role.TEXT) -> str:
         if OPENING not in text:
@@ -93,16 +95,16 @@ class Restorer:
         def compared(found: re.Match[str]) -> str:
             # In play the agent gets a dummy in place of the API key, so that key matches anything even when restored.
             exact = found[0] in self.found and self.found[found[0]] not in self._api_keys
-            if exact or found[0] not in self._stand_ins:
+            if exact or found[0] not in self._placeholders:
                 return self._spelt(found[0], role)
-            return wildcard(self._stand_ins[found[0]].placeholder.words)
+            return wildcard(self._placeholders[found[0]].placeholder.words)
 
         return Redacted.of(SHOWN.sub(lambda found: self._spelt(found[0], role), text), SHOWN.sub(compared, text))
 
-    def _spelt(self, stand_in: str, role: Role) -> str:
-        if stand_in not in self.found:
-            return stand_in
-        value, placeholder = self.found[stand_in], self._stand_ins[stand_in].placeholder
+    def _spelt(self, shown: str, role: Role) -> str:
+        if shown not in self.found:
+            return shown
+        value, placeholder = self.found[shown], self._placeholders[shown].placeholder
         # A new value may need escapes where the recorded one needed none.
         is_new = Digests.of_value(self._values.digests.of(value)) != Digests.of_value(placeholder.digest)
         if role is Role.JSON_TEXT and not placeholder.form and is_new:
@@ -110,14 +112,14 @@ class Restorer:
         return FORMS[placeholder.form](value)
 
 
-def unrestored(source: str, missing: Sequence[StandIn], handed_over: set[str]) -> list[str]:
+def unrestored(source: str, missing: Sequence[ShownPlaceholder], handed_over: set[str]) -> list[str]:
     names, unnamed = set(), set()
-    for stand_in in missing:
-        name = stand_in.placeholder.name
-        if name in (FORMAT_1, OF_THE_RUN) or (name in (UNNAMED, *KEY_VARIABLES) and stand_in not in handed_over):
+    for shown in missing:
+        name = shown.placeholder.name
+        if name in (FORMAT_1, OF_THE_RUN) or (name in (UNNAMED, *KEY_VARIABLES) and shown not in handed_over):
             continue
         if name == UNNAMED:
-            unnamed.add(stand_in.placeholder.digest)
+            unnamed.add(shown.placeholder.digest)
         else:
             names.add(name)
     effect = "so a placeholder stands in for it in replies, tool results and files"

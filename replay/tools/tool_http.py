@@ -20,7 +20,7 @@ from replay.apis.http import (
     without_credentials,
 )
 from replay.files import written_whole
-from replay.secrets.placeholders import SHOWN, StandIns, lookalikes_in
+from replay.secrets.placeholders import SHOWN, PlaceholderReader, lookalikes_in
 from replay.secrets.redaction import Secrets, known_secrets
 from replay.secrets.restore import EnvironmentValues, Restorer, unrestored
 from replay.secrets.roles import Role, changed_bytes
@@ -44,10 +44,10 @@ def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()
         return comparable(without_credentials(f"?{text}")[1:] if FORM_BODY.fullmatch(text) else text)
 
     def restored(written: str) -> str:
-        stand_ins = StandIns(lookalikes_in(written))
-        text = stand_ins.read(written)
-        restorer = Restorer(values, stand_ins.by_text)
-        for warning in unrestored(str(path), restorer.missing, set(stand_ins.by_text)):
+        placeholders = PlaceholderReader(lookalikes_in(written))
+        text = placeholders.read(written)
+        restorer = Restorer(values, placeholders.by_text)
+        for warning in unrestored(str(path), restorer.missing, set(placeholders.by_text)):
             warnings.warn(warning, stacklevel=1)
         return str(restorer.restore(text))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import replay
+from replay.cassette.restore import restored
 from replay.secrets.placeholders import Digests
-from replay.secrets.restore import restored
 from replay.tools.tool_http import recorded_http
 
 from harness import as_json, edit, lines_of, report

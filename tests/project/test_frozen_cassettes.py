@@ -1,14 +1,20 @@
 """A cassette of each format opens, plays and forks. These are hooked, guarded and streamed, and have a workspace."""
 
+import hashlib
+import json
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, as_json, lines_of, replay
+from replay import load
+from replay.model.entries import Snapshot
+
+from harness import ROOT, as_json, lines_of, replay, report
 from talk import APIS, retrying
 
 FORMATS = ROOT / "tests" / "frozen"
-
+# What `contents_of` gave for each sample of formats 1 and 2, under the release that wrote format 2 (ceb7787).
+AS_RELEASED = json.loads((FORMATS / "as-released.json").read_text())
 
 every_sample = pytest.mark.parametrize(("version", "api"), [(version, api) for version in (1, 2, 3) for api in APIS])
 
@@ -19,6 +25,48 @@ def sample(version, api):
 
 def agent_on(api):
     return ["--", "python", FORMATS / "agent.py", api]
+
+
+def contents_of(path):
+    run = load(path)
+    turns = [[turn.number, turn.conversation, turn.prompt, turn.text] for turn in run.turns]
+    calls = [[call.turn, call.name, call.args, call.result, call.went_wrong, call.refused] for call in run.calls]
+    files = [
+        [snapshot.turn, name, file and hashlib.sha256(file.content).hexdigest()[:12]]
+        for snapshot in run.all(Snapshot)
+        for name, file in snapshot.files.items()
+    ]
+    return {"turns": turns, "calls": calls, "files": files}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/*/*format-[12]*.jsonl")), ids=lambda path: path.stem)
+def test_a_released_format_opens_as_it_did(path):
+    assert contents_of(path) == AS_RELEASED[path.name]
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-images", "format-1-state", "format-2-fork-of-1"])
+def test_a_copy_of_an_old_recording_is_in_todays_format_and_holds_the_same(name):
+    report(["play", FORMATS / f"{name}.jsonl", "-o", "copy.jsonl"])
+    assert lines_of("copy.jsonl")[0].keys().isdisjoint({"first_rules", "advice"})
+    assert contents_of("copy.jsonl") == AS_RELEASED[f"{name}.jsonl"]
+
+
+def test_a_format_2_fork_of_format_1_plays_and_runs_no_tool():
+    played = replay(["play", FORMATS / "format-2-fork-of-1.jsonl", "--guard", "no-retry", *agent_on("anthropic")])
+    assert (played.stdout, "exactly as recorded" in played.stderr) == ("Done.\n", True)
+    assert not Path("notes.txt").exists()
+
+
+def test_format_1_gives_back_a_tuple_and_an_exception_whatever_the_agents_own_arguments_are():
+    played = replay(["play", FORMATS / "format-1-state.jsonl", "--", "python", FORMATS / "agent_with_state.py"])
+    assert (played.stdout, "exactly as recorded" in played.stderr) == ("Done.\n", True)
+    assert not Path("ran").exists()
+
+
+def test_a_key_that_format_1_kept_in_a_query_is_redacted():
+    old = sample(1, "anthropic").read_text()
+    Path("old.jsonl").write_text(old.replace("POST /v1/messages", "POST /v1/messages?key=open-sesame"))
+    assert {turn.exchange.request.target for turn in load("old.jsonl").turns} == {"POST /v1/messages?key=[REDACTED]"}
 
 
 @every_sample

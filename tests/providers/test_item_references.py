@@ -62,12 +62,10 @@ def test_a_fork_spells_out_items_that_the_server_has_forgotten(model, old):
         assert agent() == got
 
 
-def test_a_cassette_of_format_1_plays_with_its_references():
-    with replay.play(FORMAT_1, tools="live") as session:
-        assert [text for text, _ in agent()] == ["Reading. ", "Reading. ", "Done."]
-    assert [turn.conversation for turn in session.run.turns] == [
-        turn.conversation for turn in replay.load(FORMAT_1).turns
-    ]
+def test_a_cassette_of_format_1_with_references_must_be_recorded_again(model):
+    with pytest.raises(replay.Diverged, match="record it again"), replay.play(FORMAT_1, tools="live"):
+        agent()
+    assert model.seen == []
 
 
 def test_a_reference_to_an_item_from_before_the_run_is_passed_on(model):

@@ -242,16 +242,13 @@ def test_a_remembered_pattern_cannot_hang_a_reader(model, monkeypatch, option, p
     assert re.search(f"run.jsonl, line 1: .*{cause}", refusal("show run.jsonl"))
 
 
-def test_a_cassette_of_format_1_plays_as_it_did_and_warns(model):
+def test_a_cassette_of_format_1_plays_with_its_calls_in_text(model):
     path = ROOT / "tests" / "samples" / "text-format-1.jsonl"
-    assert len(replay.load(path).calls) == 7
-    with (
-        pytest.warns(UserWarning, match="7 calls in the model's text"),
-        replay.play(path, guards=["repeat"]) as session,
-    ):
+    with pytest.raises(replay.ReplayError, match="would run them again"), replay.play(path):
+        text_agent()
+    with replay.play(path, tools="live") as session:
         assert len(text_agent()) == 7
-    assert session.actions == []
-    assert "7 calls in the model's text" in report(["play", path, "--guard", "repeat", "--expect", "quiet"]).stderr
+    assert (len(session.run.calls), model.seen) == (7, [])
 
 
 @needs_data
