@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from replay.apis import DIALECTS
-from replay.apis.composers import with_other_args
 from replay.apis.text_calls import TextCalls, task_after, with_text_calls
 from replay.model.builder import TurnBuilder
 from replay.model.entries import Edit, Ending, Exchange, Header, Result, ToolRun
@@ -99,6 +98,8 @@ class RunBuilder:
 
     def _rewrite_call(self, edit: Edit) -> None:
         """Make the run read as if the edit had come before its turn was written."""
+        from replay.apis.composers import with_other_args  # it loads every API
+
         old, call = self._built.turn(edit.turn), self._built.call(edit.turn, edit.call or 0)
         if old.exchange is None:
             raise ValueError(f"turn {edit.turn} has no reply to edit")

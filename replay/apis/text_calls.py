@@ -9,7 +9,7 @@ from typing import NamedTuple
 from replay.apis import DIALECTS
 from replay.errors import UsageError
 from replay.model.entries import Result, Transcript
-from replay.model.patterns import TimedPattern
+from replay.model.patterns import TimedPattern, lazy_regex
 from replay.model.run import Run
 from replay.model.turns import IN_TEXT, Setup, ToolCall, Turn
 from replay.values import Json, loads_or_text
@@ -17,14 +17,14 @@ from replay.values import Json, loads_or_text
 WrittenCall = tuple[str, Json]  # a call's name and arguments
 
 # A closing mark is often a stop sequence, which the server leaves out. So a block may also end with the text.
-BASH_BLOCK = re.compile(r"```(mswea_bash_command|bash|sh|shell)[ \t\r]*\n(.*?)(?:\n```|\Z)", re.DOTALL)
+BASH_BLOCK = lazy_regex(r"```(mswea_bash_command|bash|sh|shell)[ \t\r]*\n(.*?)(?:\n```|\Z)", re.DOTALL)
 BASH_KINDS = ("mswea_bash_command", "execute_bash", "bash", "sh", "shell")
-BASH_TAG = re.compile(r"<(mswea_bash_command|execute_bash|bash)>(.*?)(?:</\1>|\Z)", re.DOTALL)
-CODE_TAG = re.compile(r"<(code|execute_ipython|execute)>(.*?)(?:</\1>|\Z)", re.DOTALL)
-PYTHON_BLOCK = re.compile(r"```(?:python|py)[ \t\r]*\n(.*?)(?:\n[ \t]*```|\Z)", re.DOTALL)
-ACTION = re.compile(r"^[ \t*]{0,8}Action(?: \d+)?\*{0,2} ?:\*{0,2}(.*?)(?:^Observation|\Z)", re.DOTALL | re.MULTILINE)
+BASH_TAG = lazy_regex(r"<(mswea_bash_command|execute_bash|bash)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+CODE_TAG = lazy_regex(r"<(code|execute_ipython|execute)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+PYTHON_BLOCK = lazy_regex(r"```(?:python|py)[ \t\r]*\n(.*?)(?:\n[ \t]*```|\Z)", re.DOTALL)
+ACTION = lazy_regex(r"^[ \t*]{0,8}Action(?: \d+)?\*{0,2} ?:\*{0,2}(.*?)(?:^Observation|\Z)", re.DOTALL | re.MULTILINE)
 # As in "search\nAction Input: x", "search[x]", "search(x)" and "search: x".
-NAMED = re.compile(
+NAMED = lazy_regex(
     r"([^\n]{1,80})\n[\s*]*Action(?: \d+)? Input(?: \d+)?\*{0,2} ?:\*{0,2}(.*)"
     r"|([\w.-]{1,80}) ?(?:[\[(](.*)[\])]|:(.*))",
     re.DOTALL,
@@ -32,8 +32,8 @@ NAMED = re.compile(
 ENDINGS = ("finish", "final answer")
 
 # Instructions that leave no doubt, wherever they stand; and those that count only in a system prompt.
-OBSERVES = re.compile(r"\bObservation(?: \d)?:|<observation>|mswea_bash_command|_FINAL_OUTPUT\b")
-PROMISES_A_RUN = re.compile(
+OBSERVES = lazy_regex(r"\bObservation(?: \d)?:|<observation>|mswea_bash_command|_FINAL_OUTPUT\b")
+PROMISES_A_RUN = lazy_regex(
     r"""exactly\ one\ (?:\S+\ ){0,3}?(?:block|action)
       | (?:will|shall)\ be\ (?:executed|run)
       | \b(?:I|we|system|environment|harness)(?:\ will|'ll)\ (?:then\ )?(?:execute|run)\b
@@ -42,7 +42,7 @@ PROMISES_A_RUN = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # How a harness, and no person, begins a message.
-OBSERVATION = re.compile(
+OBSERVATION = lazy_regex(
     r"""\s*(?: (?:observation(?:\ \d+)?|call\ id|execution\ (?:result|logs)[^:\n]{0,40}):
              | <(?:returncode|exit_code|observation|output|exception)>
              | \{\s*"(?:returncode|exit_code)"
@@ -237,9 +237,9 @@ def _input(text: str) -> Json:
 
 # ReAct comes first, because an action's input may hold a block.
 NOTATIONS = (
-    Notation(_react, re.compile(r"\bAction(?: \d)?:")),
-    Notation(_python, re.compile(r'<(?:code|execute|execute_ipython)>|```py|"code":|(?i:python (?:code )?block)')),
-    Notation(_bash, re.compile(r"mswea_bash_command|<(?:execute_)?bash>|```(?:ba)?sh|(?i:bash (?:code )?block)")),
+    Notation(_react, lazy_regex(r"\bAction(?: \d)?:")),
+    Notation(_python, lazy_regex(r'<(?:code|execute|execute_ipython)>|```py|"code":|(?i:python (?:code )?block)')),
+    Notation(_bash, lazy_regex(r"mswea_bash_command|<(?:execute_)?bash>|```(?:ba)?sh|(?i:bash (?:code )?block)")),
 )
 
 

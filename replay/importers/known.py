@@ -10,6 +10,7 @@ from typing import Protocol, cast
 
 from replay.errors import InputError, UnknownFormatError
 from replay.importers.content import LINES_TRIED, Content, DamagedRun, NotJsonError, opened, read_within_limit
+from replay.model.patterns import lazy_regex
 from replay.model.run import Run
 
 # Modules of this package, asked in this order. Each is imported only when its turn comes.
@@ -38,8 +39,8 @@ OUR_START = re.compile(
 )
 # A file that cannot be parsed is taken for a damaged run, and not for a foreign file, if it starts as JSON and breaks
 # off, or has one of these keys and starts or is named as data.
-JSON_START = re.compile(r'\W{0,4}?\s*(\[\s*)*(\{\s*("|\Z)|(?<=\[)\s*\Z)')
-KEY_OF_A_RUN = re.compile(
+JSON_START = lazy_regex(r'\W{0,4}?\s*(\[\s*)*(\{\s*("|\Z)|(?<=\[)\s*\Z)')
+KEY_OF_A_RUN = lazy_regex(
     r'"(role|messages|steps|traj|simulations|interactions|payload|(span|trace)_?[iI]d)"\s*:'
     r'|"line":\s*\d+,\s*"kind":|\n  response:\s+(body|content|headers):'
 )
@@ -57,7 +58,7 @@ CONTAINERS = (
     (re.compile(rb"PAR1"), "Parquet", "Save its rows as JSON Lines"),
     (re.compile(rb"SQLite format 3"), "an SQLite database", "Save its messages as JSON"),
 )
-INTERACTIONS = re.compile(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
+INTERACTIONS = lazy_regex(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1a]")
 HEAD = 2**16
 

@@ -29,7 +29,7 @@ class _LazyPattern:
 
 
 def lazy_regex(pattern: str, flags: int = 0) -> re.Pattern[str]:
-    """For a module that `guard-hook` imports. It starts for every call, and uses few of these each time."""
+    """A pattern that compiles on first use, for a module that every command imports and that few need all of."""
     return cast(re.Pattern[str], _LazyPattern(pattern, flags))
 
 

@@ -111,3 +111,15 @@ def test_a_request_of_plain_text_keeps_its_system_prompt(request_body):
 )
 def test_what_is_no_list_of_one_apis_messages_is_refused(messages, cause):
     assert cause in refusal(["show", saved({"messages": messages})])
+
+
+def test_a_result_goes_to_the_newest_open_call_with_its_id():
+    def asking(*names):
+        calls = [{"id": "same", "type": "function", "function": {"name": name, "arguments": "{}"}} for name in names]
+        return {"role": "assistant", "content": None, "tool_calls": calls}
+
+    results = [{"role": "tool", "tool_call_id": "same", "content": text} for text in ("1", "2", "3", "4")]
+    run = replay.load(
+        saved([{"role": "user", "content": "Go."}, asking("old"), asking("a", "b"), *results], "ids.json")
+    )
+    assert calls_of(run) == [[("old", "3")], [("a", "1"), ("b", "2")]]

@@ -42,9 +42,9 @@ def test_claude_code_logs_count_each_message_once(path):
 def test_codex_logs_add_up_to_their_last_total(path):
     payloads = [json.loads(line)["payload"] for line in path.read_text().splitlines()]
     run = replay.load(path)
-    assert (
-        spent(run) == [each for each in payloads if each.get("info")][-1]["info"]["total_token_usage"]["total_tokens"]
-    )
+    total = [each for each in payloads if each.get("info")][-1]["info"]["total_token_usage"]
+    assert spent(run) == total["total_tokens"]
+    assert sum(turn.usage.cache_read for turn in run.turns if turn.usage) == total["cached_input_tokens"] > 0
     assert len(run.calls) == sum(each.get("type", "").endswith("_call") for each in payloads)
     assert all(call.result is not None for call in run.calls)
 

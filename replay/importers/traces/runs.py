@@ -15,9 +15,8 @@ from replay.model.builder import OpenCalls, TurnBuilder
 from replay.model.entries import Result
 from replay.model.run import Run
 from replay.model.turns import Part, Setup
-from replay.values import SHAPE_ERRORS, Json, Object, canonical, clip, group_by, plural
+from replay.values import Json, Object, canonical, clip, group_by, plural
 
-NO_MESSAGES = "holds no model messages"
 RAISE_LIMIT = "Raise the exporter's limit on the length of an attribute"
 
 # smolagents gives results back as the user's words.
@@ -51,13 +50,13 @@ class AskedCall:
 def runs_of_spans(spans: Iterable[Span], source: str) -> Iterator[Run | DamagedRun]:
     """A run for each trace that holds a model's reply, in the order in which the file first names them."""
     traces = group_by(spans, lambda span: span.trace_id)
-    silent = [trace_id for trace_id, trace in traces.items() if not any(map(_has_reply, trace))]
+    silent = [trace_id for trace_id, trace in traces.items() if not any(map(_is_reply, trace))]
     if len(silent) == len(traces):
         models = [span for trace in traces.values() for span in trace if span.kind == "model"]
         advice = RAISE_LIMIT if any(span.is_cut for span in models) else "Turn on the capture of message content"
         cause = f"it has {plural(len(models), 'model call')} with no reply. {advice}"
         cause = cause if models else "no span is a model call"
-        raise UnknownFormatError(f"{source} {NO_MESSAGES}: {cause}", "no model messages")
+        raise UnknownFormatError(f"{source} holds no model messages: {cause}", "no model messages")
     warnings: tuple[str, ...] = ()
     if silent:
         left_out = f"left out {plural(len(silent), 'trace')} with no model messages, such as {clip(silent[0], 40)}"
@@ -71,23 +70,15 @@ def runs_of_spans(spans: Iterable[Span], source: str) -> Iterator[Run | DamagedR
         yield run
 
 
-def _has_reply(span: Span) -> bool:
-    try:
-        return span.kind == "model" and bool(span.reply)
-    except SHAPE_ERRORS as error:
-        error.add_note(f"span {clip(span.id, 40)}")
-        raise
-
-
-def _start(span: Span) -> float:
-    return span.start or 0
+def _is_reply(span: Span) -> bool:
+    return span.kind == "model" and bool(span.reply)
 
 
 def _run_of(trace: list[Span], source: str) -> Run:
     # An exporter that retries sends a span twice.
     named = (span if span.id else replace(span, id=f"#{at}") for at, span in enumerate(trace))
     by_id = {span.id: span for span in named}
-    spans = sorted(by_id.values(), key=_start)
+    spans = sorted(by_id.values(), key=lambda span: span.start or 0)
     within = enclosures(spans)
     calls, finder = model_calls(spans, within), ConversationFinder(by_id, within)
     conversations = {call.id: finder.place(call) for call in calls}
