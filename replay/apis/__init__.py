@@ -1,7 +1,6 @@
 """The model APIs: how each spells requests, replies and streams, and which providers serve it."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 

@@ -6,20 +6,21 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from replay.model.entries import Event, Response
+from replay.model.patterns import lazy_regex
 from replay.values import REDACTED, Json, Object, as_text, dumps, loads_or_text, utf8
 
-CREDENTIAL_HEADER = re.compile(
+CREDENTIAL_HEADER = lazy_regex(
     r"authorization|api[-_]?key|token$|secret|password|cookie|-auth$"
     r"|(?<!idempotency)(?<!cache)(?<!websocket)(?<!partition)(?<!routing)-key$",
     re.IGNORECASE,
 )
 # A bare `key` or `token` in a body, and `page_token` anywhere, are mostly no credentials.
-CREDENTIAL_FIELD = re.compile(
+CREDENTIAL_NAMES = (
     r"[\w-]{0,40}(?:(?:api|access|secret|private|subscription)[-_]?key|secret|password|passwd|passphrase"
-    r"|(?:access|auth|authorization|api|bearer|refresh|session|security)[-_]?token)|authorization",
-    re.IGNORECASE,
+    r"|(?:access|auth|authorization|api|bearer|refresh|session|security)[-_]?token)|authorization"
 )
-CREDENTIAL_PARAMETER = re.compile(rf"{CREDENTIAL_FIELD.pattern}|key|token|auth|sig|(?:x-\w+-)?signature", re.IGNORECASE)
+CREDENTIAL_FIELD = lazy_regex(CREDENTIAL_NAMES, re.IGNORECASE)
+CREDENTIAL_PARAMETER = lazy_regex(rf"{CREDENTIAL_NAMES}|key|token|auth|sig|(?:x-\w+-)?signature", re.IGNORECASE)
 
 
 # Bodies and addresses

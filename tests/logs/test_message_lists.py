@@ -10,7 +10,7 @@ import replay
 from replay.importers import read_runs
 
 from harness import DATA, as_json, edit, message_list, needs_data, refusal, report
-from made_up_logs import gemini_history, saved
+from made_up_logs import calls_of, gemini_history, saved
 from talk import APIS, agent, retrying
 
 
@@ -119,7 +119,5 @@ def test_a_result_goes_to_the_newest_open_call_with_its_id():
         return {"role": "assistant", "content": None, "tool_calls": calls}
 
     results = [{"role": "tool", "tool_call_id": "same", "content": text} for text in ("1", "2", "3", "4")]
-    run = replay.load(
-        saved([{"role": "user", "content": "Go."}, asking("old"), asking("a", "b"), *results], "ids.json")
-    )
+    run = replay.load(saved([{"role": "user", "content": "Go."}, asking("old"), asking("a", "b"), *results], "a.json"))
     assert calls_of(run) == [[("old", "3")], [("a", "1"), ("b", "2")]]

@@ -56,7 +56,7 @@ def test_a_fork_on_azure_with_no_address_says_where_to_give_one(azure, monkeypat
     monkeypatch.delenv("AZURE_OPENAI_ENDPOINT")
     monkeypatch.delenv("AZURE_OPENAI_API_KEY")
     with (
-        pytest.raises(UsageError, match="AZURE_OPENAI_ENDPOINT or --upstream"),
+        pytest.raises(UsageError, match="AZURE_OPENAI_ENDPOINT or upstream="),
         replay.fork("run.jsonl", tools="live", at=2),
     ):
         on_azure(api, stream)
