@@ -212,4 +212,6 @@ def fails_in_detail(call: ToolCall) -> bool:
 
 
 def _complains(text: str) -> bool:
-    return any(word in text for word in COMPLAINTS) or FAILURE_COUNT.search(text) is not None
+    if any(word in text for word in COMPLAINTS):
+        return True
+    return ("fail" in text or "error" in text) and FAILURE_COUNT.search(text) is not None  # the words are quicker

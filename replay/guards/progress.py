@@ -15,6 +15,7 @@ PAGE_LINES, NEW_SHARE = 8, 0.1  # a page of so many lines is news if more than t
 CALLS_KEPT = 32
 TURN_WEIGHT = 2  # percent. The latest turn has this much of the whole, and the turns before it share the rest
 PAGE = 2000  # characters
+COMPACTION_HINTS = ("compact", "summar", "so far", "g cont")  # each match below holds one, and they are quicker to find
 COMPACTION = lazy_regex(
     r"compact(?:ed|ion)|summary of (?:the|our|your) (?:conv|work|prog)|conversation (?:so far|summary|was summari)"
     r"|being continued|\A\W*summary",
@@ -50,7 +51,9 @@ def _error_mark(call: ToolCall) -> int:
 
 
 def is_summary(message: str) -> bool:
-    return COMPACTION.search(message, 0, SHORT) is not None
+    """Whether a message is a summary that replaces the history."""
+    start = message[:SHORT].casefold()
+    return any(hint in start for hint in COMPACTION_HINTS) and COMPACTION.search(message, 0, SHORT) is not None
 
 
 class News:

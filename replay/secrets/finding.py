@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from replay.apis.http import CREDENTIAL_PARAMETER
+from replay.model.patterns import lazy_regex
 from replay.secrets.placeholders import Secret
 
 # By look alone: well-known keys, private keys, and passwords in URLs.
@@ -20,7 +21,7 @@ def _at_word_start(prefix: str) -> str:
 
 # Each shape comes with a literal that it holds, which is much quicker to look for.
 KEYS = [
-    (literal, re.compile(shape))
+    (literal, lazy_regex(shape))
     for literal, shape in (
         ("sk-ant-", _at_word_start("sk-ant-") + r"[\w-]{8,}"),
         ("sk-", _at_word_start("sk-") + r"(?<![A-Za-z][-_]sk-)(?=[\w-]{0,200}\d)[\w-]{20,}"),
@@ -41,20 +42,20 @@ KEYS = [
         ("xox", r"xox[abprs]-[\w-]{10,}"),
     )
 ]
-WEB_TOKEN = re.compile(r"eyJ[\w-]{10,2000}+\.eyJ[\w-]{10,}+\.[\w-]{10,}")
-URL_PASSWORD = re.compile(r"://(?P<user>[^\s/:@]{0,200}+):(?!\d+[?#])(?P<value>[^\s/\"]{1,500})@")
-URL_PARAMETER = re.compile(rf"[?&](?:{CREDENTIAL_PARAMETER.pattern})=(?P<value>[\w.~%+/=-]+)", re.IGNORECASE)
+WEB_TOKEN = lazy_regex(r"eyJ[\w-]{10,2000}+\.eyJ[\w-]{10,}+\.[\w-]{10,}")
+URL_PASSWORD = lazy_regex(r"://(?P<user>[^\s/:@]{0,200}+):(?!\d+[?#])(?P<value>[^\s/\"]{1,500})@")
+URL_PARAMETER = lazy_regex(rf"[?&](?:{CREDENTIAL_PARAMETER.pattern})=(?P<value>[\w.~%+/=-]+)", re.IGNORECASE)
 # Source code and manuals are full of URLs such as postgres://user:password@host and ?key=${KEY}.
-NO_EXAMPLE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^${<*][^{<]{7,}")
+NO_EXAMPLE = lazy_regex(r"(?=.*\d)(?=.*[A-Za-z])[^${<*][^{<]{7,}")
 
-PRIVATE_KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
-PRIVATE_KEY_END = re.compile(r"(?:(?!-----BEGIN).){0,600}?-----END [A-Z0-9 ]{0,40}-----", re.DOTALL)
+PRIVATE_KEY_START = lazy_regex(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+PRIVATE_KEY_END = lazy_regex(r"(?:(?!-----BEGIN).){0,600}?-----END [A-Z0-9 ]{0,40}-----", re.DOTALL)
 # Before the first line of a key come its headers, and before each line whatever a tool put there.
-FIRST_KEY_LINE = re.compile(r"(?:(?!-----[BE]).){0,1000}?(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+=*", re.DOTALL)
-NEXT_KEY_LINE = re.compile(r"(?:(?!-----[BE]).){0,300}?(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+=*", re.DOTALL)
-CUT_KEY_LINE = re.compile(r"(?:\r?\n|\\n)[^\n\"]{0,200}?[A-Za-z0-9+/]{4,23}=*(?=\s*\Z|\.\.\.|…)")
+FIRST_KEY_LINE = lazy_regex(r"(?:(?!-----[BE]).){0,1000}?(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+=*", re.DOTALL)
+NEXT_KEY_LINE = lazy_regex(r"(?:(?!-----[BE]).){0,300}?(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{24,}+=*", re.DOTALL)
+CUT_KEY_LINE = lazy_regex(r"(?:\r?\n|\\n)[^\n\"]{0,200}?[A-Za-z0-9+/]{4,23}=*(?=\s*\Z|\.\.\.|…)")
 
-BASE64_RUN = re.compile(r"[A-Za-z0-9+/_-]*")
+BASE64_RUN = lazy_regex(r"[A-Za-z0-9+/_-]*")
 SHORTEST_PAYLOAD = 64
 LONGEST_KEY = 256
 
@@ -102,39 +103,39 @@ def _private_keys(text: str) -> Iterator[tuple[int, int]]:
 # In variables: which of them hold a secret, and which part of each is secret.
 
 SHORTEST = 6
-NO_SECRET = re.compile(r"\d{1,7}|true|false|none|null|enabled|disabled|default", re.IGNORECASE)
+NO_SECRET = lazy_regex(r"\d{1,7}|true|false|none|null|enabled|disabled|default", re.IGNORECASE)
 
 # These match a name in capitals, with "_" between its words and at both ends.
-SURE_NAME = re.compile(
+SURE_NAME = lazy_regex(
     r"(?:(?:API|ACCESS|SECRET|PRIVATE)_?KEY|SECRET|PASSWORD|PASSWD|PASSPHRASE)\d*_"
     r"|(?:TOKEN|_PASS|_PAT|._PWD?|_CREDS?|_CREDENTIALS?|API_?KEYS|_AUTHORIZATION)\d*_$"
     r"|(?:DB|PG|SQL|ROOT|ADMIN|USER|MAIL|SMTP|FTP|SSH|KEY|STORE)(?:PASS|PWD?)\d*_$"
 )
-POSSIBLE_NAME = re.compile(r"(?:_KEY|TOKEN|_PASS|_PAT|._PWD|_AUTH)\d*_")
-ABOUT_A_SECRET = re.compile(
+POSSIBLE_NAME = lazy_regex(r"(?:_KEY|TOKEN|_PASS|_PAT|._PWD|_AUTH)\d*_")
+ABOUT_A_SECRET = lazy_regex(
     r"_(?:FILE|PATH|DIR|URL|URI|NAME|LIMIT|COUNT|BUDGET|TYPE|HELPER|CACHE|PREFIX|SUFFIX|SOURCE|HEADER|FIELD|ENDPOINT|"
     r"HOST|MODE|METHOD|PROVIDER|BACKEND|STORE|FORMAT|ALGORITHM|LENGTH|SIZE|TTL|TIMEOUT|EXPIRY|REGION|SOCK|VAR|COMMAND)_$"
     r"|_(?:STDIN|ENV|POLICY|REQUIRED)_$"
     r"|_(?:SORT|PARTITION|PRIMARY|FOREIGN|RANGE|CACHE|ROUTING|IDEMPOTENCY|PUBLIC)_KEY_$"
 )
-PLAIN_WORD = re.compile(r"[a-z_]{1,10}")
-PATH = re.compile(r"(?:~|\.{0,2})/[\w.@/ -]+|[A-Za-z]:\\.+")
-BASE64_KEY = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+/]{20,}=*")  # which may start with a slash
-CONNECTION_PASSWORD = re.compile(r"(?:^|[; ])(?:password|pwd|accountkey)=(?P<value>[^;\s]+)", re.IGNORECASE)
+PLAIN_WORD = lazy_regex(r"[a-z_]{1,10}")
+PATH = lazy_regex(r"(?:~|\.{0,2})/[\w.@/ -]+|[A-Za-z]:\\.+")
+BASE64_KEY = lazy_regex(r"(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+/]{20,}=*")  # which may start with a slash
+CONNECTION_PASSWORD = lazy_regex(r"(?:^|[; ])(?:password|pwd|accountkey)=(?P<value>[^;\s]+)", re.IGNORECASE)
 
-SAMPLE = re.compile(
+SAMPLE = lazy_regex(
     r"pass(?:word)?\d*|secret\d*|change[-_ ]?(?:me|this|it)|todo|<.*>|[x*.]+|(?:\w+-)+(?:x+|\.+)"
     r"|postgres(?:ql)?|mysql|mariadb|mongo(?:db)?|rabbitmq|minio(?:admin)?"
     r"|airflow|docker|localhost|test(?:ing)?|develop(?:ment)?"
     r"|(?:.*[-_ ])?(?:your|example|placeholder|dummy|fake|here)(?:[-_ ].*)?",
     re.IGNORECASE,
 )
-PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
-LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
+PIECE = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+LONG_RUN = lazy_regex(r"[A-Za-z0-9]{16,}")
 LONGEST_RANDOM_PIECES = 3.3  # on average. Those of a name are words, and those of a key have about two characters
-NAMES_NO_KEY = re.compile(r"_(?:IDS?|UUID|HASH|SHA\d*|COMMIT|REV|REVISION|DIGEST|VERSION|MODEL|BUCKET|PUBLIC|TENANT)_")
-KEY_BY_ITSELF = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]*[A-Za-z0-9]{20}[\w+/=-]*")
-KEY_IN_URL = re.compile(r"://(?P<value>[A-Za-z0-9_-]{20,200})@")
+NAMES_NO_KEY = lazy_regex(r"_(?:IDS?|UUID|HASH|SHA\d*|COMMIT|REV|REVISION|DIGEST|VERSION|MODEL|BUCKET|PUBLIC|TENANT)_")
+KEY_BY_ITSELF = lazy_regex(r"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]*[A-Za-z0-9]{20}[\w+/=-]*")
+KEY_IN_URL = lazy_regex(r"://(?P<value>[A-Za-z0-9_-]{20,200})@")
 
 
 def secrets_in(given: Iterable[tuple[str, str]]) -> Iterator[Secret]:
@@ -230,28 +231,24 @@ SIGN = rf"""
 """
 OPENING = r"""[ \t]{0,40}+ (?:\w{0,20}\((?=["'])|[bru](?=["']))? (?P<quote>\\{0,7}["'`])?
     (?:(?:bearer|basic|token)[ ])? (?=[^\s"'`\\<=])"""
-VALUE = re.compile(r"""[^\s"'`\\<\x00-\x1f]*""")
+VALUE = lazy_regex(r"""[^\s"'`\\<\x00-\x1f]*""")
 JUDGED = 200  # a longer value is judged by this many characters, and not searched for other assignments
-# A pattern that starts with a literal is many times quicker than one with alternatives. These read lower-case bytes.
-AFTER_A_NAME = [
-    re.compile(rf"{word}(?P<rest>[\w-]{{0,24}}+)(?P<sign>{SIGN}){OPENING}".encode(), re.VERBOSE)
-    for word in ("key", "token", "secret", "pass", "pw", "auth", "cred")
-]
+NAME_PARTS = ("key", "token", "secret", "pass", "pw", "auth", "cred")
 LONGEST_NAME = 80
-NAME_BACKWARDS = re.compile(r"[A-Za-z0-9_-]*")
-CREDENTIAL_NAME = re.compile(
+NAME_BACKWARDS = lazy_regex(r"[A-Za-z0-9_-]*")
+CREDENTIAL_NAME = lazy_regex(
     r"(?:_AUTH|AUTHORIZATION|(?:ACCOUNT|APP|AUTH|CLIENT|CONSUMER|ENCRYPTION|LICEN[CS]E|MASTER|SERVICE|SIGNING|"
     r"SUBSCRIPTION)_?KEY(?:_DATA)?)_$"
 )
-NOT_THE_SECRET = re.compile(
+NOT_THE_SECRET = lazy_regex(
     r"_(?:HASH|HASHED|DIGEST|SHA\d*|MD5|CHECKSUM|FINGERPRINT|COMMIT|PUBLIC|PUBLISHABLE|GPG)_|_(?:IDS?|ARN|REF|VERSION|AT)_$"
     r"|_(?:PAGE|NEXT|PAGINATION|CONTINUATION|CURSOR|SYNC|RESUME|IDEMPOTENCY|CLIENT|REQUEST|BOS|EOS|PAD|UNK)_TOKEN_$"
 )
-END_OF_BARE_VALUE = re.compile(r"[,;&)\]}>|]|\.{3}|…|\.?$")
-END_OF_VARIABLE = re.compile(r"(?:[,;.)]|&&)?$|\.{3}|…")
-PART_OF_MORE = re.compile(r"[(\[{]|[})]$|[&;,]\w+=")
-FILLED_IN_LATER = re.compile(r"\$[({]|^\$[A-Za-z_]+$|\{[\w.]*\}|\{\{|%s|%\(|\[REDACTED|://|^(?:sha\d+[:-]|\$2[aby]\$)")
-CODE = re.compile(r"[\w.]+[(\[].*|[A-Za-z_]\w{0,15}(?:(?:\.|::|->)[A-Za-z_]\w{0,15})+|[a-z\d]{1,11}(?:_[a-z\d]{1,11})+")
+END_OF_BARE_VALUE = lazy_regex(r"[,;&)\]}>|]|\.{3}|…|\.?$")
+END_OF_VARIABLE = lazy_regex(r"(?:[,;.)]|&&)?$|\.{3}|…")
+PART_OF_MORE = lazy_regex(r"[(\[{]|[})]$|[&;,]\w+=")
+FILLED_IN_LATER = lazy_regex(r"\$[({]|^\$[A-Za-z_]+$|\{[\w.]*\}|\{\{|%s|%\(|\[REDACTED|://|^(?:sha\d+[:-]|\$2[aby]\$)")
+CODE = lazy_regex(r"[\w.]+[(\[].*|[A-Za-z_]\w{0,15}(?:(?:\.|::|->)[A-Za-z_]\w{0,15})+|[a-z\d]{1,11}(?:_[a-z\d]{1,11})+")
 SHORTEST_PASSWORD = 8
 SHORTEST_KEY = 12
 LONGEST_VALUE = 20_000
@@ -266,7 +263,7 @@ class Assignment(NamedTuple):
 def assignments_in(text: str, short_secrets: Container[str] = ()) -> Iterator[Assignment]:
     """`short_secrets` are too short to look for everywhere, and count where they are assigned."""
     lowered = text.encode("ascii", "replace").lower()  # as long as the text, which `str.lower` need not be
-    for pattern in AFTER_A_NAME:
+    for pattern in (_after_a_name(part) for part in NAME_PARTS if part.encode() in lowered):
         position = 0
         while found := pattern.search(lowered, position):
             position, start = found.end("rest"), found.end()
@@ -283,6 +280,15 @@ def assignments_in(text: str, short_secrets: Container[str] = ()) -> Iterator[As
                 yield Assignment(name, start, position)
             elif len(value) == JUDGED:
                 position = start + JUDGED
+
+
+@cache
+def _after_a_name(part: str) -> re.Pattern[bytes]:
+    """The pattern for an assignment to a name with this part, in lower-case bytes.
+
+    A pattern that starts with a literal is many times quicker than one with alternatives.
+    """
+    return re.compile(rf"{part}(?P<rest>[\w-]{{0,24}}+)(?P<sign>{SIGN}){OPENING}".encode(), re.VERBOSE)
 
 
 def _assigns(text: str, name: str, name_end: int, sign: bytes) -> bool:

@@ -11,6 +11,8 @@ from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
 
+from replay.model.patterns import lazy_regex
+
 Variable = tuple[str, str]
 
 # Patterns as in a .gitignore, for names in lower case.
@@ -26,18 +28,18 @@ CREDENTIAL_FILES = """
     *.tfvars *.tfvars.json *.tfstate *.tfstate.* .terraformrc credentials.tfrc.json
     id_rsa id_dsa id_ecdsa id_ed25519 *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx
 """
-ENV_FILE = re.compile(r"\.env(?:rc|[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars", re.IGNORECASE)
-SAMPLE_FILE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|schema)s?(?:$|[._-])", re.IGNORECASE)
-NOT_THE_PROJECT = re.compile(r"\.(?!devcontainer|config$|docker).*|node_modules|venv|site-packages|__pycache__")
+ENV_FILE = lazy_regex(r"\.env(?:rc|[._-].+)?|.+\.env|\.flaskenv|\.dev\.vars", re.IGNORECASE)
+SAMPLE_FILE = lazy_regex(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|schema)s?(?:$|[._-])", re.IGNORECASE)
+NOT_THE_PROJECT = lazy_regex(r"\.(?!devcontainer|config$|docker).*|node_modules|venv|site-packages|__pycache__")
 MOST_NAMES_LISTED = 5_000  # in one folder
 MOST_FOLDERS_BELOW = 300
 DEEPEST_BELOW = 4
 LARGEST_ENV_FILE = 2**20
-COMMENTED_OUT = re.compile(r"^[ \t]*#+[ \t]*(?=(?:export )?\w+=)", re.MULTILINE)
+COMMENTED_OUT = lazy_regex(r"^[ \t]*#+[ \t]*(?=(?:export )?\w+=)", re.MULTILINE)
 
-SETTING = re.compile(r"-{0,2}(?P<name>[A-Za-z_][\w.-]*)(?:=|: +)(?P<value>.+)", re.DOTALL)
-SWITCH = re.compile(r"--(?:no|ask|use|show|with|skip|prompt|require)-")
-REFERENCE = re.compile(r"\$(?:[({].*|[A-Z_][A-Z0-9_]*)?", re.DOTALL)
+SETTING = lazy_regex(r"-{0,2}(?P<name>[A-Za-z_][\w.-]*)(?:=|: +)(?P<value>.+)", re.DOTALL)
+SWITCH = lazy_regex(r"--(?:no|ask|use|show|with|skip|prompt|require)-")
+REFERENCE = lazy_regex(r"\$(?:[({].*|[A-Z_][A-Z0-9_]*)?", re.DOTALL)
 DEEPEST_SHELL = 4
 
 
