@@ -224,7 +224,8 @@ def bisect(
         del given["run"]
         report = run_bisect(run, Options.of(**given), _quiet_caller(warn))
         if isinstance(report, BisectReport) and report.cut_short:
-            warn(report.cut_short)
+            again = f"make the same call with output={report.folder!r}{report.needed_to_carry_on}"
+            warn(f"{report.cut_short}. To carry on, {again}")
             if report.end == "stopped":
                 raise KeyboardInterrupt
     return report

@@ -303,4 +303,7 @@ class Options:
 
 def flag_for(name: str) -> str:
     """How the command line spells an option."""
-    return {"guards": "--guard", "hooks": "--hook", "command": "COMMAND"}.get(name, f"--{name.replace('_', '-')}")
+    return {
+        "guards": "--guard",
+        "hooks": "--hook",
+    }.get(name, f"--{name.replace('_', '-')}")

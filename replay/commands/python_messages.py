@@ -17,7 +17,7 @@ from pathlib import Path
 from replay.errors import Diverged, ReplayError, Stopped
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-LEAD_INS = "a|add|and|by|choose|for|give|in|no|of|or|out|so|the|use|what|with|without"
+LEAD_INS = "a|add|and|by|check|choose|for|give|higher|in|no|of|or|out|so|the|use|what|with|without"
 QUOTED = r"""(?<!\w)'(?:[^'\\\n]|\\.)*'(?!\w)|"(?:[^"\\\n]|\\.)*"|"[^"\n]*…|`[^`\n]*`"""
 VALUE = (
     r"(?:recorded|dry-run|live|skip|none|acts|quiet|[A-Z][A-Z_\d]*)(?![\w-])"
@@ -70,6 +70,8 @@ def with_argument_names(message: str, *theirs: object) -> str:
         if found["command"]:
             return COMMAND_PHRASES[words]
         argument = _as_argument(found["flag"], found["value"])
+        if argument and message.startswith(" takes ", found.end()):  # a switch was given something else
+            argument = argument.removesuffix("True")
         return found[0] if argument is None else found["lead"] + argument
 
     return MENTION.sub(respelt, message)

@@ -91,3 +91,10 @@ def test_a_misspelt_option_of_the_marker_is_named(pytester):
     done = pytester.runpytest_inprocess("--replay-mode=record")
     done.assert_outcomes(errors=1)
     done.stdout.fnmatch_lines(["replay: the marker has no option 'gaurds'.*"])
+
+
+def test_a_failure_names_the_markers_argument_and_no_flag(model, pytester):
+    model.brain = script("a")
+    pytester.makepyfile(MARKED.format(options=""))
+    pytester.runpytest_inprocess("--replay-mode=record").assert_outcomes(passed=1)
+    pytester.runpytest_inprocess().stdout.fnmatch_lines(['replay: * with hooks=NAME* allow it with tools="live"'])

@@ -11,6 +11,7 @@ from replay.commands.bisect.report import BisectReport
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
 from replay.errors import UsageError
 from replay.importers import split_index
+from replay.render.words import shell_word
 
 
 @click.command("bisect")
@@ -82,5 +83,6 @@ def command(cassette: str, html: Path | None, as_json: bool, **arguments: Any) -
         if html:
             options.save(html, report.page(), given.force, inputs)
         if report.cut_short:
-            complain(report.cut_short)
+            again = f"give the same command with -o {shell_word(report.folder)}{report.needed_to_carry_on}"
+            complain(f"{report.cut_short}. To carry on, {again}")
     sys.exit(report.exit_status)

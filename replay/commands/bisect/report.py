@@ -142,16 +142,24 @@ class BisectReport:
 
     @property
     def cut_short(self) -> str | None:
-        """Why the search ended with no answer, if it did, and how to carry it on."""
-        if self.end is None or self.end == "settled":
-            return None
-        why, also = {
-            "stopped": ("interrupted", ""),
-            "budget spent": ("the budget is spent", ", which has a budget of its own"),
-            "gave up": ((self.gave_up or "").rstrip("."), ", once that is mended"),
-            "no forks left": ("no forks are left", " and a higher --max-forks"),
-        }[self.end]
-        return f"{why}. To carry on, give the same command with -o {words.shell_word(self.folder)}{also}"
+        """Why the search ended with no answer, if it did."""
+        reasons: dict[End | None, str] = {
+            "stopped": "interrupted",
+            "budget spent": "the budget is spent",
+            "gave up": (self.gave_up or "").rstrip("."),
+            "no forks left": "no forks are left",
+        }
+        return reasons.get(self.end)
+
+    @property
+    def needed_to_carry_on(self) -> str:
+        """The end of a sentence that says to give the same command again."""
+        needs: dict[End | None, str] = {
+            "budget spent": ", which has a budget of its own",
+            "gave up": ", once that is mended",
+            "no forks left": " and a higher --max-forks",
+        }
+        return needs.get(self.end, "")
 
     def to_dict(self) -> Object:
         """What `--json` prints."""
