@@ -61,6 +61,7 @@ def terminal_caller(given: Options, as_json: bool, progress: bool | None = False
             run.recording.follow(TurnPrinter(run, given.price, complain))
 
     def load_libraries() -> None:
+        import_module("replay.commands.outcome")
         for name in () if as_json else SLOW_LIBRARIES:
             import_module(name)
 

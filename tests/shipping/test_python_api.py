@@ -186,7 +186,7 @@ def test_async_with_finds_hooks_and_lets_other_tasks_run(model, monkeypatch):
             agent(local_tool)
         with pytest.raises(replay.Diverged):
             async with replay.play("run.jsonl"):
-                pass
+                agent(local_tool, prompt="Something else.")
         other.cancel()
 
     asyncio.run(main())
