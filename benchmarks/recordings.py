@@ -8,13 +8,13 @@ from pathlib import Path
 from agent import TOOLS, run_tool
 from measuring import ROOT
 
-from replay.cassette.writer import CassetteWriter
 from replay.engine.engine import Engine
 from replay.engine.offline import serve_now
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.relay import JSON_HEADERS
 from replay.model.entries import Ending, Header, Response
+from replay.runner.live_run import Recording
 
 sys.path.insert(0, str(ROOT / "examples"))
 import scripted_model
@@ -78,8 +78,8 @@ def decide(request: dict, same: bool = False) -> list[dict]:
 
 def write_cassette(path: str, turns: int, same: bool = False, output: Callable[[int], str] | None = None) -> None:
     """Through the engine, with no SDK, which would take minutes for 2,000 turns. `output` gives each turn's result."""
-    writer = CassetteWriter(Path(path), Header(), force=True)
-    engine, messages = Engine(Plan("record"), writer), [{"role": "user", "content": f"Take {turns} turns."}]
+    recording = Recording(Header(), Path(path), force=True)
+    engine, messages = Engine(Plan("record"), recording), [{"role": "user", "content": f"Take {turns} turns."}]
     for turn in range(turns):
         body = {"model": "claude-haiku-4-5", "max_tokens": 200, "tools": TOOLS, "messages": messages}
         reply = scripted_model.message(decide(body, same), 2200 * turn + 200)
@@ -89,5 +89,5 @@ def write_cassette(path: str, turns: int, same: bool = False, output: Callable[[
             text = output(turn + 1) if output else run_tool("read", call["input"])
             result = {"type": "tool_result", "tool_use_id": call["id"], "content": text}
             messages = [*messages, {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
-    writer.write(Ending("finished"))
-    writer.close()
+    recording.write(Ending("finished"))
+    recording.close(keep=True)

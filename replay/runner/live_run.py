@@ -149,6 +149,8 @@ class LiveRun:
     def start(self, end_agent: Callable[[], None] = lambda: None) -> None:
         """Serve the run. `end_agent` is how to end an agent that goes on after the run is over."""
         self._served.end_agent = end_agent
+        if self.plan.calls_model:  # only now, while the agent starts, since this loads urllib and ssl
+            self._served.http_proxies = {name: upstream.http_proxy_for(url) for name, url in self.upstreams.items()}
         self._server.add(self.url, self._served)
 
     def end_agent(self) -> None:

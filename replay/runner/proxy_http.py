@@ -131,8 +131,8 @@ class Handler:
         headers, query = request.headers, request.rel_url.raw_query_string
         run.engine.journal.sink.keep_secret(credentials_in(headers.items()))
         asked = path + (f"?{query}" if query else "")
-        proxy = run.http_proxy_for(upstream) if run.engine.plan.calls_model else None
-        connection = HttpConnection(request, content, provider, self._client, (upstream, asked, proxy))
+        route = upstream, asked, run.http_proxies.get(name)
+        connection = HttpConnection(request, content, provider, self._client, route)
         if "/oauth/" in path:
             # A login is all credentials, so it is never recorded, and play needs none.
             live = run.engine.plan.calls_model

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,6 @@ from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import AnswerHook, Connection, Incoming, Serve
 from replay.errors import HookError, InputError, ReplayError
 from replay.model.entries import Hook
-from replay.runner.upstream import http_proxy_for
 from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ class ServedRun:
         """The agent joins the run at turn `first_seen`, and works in the folder `copy` if there is one."""
         self.engine = engine
         self.upstreams = upstreams  # by provider: the only places that its requests may go to
-        self.http_proxy_for = cache(http_proxy_for)  # not before a call needs it, since that loads urllib and ssl
+        self.http_proxies: Mapping[str, str | None] = {}  # likewise: the user's own proxy on the way there
         self.end_agent: Callable[[], None] = lambda: None
         self.unreachable: ReplayError | None = None  # set while the last live call found no server
         self.crash: Exception | None = None  # a fault of ours, which is raised when the run ends

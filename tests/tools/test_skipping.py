@@ -10,7 +10,7 @@ from harness import BARE_AGENT, refusal
 from scripted_model import call, say
 from talk import APIS, agent, ask, client_for, every_way, failing, request_for, retrying, script
 
-pytestmark = pytest.mark.filterwarnings("ignore:The recording has no --workspace")
+pytestmark = pytest.mark.filterwarnings("ignore:The recording has no workspace=")
 FIVE_READS = script("a", "b", "c", "d", "e")
 
 
