@@ -5,7 +5,6 @@ import base64
 from msgspec.structs import asdict
 
 from replay.apis import DIALECTS
-from replay.apis.providers import PROVIDERS
 from replay.cassette import KEPT_HEADERS, schema
 from replay.cassette.encode import reply_as_messages
 from replay.cassette.schema import checked
@@ -79,8 +78,8 @@ class Decoder:
         reply = None if line.turn is None else DIALECTS[request.api].reply_in(response)
         if line.turn is not None and reply is None:
             raise ValueError(f"the response is no whole reply, though it is turn {line.turn}")
-        if line.provider is not None and line.provider not in PROVIDERS:
-            raise ValueError(f"{line.provider!r:.40} is no provider that this version knows")
+        if line.provider is not None:
+            _check_provider(line.provider)
         sent = None if line.sent is None else self._request(line.sent, f"{number}/sent")
         outlook = None if line.outlook is None else _estimate(line.outlook)
         decoded: Object = {"request": request, "response": response, "reply": reply, "sent": sent, "outlook": outlook}
@@ -146,6 +145,13 @@ class Decoder:
             asides=tuple(Aside(**asdict(aside)) for aside in line.asides),
             images=line.images,
         )
+
+
+def _check_provider(name: str) -> None:
+    from replay.apis.providers import PROVIDERS  # few cassettes name one
+
+    if name not in PROVIDERS:
+        raise ValueError(f"{name!r:.40} is no provider that this version knows")
 
 
 def _extras(stored: schema.StoredExtras) -> Extras:

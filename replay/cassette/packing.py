@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # writing a cassette does not load msgspec
 
 SAME = "$same"
 SHORTEST_SHARED = 48
+NESTED = (dict, list, tuple)
 LOOKALIKE = re.compile(r"\$+same")
 FILE_BYTES_A_LINE = 8 * 2**20
 MOST_UNPACKED_BYTES = 2 * MAX_WORKSPACE_BYTES  # with room for placeholders, which may be longer than their secrets
@@ -41,7 +42,7 @@ class Packer:
             packed = {}
             for name, item in value.items():
                 written, step = self._names.get(name) or self._name(name)
-                plain = item is None or isinstance(item, int)
+                plain = len(item) < SHORTEST_SHARED if isinstance(item, str) else not isinstance(item, NESTED)
                 packed[written] = item if plain else self.pack(item, f"{place}/{step}", depth + 1)
             return packed
         if isinstance(value, list | tuple):
@@ -65,15 +66,16 @@ class Unpacker:
         unpacked: Object = self._unpack(line) if has_pointers else line
         return unpacked
 
-    def _unpack(self, value: Json) -> Json:
-        if isinstance(value, dict):
-            if SAME in value:
-                return self._follow(value[SAME])
-            return {
-                name[1:] if name.startswith("$$") and LOOKALIKE.fullmatch(name) else name: self._unpack(item)
-                for name, item in value.items()
-            }
-        return [self._unpack(item) for item in value] if isinstance(value, list) else value
+    def _unpack(self, value: Object | list[Json]) -> Json:
+        if isinstance(value, list):
+            return [self._unpack(item) if type(item) in NESTED else item for item in value]
+        if SAME in value:
+            return self._follow(value[SAME])
+        unpacked = {}
+        for name, item in value.items():
+            is_escaped = "$$" in name and LOOKALIKE.fullmatch(name)
+            unpacked[name[1:] if is_escaped else name] = self._unpack(item) if type(item) in NESTED else item
+        return unpacked
 
     def _follow(self, pointer: str) -> str:
         found: Json = self._lines

@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
-import jsonlines
-
 from replay.apis import DIALECTS
 from replay.apis.http import credential_fields, credential_parameters, without_credentials
 from replay.apis.run_builder import entries_of
@@ -33,7 +31,7 @@ class CassetteWriter:
         refuse_to_overwrite(path, force)
         self.path = path
         self._secrets = secrets or known_secrets()
-        self._records = RedactedLines(self._secrets)
+        self._lines = RedactedLines(self._secrets)
         self._entries: list[Entry] = []
         self._failure: OutputError | None = None
         self._regular = not is_special(path)
@@ -47,7 +45,6 @@ class CassetteWriter:
             raise cannot_write(path, error) from None
         if self._regular:
             lock(self._file)
-        self._lines = jsonlines.Writer(self._file, dumps=_line_bytes, flush=True)
         try:
             self.write(_dated(header))
         except OutputError:
@@ -59,7 +56,8 @@ class CassetteWriter:
             raise self._failure
         number = len(self._entries) + 1
         try:
-            self._lines.write(self._records.line_for(entry, number))
+            self._file.write(self._lines.line_for(entry, number))
+            self._file.flush()
         except (OSError, ValueError) as error:
             self._failure = _unwritable(self.path, number, error)  # later lines would refer to this one
             raise self._failure from None
@@ -67,7 +65,7 @@ class CassetteWriter:
 
     def close(self) -> None:
         self._close_file()
-        if self._regular and self._records.outdated:
+        if self._regular and self._lines.outdated:
             self._redact_again()
 
     def _redact_again(self) -> None:
@@ -132,14 +130,17 @@ class RedactedLines:
         """Whether a secret has been learned since the first line after the header."""
         return self._known_at_first not in (None, self._secrets.count)
 
-    def line_for(self, entry: Entry, number: int) -> Json:
+    def line_for(self, entry: Entry, number: int) -> bytes:
         if isinstance(entry, Exchange):
             entry = self._prepared(entry)
         redacted = self._redacted(self._encoder.encode(entry, number))
         if number == 2:
             self._known_at_first = self._known_to_walk
         start = {"format": FORMAT, "line": number} if number == 1 else {"line": number}
-        return self._packer.pack(start | self._files.pack(redacted), str(number))
+        line = utf8(dumps(self._packer.pack(start | self._files.pack(redacted), str(number))))
+        if len(line) >= MAX_LINE_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_LINE_BYTES >> 20} MB")
+        return line + b"\n"
 
     def _redacted(self, record: Object) -> Object:
         """A line is walked again if it gave a secret away, which may stand earlier in it too."""
@@ -183,24 +184,17 @@ def _streamed_text(value: Json, name: str = "") -> Iterator[str]:
 
 
 def _write_all(entries: Iterable[Entry], file: BinaryIO, secrets: Secrets, path: Path) -> RedactedLines:
-    records, lines = RedactedLines(secrets), jsonlines.Writer(file, dumps=_line_bytes)
+    lines = RedactedLines(secrets)
     for number, entry in enumerate(entries, 1):
         try:
-            lines.write(records.line_for(entry, number))
+            file.write(lines.line_for(entry, number))
         except ValueError as error:
             raise _unwritable(path, number, error) from None
-    return records
+    return lines
 
 
 def _dated(header: Header) -> Header:
     return header._replace(created=datetime.now(UTC).isoformat(timespec="seconds"))
-
-
-def _line_bytes(record: Json) -> bytes:
-    line = utf8(dumps(record))
-    if len(line) >= MAX_LINE_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_LINE_BYTES >> 20} MB")
-    return line
 
 
 def _unwritable(path: Path, line: int, error: OSError | ValueError) -> OutputError:

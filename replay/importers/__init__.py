@@ -96,6 +96,3 @@ def _as_written(path: str, on_damage: OnDamage | None = None) -> Iterator[Run]:
 def _placed(error: Exception, file: str) -> InputError:
     place = "".join(f", {note}" for note in reversed(getattr(error, "__notes__", ())))
     return InputError(f"{file}{place}: {shape_problem(error)}")
-
-
-load_tape, with_all_recognised = load_run, with_calls_in_text

@@ -12,7 +12,6 @@ from functools import cached_property
 from replay.apis.providers import PROVIDERS
 from replay.errors import UsageError
 from replay.model.marks import Redacted, wildcard
-from replay.model.run import Run
 from replay.secrets.finding import parts_of
 from replay.secrets.placeholders import (
     FORMAT_1,
@@ -135,9 +134,3 @@ def unrestored(source: str, missing: Sequence[ShownPlaceholder], handed_over: se
             f"the agent gets {OPENING}:{UNNAMED}]. Where it was recorded, put the value in any environment variable"
         )
     return warnings
-
-
-def restored(run: Run, names: Sequence[str]) -> tuple[Run, list[str]]:
-    from replay.cassette import restore
-
-    return restore.restored(run, names)

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from replay.apis.http import CREDENTIAL_FIELD
 from replay.model.entries import File
@@ -12,7 +12,9 @@ from replay.values import MAX_DEPTH, TOO_DEEP, Json, Object, TooDeepError
 LINE_DEPTH = MAX_DEPTH + 10  # a line wraps what it holds in a few levels of its own
 
 
-class Role(Enum):
+class Role(IntEnum):
+    """What a text is to the object that holds it. A role is looked up for each text, and an int hashes quickest."""
+
     TEXT = auto()
     JSON_TEXT = auto()  # a call's arguments, where an API sends them as a string
     CREDENTIAL = auto()  # the value of a field such as `api_key`
@@ -79,8 +81,11 @@ class Walk:
         self._notice(value)
         copy = {}
         for field, item in value.items():
+            changed: Json
+            if item is None or isinstance(item, int):
+                changed = item
             # A `response` beside a name is what a tool gave, in Gemini's API.
-            if isinstance(item, dict) and (field in API_DATA or (field == "response" and "name" in value)):
+            elif isinstance(item, dict) and (field in API_DATA or (field == "response" and "name" in value)):
                 changed = self._data(item, depth=depth + 1)
             else:
                 changed = self.api(item, _role_of(field, item, value), depth + 1)
