@@ -76,6 +76,7 @@ def test_an_unreachable_upstream_from_the_environment_is_named_and_leaves_no_fil
 
 def test_a_disk_that_fills_up_ends_the_run(model, monkeypatch):
     monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)  # coverage would find the disk full too
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or Python leaves cut-off bytecode for later runs
     model.brain = endless
     done = replay(
         f"record -o run.jsonl -- {AGENT}", 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
