@@ -120,6 +120,10 @@ def _exit_status(text: str, fields: dict[str, Json]) -> int | None:
     if fields:
         statuses = (value for name, value in fields.items() if STATUS_KEY.fullmatch(name))
         return next((status for status in statuses if type(status) is int), None)
+    # Most results have neither word. They are spared the search, and a short command the compiling of its patterns.
+    edges = (text[:EDGE_CHARACTERS] + text[-EDGE_CHARACTERS:]).lower()
+    if "code" not in edges and "status" not in edges:
+        return None
     header = CODEX_HEADER.match(text, 0, EDGE_CHARACTERS)
     for line in header[0].split("\n") if header else _edges_of(text):
         if found := STATUS_LINE.match(line):
