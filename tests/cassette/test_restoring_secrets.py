@@ -84,7 +84,7 @@ def test_a_restored_value_is_no_wildcard(recorded):
 
 def test_a_strangers_cassette_cannot_read_the_environment(recorded, monkeypatch):
     as_another_user(monkeypatch)
-    with pytest.warns(UserWarning, match="--restore DB_PASSWORD"), replay.play("run.jsonl", tools="live"):
+    with pytest.warns(UserWarning, match='restore="DB_PASSWORD"'), replay.play("run.jsonl", tools="live"):
         assert agent(echo)[-1][0] == "Found [REDACTED:DB_PASSWORD]."
 
 
@@ -124,7 +124,7 @@ def test_the_password_inside_a_url_is_restored_by_name(model, monkeypatch):
 
 
 def test_a_name_that_restores_nothing_is_pointed_out(recorded):
-    with pytest.warns(UserWarning, match="--restore PATH: .* no placeholder"):
+    with pytest.warns(UserWarning, match='restore="PATH": .* no placeholder'):
         replay.play("run.jsonl", tools="live", restore="PATH")
     with pytest.raises(replay.ReplayError, match="--restore NOT_SET: there is no such variable"):
         replay.play("run.jsonl", restore="NOT_SET")
