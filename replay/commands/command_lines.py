@@ -25,11 +25,12 @@ Flags = Mapping[str, object]  # a list repeats its flag, True is a flag alone, a
 
 def command_line(name: str, paths: Sequence[str], options: Options, own: Flags | None = None) -> str:
     """The command with its `own` flags, and those of `options` that it takes."""
-    common = _flags_of(options)
-    if name in TAKEN_BY:
-        common = {flag: value for flag, value in common.items() if flag in TAKEN_BY[name]}
+    flags = dict(own or {})
+    for flag, value in _flags_of(options).items():
+        if name not in TAKEN_BY or flag in TAKEN_BY[name]:
+            flags.setdefault(flag, value)
     words = ["replay", name, *(f"./{path}" if path.startswith("-") else path for path in paths)]
-    words += _words({**(own or {}), **common})
+    words += _words(flags)
     if options.command and name in RUNS_AN_AGENT:
         words += ["--", *options.command]
     if name in RUNS_AN_AGENT:

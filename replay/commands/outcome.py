@@ -1,28 +1,32 @@
-"""The result of one recording, play or fork that had an agent, and its report in the terminal."""
+"""The result of one recording, play or fork that had an agent, and the terminal's reports of runs."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from replay.apis import DIALECTS
-from replay.commands.play import show_actions, show_divergence, show_play
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.engine.tape import was_interrupted
-from replay.errors import ReplayError
+from replay.errors import Diverged, ReplayError
 from replay.model.entries import Ending, Exchange, Hook, ToolRun
 from replay.model.prices import Price, Sum, totals
-from replay.model.run import Entry, Run
+from replay.model.run import Action, Entry, Run
 from replay.render import words
-from replay.render.console import Terminal
+from replay.render.console import Terminal, action_style
 from replay.render.documents import as_printed, of_play
 from replay.render.terminal import show_summary
+from replay.render.words import what_guard_does
 from replay.values import Object, clip, plural
 
 if TYPE_CHECKING:
     from replay.commands.judging import Grade
     from replay.runner.live_run import LiveRun
+
+SHOWN_PER_GUARD = 6
+PREPOSITIONS = {"advise": " on", "stop": " at"}  # between an action's verb and its call
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,41 @@ class RunResult:
             out.line(f"The fork's files are in {outcome.workspace}")
         if outcome.output:
             out.line("Saved. To read it: ", (words.show_command(outcome.output), "bold"))
+
+
+def show_actions(out: Terminal, run: Run, actions: Sequence[Action]) -> None:
+    """Actions in order. A guard that does the same on turn after turn gets one line for them all."""
+
+    groups = [list(group) for _, group in groupby(actions, lambda each: (each.guard, each.action, each.exact))]
+    shown: dict[tuple[str, str], int] = {}
+    for first, *rest in groups:
+        key = (first.guard, first.action)
+        shown[key] = shown.get(key, 0) + 1
+        if shown[key] > SHOWN_PER_GUARD:
+            continue
+        calls = run.turns[first.turn - 1].calls if first.turn <= len(run.turns) else ()
+        is_of_a_call = first.call is not None and first.call < len(calls)
+        about = f"{PREPOSITIONS.get(first.action, '')} {calls[first.call or 0]}" if is_of_a_call else ""
+        more = f" ({len(rest)} more up to turn {rest[-1].turn})" if rest else ""
+        head = (f"{first.guard} {words.VERBS[first.action]}", action_style(first))
+        out.line(f"turn {first.turn}{'' if first.exact else '*'}: ", head, f"{about}{more}. ", (first.message, "dim"))
+    if hidden := sum(max(count - SHOWN_PER_GUARD, 0) for count in shown.values()):
+        out.line((f"... and {hidden} more; --json lists them all.", "dim"))
+    if not all(action.exact for action in actions):
+        out.line(("* assumes that the model carried on as recorded. Only a fork can say what it would do.", "dim"))
+
+
+def show_play(out: Terminal, tape: Run, guards: Sequence[str], actions: Sequence[Action], price: Price | None) -> None:
+    """The actions, and what each guard would have saved."""
+
+    show_actions(out, tape, actions)
+    for guard in guards:
+        for line in what_guard_does(tape, guard, actions, price):
+            out.line((guard, "bold"), f" {line}")
+
+
+def show_divergence(out: Terminal, diverged: Diverged) -> None:
+    out.line((f"Diverged at turn {diverged.turn}: ", "bold red"), diverged.reason)
 
 
 def _show_held(out: Terminal, run: Run) -> None:

@@ -4,7 +4,6 @@ A play with no agent must start quickly, so the engine, the runner and the termi
 """
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay.commands.agents import Caller, has_own_agent, require_posix, run_agent, setting_for
@@ -20,9 +19,6 @@ if TYPE_CHECKING:
     from replay.commands.outcome import RunResult
     from replay.model.prices import Price
     from replay.render.console import Terminal
-
-SHOWN_PER_GUARD = 6
-PREPOSITIONS = {"advise": " on", "stop": " at"}  # between an action's verb and its call
 
 
 def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResult | RunResult":
@@ -78,6 +74,7 @@ class PlayResult(NamedTuple):
         return as_printed(of_play(self.tape, self.actions, self.diverged))
 
     def show(self, out: "Terminal") -> None:
+        from replay.commands.outcome import show_divergence, show_play
         from replay.render.terminal import show_summary
 
         if self.diverged:
@@ -86,43 +83,3 @@ class PlayResult(NamedTuple):
         if not self.guards:
             show_summary(out, self.tape, self.price)
             out.line(("To try a guard on it, add --guard spiral.", "dim"))
-
-
-def show_actions(out: "Terminal", run: Run, actions: Sequence[Action]) -> None:
-    """Actions in order. A guard that does the same on turn after turn gets one line for them all."""
-    from replay.render import words
-    from replay.render.console import action_style
-
-    groups = [list(group) for _, group in groupby(actions, lambda each: (each.guard, each.action, each.exact))]
-    shown: dict[tuple[str, str], int] = {}
-    for first, *rest in groups:
-        key = (first.guard, first.action)
-        shown[key] = shown.get(key, 0) + 1
-        if shown[key] > SHOWN_PER_GUARD:
-            continue
-        calls = run.turns[first.turn - 1].calls if first.turn <= len(run.turns) else ()
-        is_of_a_call = first.call is not None and first.call < len(calls)
-        about = f"{PREPOSITIONS.get(first.action, '')} {calls[first.call or 0]}" if is_of_a_call else ""
-        more = f" ({len(rest)} more up to turn {rest[-1].turn})" if rest else ""
-        head = (f"{first.guard} {words.VERBS[first.action]}", action_style(first))
-        out.line(f"turn {first.turn}{'' if first.exact else '*'}: ", head, f"{about}{more}. ", (first.message, "dim"))
-    if hidden := sum(max(count - SHOWN_PER_GUARD, 0) for count in shown.values()):
-        out.line((f"... and {hidden} more; --json lists them all.", "dim"))
-    if not all(action.exact for action in actions):
-        out.line(("* assumes that the model carried on as recorded. Only a fork can say what it would do.", "dim"))
-
-
-def show_play(
-    out: "Terminal", tape: Run, guards: Sequence[str], actions: Sequence[Action], price: "Price | None"
-) -> None:
-    """The actions, and what each guard would have saved."""
-    from replay.render.words import what_guard_does
-
-    show_actions(out, tape, actions)
-    for guard in guards:
-        for line in what_guard_does(tape, guard, actions, price):
-            out.line((guard, "bold"), f" {line}")
-
-
-def show_divergence(out: "Terminal", diverged: Diverged) -> None:
-    out.line((f"Diverged at turn {diverged.turn}: ", "bold red"), diverged.reason)

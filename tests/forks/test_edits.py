@@ -137,7 +137,7 @@ def with_tool():
         ("skip", {"say": {3: "Hurry."}}, ["c"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The recording has no --workspace")
+@pytest.mark.filterwarnings("ignore:The recording has no workspace=")
 def test_only_the_changed_call_and_the_live_ones_run(model, tools, edit, ran):
     model.brain = READS
     with replay.record("run.jsonl", hooks=[tool]):

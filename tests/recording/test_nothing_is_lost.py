@@ -96,7 +96,8 @@ def test_a_run_that_the_budget_ended_does_not_replace_the_old_one(model, old):
     assert library.load("run.failed.jsonl").stop
 
 
-def test_a_full_disk_leaves_the_old_cassette(model, old):
+def test_a_full_disk_leaves_the_old_cassette(model, old, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit on file size would cut those files short
     model.brain = script(*"abcdefghijklmnop")
     done = replay([*AGAIN, *AGENT], 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)))
     assert "cannot be written" in done.stderr

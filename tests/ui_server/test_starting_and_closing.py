@@ -81,7 +81,7 @@ def test_its_reader_imports_no_file_of_the_working_folder_and_ends_when_the_serv
     [
         ("nowhere", "nowhere does not exist"),
         ("--guard nothing", "unknown guard"),
-        ("--budget 0", "the budget must be"),
+        ("--budget 0", "--budget takes a number"),
         ("-o run.jsonl", "is a file; name a folder"),
         ("-- no-such-agent", "is not found"),
     ],
