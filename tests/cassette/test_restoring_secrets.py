@@ -126,7 +126,7 @@ def test_the_password_inside_a_url_is_restored_by_name(model, monkeypatch):
 def test_a_name_that_restores_nothing_is_pointed_out(recorded):
     with pytest.warns(UserWarning, match='restore="PATH": .* no placeholder'):
         replay.play("run.jsonl", tools="live", restore="PATH")
-    with pytest.raises(replay.ReplayError, match="--restore NOT_SET: there is no such variable"):
+    with pytest.raises(replay.ReplayError, match='restore="NOT_SET": there is no such variable'):
         replay.play("run.jsonl", restore="NOT_SET")
 
 
