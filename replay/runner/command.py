@@ -36,13 +36,13 @@ def run_command(
     except UsageError:
         run.finish()
         raise
-    run.start(child.end)
 
     def end_pauses(number: int) -> None:
         run.interrupt()  # or an agent that finishes its request before it ends would wait for ever
         child.end()
 
     with child.passing_signals_on(setting.interruption, end_pauses if setting.pause else None):
+        run.start(child.end)
         run.wait_until_serving()
         meanwhile()
         status = child.wait()

@@ -3,6 +3,7 @@
 import os
 import pty
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -79,7 +80,8 @@ import bare_agent, time
 bare_agent.ask([{"role": "user", "content": input("say? ")}])
 try:
     print("ready", flush=True)
-    time.sleep(600)
+    for _ in range(900):  # a signal that comes just before a sleep does not end it
+        time.sleep(0.1)
 except KeyboardInterrupt:
     time.sleep(0.5)
     print("interrupted once")
@@ -87,10 +89,12 @@ except KeyboardInterrupt:
 
 
 def test_an_agent_reads_the_terminal_and_gets_ctrl_c_once(model):
+    shown = bytearray()
+
     def read_until(text):
-        shown = b""
         while text not in shown:
-            shown += os.read(ours, 1024)
+            assert select.select([ours], [], [], 60)[0], f"the terminal fell silent after {shown}"
+            shown.extend(os.read(ours, 1024))
 
     def take_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
