@@ -99,9 +99,10 @@ def _price(value: object) -> "Price":
 
     try:
         return Price.parse(value if isinstance(value, str) else "/".join(map(str, _listed(value))))
-    except ValueError:
-        example = "3/15" if isinstance(value, str) else "(3, 15)"
-        raise ValueError(f"dollars for a million tokens in and out, such as {example}") from None
+    except ValueError as error:
+        if isinstance(value, str):
+            raise UsageError(f"--price {error}") from None
+        raise ValueError("dollars for a million tokens in and out, such as (3, 15)") from None
 
 
 def _dollars(value: object) -> float:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
-from replay.errors import Diverged, ReplayError, Stopped
+from replay.errors import BudgetSpent, Diverged, ReplayError, Stopped
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 LEAD_INS = "a|add|and|by|check|choose|for|give|higher|in|no|of|or|out|so|the|use|what|with|without"
@@ -53,7 +53,11 @@ def python_messages(*theirs: object) -> Iterator[Callable[[str], None]]:
         error.reason = with_argument_names(error.reason, *theirs)
         error.args = (error.turn, error.reason)
         raise
-    except Stopped:  # its reason is in the guard's own words
+    except BudgetSpent as error:  # the flag stands in the place of a guard's name
+        error.guard, error.reason = with_argument_names(error.guard), with_argument_names(error.reason, *theirs)
+        error.args = (error.turn, error.guard, error.reason)
+        raise
+    except Stopped:  # its reason is in a guard's own words
         raise
     except ReplayError as error:
         error.args = (with_argument_names(str(error), *theirs), *error.args[1:])
@@ -98,7 +102,7 @@ def _as_argument(flag: str, value: str | None) -> str | None:
     if name in EDITS:
         place, _, text = value.partition("=")
         return f'{name}={{"{place}": {text}}}' if text else f'{name}["{place}"]'
-    if name == "price":
+    if name == "price" and value[0].isdigit():
         return f"price=({value.replace('/', ', ')})"
     if name == "ignore" and value.startswith("'"):  # these are quoted for a shell, and so are not escaped
         patterns = [f"r{pattern}" for pattern in value.split(" --ignore ")]

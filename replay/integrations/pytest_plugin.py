@@ -142,9 +142,11 @@ def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
             recorded.http = Replacement(http_path)
             http_path = recorded.http.draft
     if with_vcr:
+        from replay.commands.python_messages import python_messages
         from replay.tools.tool_http import recorded_http
 
-        stack.enter_context(recorded_http(http_path, recording, options.get("restore", ())))
+        with python_messages(http_path, options):
+            stack.enter_context(recorded_http(http_path, recording, options.get("restore", ())))
     return session
 
 

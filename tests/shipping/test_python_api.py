@@ -113,7 +113,7 @@ def test_a_warning_about_a_file_names_the_callers_line(opener, tmp_path):
         ({"hooks": [7]}, "hooks= takes functions and their names, and not 7"),
         ({"hooks": "no_such_tool"}, "no such function is loaded"),
         ({"client": object()}, "client= takes a client of"),
-        ({"budget": 1, "price": "3"}, "price= takes dollars .* and not '3'"),
+        ({"budget": 1, "price": "3"}, "price='3' is not IN/OUT"),
         ({"error_pattern": "("}, r"error_pattern='\(' is no regular"),
         ({"say": {2.1: "Hurry."}}, "write the place 2.1 as a text"),
         ({"say": {2: 7}}, "it takes a text, and not 7"),
