@@ -44,7 +44,7 @@ def test_a_budget_holds_over_threads(model):
 
     model.brain = endless
     with (
-        pytest.raises(replay.Stopped, match="^budget= stopped the run"),
+        pytest.raises(replay.Stopped, match=r"^budget= stopped the run"),
         replay.record("run.jsonl", budget=0.08, price="3/15"),
         client_for("anthropic") as client,
         ThreadPoolExecutor(4) as pool,

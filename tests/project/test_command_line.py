@@ -139,7 +139,7 @@ def test_the_command_to_read_a_new_cassette_works_when_its_name_begins_with_a_da
         ("play run.jsonl --guard curate,step=1,step=2", "write each option once"),
         ("play run.jsonl --guard broken.py:Mine", "broken.py cannot be loaded: ZeroDivisionError"),
         ("fork run.jsonl --at 1 --upstream http://127.0.0.1:port", "--upstream is no base URL"),
-        ("bisect run.jsonl --confidence nan", "it must be a number"),
+        ("bisect run.jsonl --confidence nan", "--confidence takes a number"),
         ("backtest empty", "no runs were found in empty"),
         ("import empty -o imported", "no runs were found in empty"),
     ],
