@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
     from replay.integrations.referee import Referee, Ruling
-    from replay.model.run import Action, Run, ToolCall, Turn
+    from replay.model.run import Action, Run
+    from replay.model.turns import ToolCall, Turn
     from replay.model.usage import Usage
     from replay.tools.in_place import tool
 
@@ -65,7 +66,8 @@ _HOMES = {
     "tools.in_place": ("tool",),
     "integrations.loop": ("Guards",),
     "integrations.referee": ("Referee", "Ruling"),
-    "model.run": ("Action", "Run", "ToolCall", "Turn"),
+    "model.run": ("Action", "Run"),
+    "model.turns": ("ToolCall", "Turn"),
     "model.usage": ("Usage",),
 }
 _ADAPTERS = ("langchain", "openai_agents", "pydantic_ai")

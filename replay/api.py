@@ -29,7 +29,7 @@ from replay.runner import in_process, live_run
 from replay.runner import upstream as upstreams
 from replay.runner.child import Interruption
 from replay.tools import in_place
-from replay.tools.inject.replay_hook.rejections import rejection_in
+from replay.tools.inject.replay_hook.link import rejection_in
 
 if TYPE_CHECKING:
     from replay.commands.bisect.by_files import FileBisectReport

@@ -131,7 +131,7 @@ class Anthropic(Dialect):
     def secrets(self, body: Object) -> list[str]:
         return [as_text(server.get("authorization_token")) for server in body.get("mcp_servers") or ()]
 
-    def held_history(self) -> HistoryCopy:
+    def history_copy(self) -> HistoryCopy:
         return Threads(self)
 
     def append_system(self, body: Object, text: str) -> Object:
@@ -269,7 +269,7 @@ class Anthropic(Dialect):
     def is_cut(self, reply: Object) -> bool:
         return reply.get("stop_reason") == "max_tokens"
 
-    def echo(self, reply: Object) -> list[Object]:
+    def as_messages(self, reply: Object) -> list[Object]:
         # The API sends empty text blocks, but does not take them back.
         blocks = [tidy(block) for block in reply["content"] if block.get("type") != "text" or block.get("text")]
         return [{"role": "assistant", "content": blocks}]
@@ -358,10 +358,10 @@ class Threads(HistoryCopy):
         known = self._kept.get(body["thread"].get("previous_message_id"))
         return body if known is None else {**known, **own, "messages": [*known["messages"], *body["messages"]]}
 
-    def hold(self, body: Object, reply: Object) -> None:
+    def keep(self, body: Object, reply: Object) -> None:
         if not isinstance(body.get("thread"), dict):
             return
         whole = self.whole(body)
         self._kept.pop(body["thread"].get("previous_message_id"), None)
         kept = {name: whole[name] for name in THREAD_FIELDS if name in whole}
-        self._kept[reply.get("id")] = {**kept, "messages": [*whole["messages"], *self._dialect.echo(reply)]}
+        self._kept[reply.get("id")] = {**kept, "messages": [*whole["messages"], *self._dialect.as_messages(reply)]}

@@ -171,12 +171,12 @@ class Replies(ABC):
         return self.with_parts(self.blank_reply(model), parts)
 
     @abstractmethod
-    def echo(self, reply: Object) -> list[Object]:
+    def as_messages(self, reply: Object) -> list[Object]:
         """The reply as messages of a later request. Cassettes are spelt in terms of it, so it must never change."""
 
     def sent_back(self, reply: Object) -> list[Object]:
         """The same, without the fields that a server refuses to take back."""
-        return self.echo(reply)
+        return self.as_messages(reply)
 
     def made_attachments(self, reply: Object) -> list[str]:
         """A label for each image or sound that the model made."""
@@ -241,14 +241,14 @@ class HistoryCopy:
         """The request with all of its history: `body` itself, if it has that."""
         return body
 
-    def hold(self, body: Object, reply: Object) -> None:
+    def keep(self, body: Object, reply: Object) -> None:
         """Note the reply that the agent got for a request."""
 
 
 class ServerState:
     """What a server keeps from one request to the next. The defaults are those of an API that keeps nothing."""
 
-    def held_history(self) -> HistoryCopy:
+    def history_copy(self) -> HistoryCopy:
         """A new copy of what the server keeps, for one run."""
         return HistoryCopy()
 
@@ -264,7 +264,7 @@ class ServerState:
         """If the server keeps the history: the body that continues from this reply."""
         return None
 
-    def without_held_history(self, body: Object, opening: Object) -> Object | None:
+    def without_server_history(self, body: Object, opening: Object) -> Object | None:
         """If the server keeps the history: the body that leaves it only what came before the `opening` settings."""
         return None
 
@@ -284,7 +284,7 @@ class ServerState:
 class Stream(ABC):
     """One API's way to spell a reply as events."""
 
-    keep_alive = Event(None, None, b": held\n\n")  # an event that clients pass over
+    keep_alive = Event(None, None, b": waiting\n\n")  # an event that clients pass over
 
     @abstractmethod
     def assemble(self, events: Sequence[Event]) -> Object | None:

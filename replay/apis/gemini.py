@@ -255,7 +255,7 @@ class Gemini(Dialect):
     def is_cut(self, reply: Object) -> bool:
         return "MAX_TOKENS" in (each.get("finishReason") for each in listed(reply.get("candidates")))
 
-    def echo(self, reply: Object) -> list[Object]:
+    def as_messages(self, reply: Object) -> list[Object]:
         return [{"role": "model", "parts": joined(self.parts(reply))}]
 
     def usage(self, reply: Object) -> Usage | None:

@@ -267,12 +267,12 @@ class Chat(OpenAI):
     def is_cut(self, reply: Object) -> bool:
         return any(isinstance(each, dict) and each.get("finish_reason") == "length" for each in reply["choices"])
 
-    def echo(self, reply: Object) -> list[Object]:
+    def as_messages(self, reply: Object) -> list[Object]:
         message = reply["choices"][0]["message"]
         return [self.normalise({key: value for key, value in message.items() if key != "annotations"})]
 
     def sent_back(self, reply: Object) -> list[Object]:
-        message = {name: value for name, value in self.echo(reply)[0].items() if TAKEN_BACK.fullmatch(name)}
+        message = {name: value for name, value in self.as_messages(reply)[0].items() if TAKEN_BACK.fullmatch(name)}
         return [message | ({"audio": {"id": message["audio"].get("id")}} if "audio" in message else {})]
 
 

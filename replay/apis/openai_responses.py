@@ -138,7 +138,7 @@ class Responses(OpenAI):
         return as_text(message.get("id")) if is_bare or message.get("type") == "item_reference" else None
 
     def named_parts(self, reply: Object) -> dict[str, Object]:
-        return {as_text(item["id"]): item for item in self.echo(reply) if item.get("id")}
+        return {as_text(item["id"]): item for item in self.as_messages(reply) if item.get("id")}
 
     def defers_reply(self, settings: Object) -> str | None:
         return "background=true" if settings.get("background") else None
@@ -148,7 +148,7 @@ class Responses(OpenAI):
             return {**body, "previous_response_id": reply.get("id")}
         return body if body.get("conversation") else None
 
-    def without_held_history(self, body: Object, opening: Object) -> Object | None:
+    def without_server_history(self, body: Object, opening: Object) -> Object | None:
         if not body.get("previous_response_id"):
             return None
         rest = {name: value for name, value in body.items() if name != "previous_response_id"}
@@ -267,7 +267,7 @@ class Responses(OpenAI):
     def is_cut(self, reply: Object) -> bool:
         return "max_output_tokens" in as_text(reply.get("incomplete_details"))
 
-    def echo(self, reply: Object) -> list[Object]:
+    def as_messages(self, reply: Object) -> list[Object]:
         return [tidy(item) for item in reply["output"]]
 
     def awaits_agent(self, reply: Object) -> bool:

@@ -16,7 +16,7 @@ from replay.values import Object, dumps
 WHOLE_ENDINGS = ("finished", "imported")
 
 
-class RunBuilder:
+class EntryReader:
     """Takes a recording's entries in order. One that does not fit those before it raises ValueError."""
 
     def __init__(self) -> None:
@@ -134,7 +134,7 @@ def _with_edited_prompts(run: Run) -> Run:
 
 
 def run_of(entries: Iterable[Entry], source: str = "") -> Run:
-    builder = RunBuilder()
+    builder = EntryReader()
     for entry in entries:
         builder.add(entry)
     return builder.run(source)

@@ -28,7 +28,8 @@ from replay.model.entries import (
     Transcript,
 )
 from replay.model.prices import RATES
-from replay.model.run import Action, Aside, Entry, ServerCall, Setup, ToolCall, Turn
+from replay.model.run import Action, Entry
+from replay.model.turns import Aside, ServerCall, Setup, ToolCall, Turn
 from replay.model.usage import Extras, Usage
 from replay.values import Object, dumps
 

@@ -19,7 +19,8 @@ from replay.model.entries import (
     ToolRun,
     Transcript,
 )
-from replay.model.run import Action, Entry, Setup, Turn
+from replay.model.run import Action, Entry
+from replay.model.turns import Setup, Turn
 from replay.values import Json, Object
 
 FLAT = {
@@ -36,7 +37,7 @@ FLAT = {
 def reply_as_messages(exchange: Exchange) -> list[Object]:
     """A reply as a later request would repeat it. That request then only says "reply"."""
     dialect = DIALECTS[exchange.request.api]
-    return [dialect.normalise(message) for message in dialect.echo(exchange.reply or {})]
+    return [dialect.normalise(message) for message in dialect.as_messages(exchange.reply or {})]
 
 
 class Encoder:

@@ -12,7 +12,8 @@ from replay.apis.http import without_credentials
 from replay.apis.run_builder import run_of
 from replay.model.entries import Exchange, Result, ToolRun
 from replay.model.marks import without_digests
-from replay.model.run import Entry, Place, Run, ToolCall, header_of
+from replay.model.run import Entry, Run, header_of
+from replay.model.turns import Place, ToolCall
 from replay.secrets.placeholders import FORMAT_1, Placeholder, escaped
 from replay.values import REDACTED, Json, Object
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import jsonlines
 
-from replay.apis.run_builder import RunBuilder
+from replay.apis.run_builder import EntryReader
 from replay.cassette import FORMAT, MAX_LINE_BYTES
 from replay.cassette.decode import Decoder
 from replay.cassette.migrate import Migration
@@ -20,7 +20,8 @@ from replay.cassette.schema import AnyLine, StoredFiles, Version, checked
 from replay.errors import InputError
 from replay.files import is_locked
 from replay.model.entries import Ending, Header
-from replay.model.run import Entry, Run, Setup, ToolCall, Turn
+from replay.model.run import Entry, Run
+from replay.model.turns import Setup, ToolCall, Turn
 from replay.secrets.placeholders import OPENING, PlaceholderReader, lookalikes_in, marked
 from replay.secrets.roles import LINE_DEPTH, Walk
 from replay.values import SHAPE_ERRORS, Object, check_depth, loads, shape_problem
@@ -32,7 +33,7 @@ def read_cassette(file: BinaryIO, source: str) -> Run:
     was_locked = is_locked(file)  # asked first: a recorder that ends meanwhile may not be read to its ending
     lines = _Lines(file.readline, source)
     records = list(_records(lines, source))  # all of them first, so that every lookalike of a placeholder is known
-    builder, reading = RunBuilder(), _Reading(lines, lines.lookalikes)
+    builder, reading = EntryReader(), _Reading(lines, lines.lookalikes)
     for line_number, record in records:
         with _blaming(source, line_number):
             builder.add(reading.entry(record))
@@ -66,7 +67,7 @@ class _Reading:
 
 
 def follow_cassette(
-    file: BinaryIO, source: str, builder: RunBuilder, adjusted: Callable[[Header], Header]
+    file: BinaryIO, source: str, builder: EntryReader, adjusted: Callable[[Header], Header]
 ) -> Iterator[Entry]:
     """Each entry as it is written, once `builder` has it, until the writer is done or dead. A line is read once."""
     return _entries(_Lines(partial(next_line, file), source), source, builder, adjusted)
@@ -79,7 +80,7 @@ class GrowingCassette:
         self._source = source
         self._first_line, self._read_to = b"", 0
         self._waiting: list[bytes] = []
-        self._builder = RunBuilder()
+        self._builder = EntryReader()
         lines = _Lines(lambda limit: self._waiting.pop() if self._waiting else b"", source)
         self._entries = _entries(lines, source, self._builder, lambda header: header)
 
@@ -101,7 +102,7 @@ class GrowingCassette:
 
 
 def _entries(
-    lines: "_Lines", source: str, builder: RunBuilder, adjusted: Callable[[Header], Header]
+    lines: "_Lines", source: str, builder: EntryReader, adjusted: Callable[[Header], Header]
 ) -> Iterator[Entry]:
     reading = _Reading(lines)
     for line_number, record in _records(lines, source):

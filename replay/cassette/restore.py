@@ -8,7 +8,8 @@ from replay.cassette.decode import Decoder
 from replay.cassette.encode import Encoder
 from replay.errors import InputError
 from replay.model.entries import Header
-from replay.model.run import Run, Turn, header_of
+from replay.model.run import Run, header_of
+from replay.model.turns import Turn
 from replay.secrets.own_copies import OwnCopies
 from replay.secrets.placeholders import (
     FORMAT_1,

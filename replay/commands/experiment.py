@@ -20,7 +20,8 @@ from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, Stopped, UsageError
 from replay.guards.spiral import find_spirals
 from replay.model.prices import Price, totals
-from replay.model.run import Run, ToolCall
+from replay.model.run import Run
+from replay.model.turns import ToolCall
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
 from replay.values import Object, plural

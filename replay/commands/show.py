@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from replay.apis.run_builder import RunBuilder
+from replay.apis.run_builder import EntryReader
 from replay.cassette import MAX_LINE_BYTES
 from replay.cassette.paths import POLL_SECONDS, drafts_of, is_being_recorded
 from replay.cassette.reader import follow_cassette
@@ -18,7 +18,8 @@ from replay.importers import split_index
 from replay.model.entries import Header
 from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
-from replay.model.run import Run, Turn
+from replay.model.run import Run
+from replay.model.turns import Turn
 from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import of_run
@@ -252,7 +253,7 @@ def follow(source: str, options: Options, warn: Warn, out: Terminal) -> None:
         error_pattern = options.error_pattern or header.error_pattern
         return header._replace(error_pattern=error_pattern, text_calls=options.text_calls or header.text_calls)
 
-    builder = RunBuilder()
+    builder = EntryReader()
     view = Following(out, builder.turn)
     with file:
         out.line((source, "bold"), ("  being recorded", "dim"))

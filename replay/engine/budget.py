@@ -15,7 +15,8 @@ from replay.guards.spending import cost_to_count
 from replay.guards.trials import BUDGET, FORK_TURNS
 from replay.model.entries import Bound, SpendEstimate
 from replay.model.prices import Price, worst_cost
-from replay.model.run import Action, Turn
+from replay.model.run import Action
+from replay.model.turns import Turn
 from replay.values import plural
 
 POLL_SECONDS = 0.01

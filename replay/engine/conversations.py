@@ -14,7 +14,7 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.requests import AgentRequest, OtherRequest, SentRequest, pieces_of, refuse_deep
 from replay.model.entries import Exchange, Request, Result
-from replay.model.run import Place, ToolCall, Turn
+from replay.model.turns import Place, ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Object, shape_problem
 
 
@@ -28,7 +28,7 @@ class Conversations:
         self._text_calls = TextCalls(plan.call_pattern())
         self._lineage = Lineage(self._text_calls)
         self._count = 0
-        self._on_server = {dialect: dialect.held_history() for dialect in DIALECTS.values()}
+        self._on_server = {dialect: dialect.history_copy() for dialect in DIALECTS.values()}
         self._open_calls: dict[int, dict[Place, ToolCall]] = {}
         self._uncontinued: dict[Key, list[AgentRequest]] = {}
         self._latest: dict[Key, AgentRequest] = {}
@@ -230,9 +230,9 @@ class Conversations:
     def close(self, request: AgentRequest, shown: Object, calls: Sequence[ToolCall]) -> None:
         """Note the reply that the agent got, and the calls that it now has to run."""
         dialect = request.dialect
-        self._on_server[dialect].hold(request.incoming.body, shown)
+        self._on_server[dialect].keep(request.incoming.body, shown)
         self._open_calls.setdefault(request.conversation, {}).update((call.place, call) for call in calls)
-        request.key = dialect.key(dialect.echo(shown))
+        request.key = dialect.key(dialect.as_messages(shown))
         request.body, request.incoming = {}, request.incoming._replace(body=None)  # or memory grows with the square
         self._uncontinued.setdefault((dialect.name, *request.key), []).append(request)
         self._latest[dialect.name, *request.key] = request
@@ -241,7 +241,7 @@ class Conversations:
             self._lineage.add_failure(request)
         if request.parent and request.normal and dialect.from_model(request.normal[-1]):
             request.resumed = request.normal[next(dialect.replies_in(request.normal)).start :]
-            self._latest[dialect.name, *dialect.key([*request.resumed, *dialect.echo(shown)])] = request
+            self._latest[dialect.name, *dialect.key([*request.resumed, *dialect.as_messages(shown)])] = request
         for name in dialect.reply_names(request.record.settings, shown):
             self._latest[dialect.name, "on server", name] = request
 

@@ -13,7 +13,8 @@ from replay.engine.requests import AgentRequest
 from replay.errors import UsageError
 from replay.guards.trials import decisions, first_departure
 from replay.model.entries import EDIT_OPTIONS, Edit, EditKind, Exchange, Result
-from replay.model.run import Run, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import ToolCall, Turn
 from replay.values import Json, check_depth, clip, dumps, loads, plural
 
 # "2.1=text", a list of such, or a mapping from 2, "2.1" or (2, 1) to the value.

@@ -26,7 +26,8 @@ from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
 from replay.guards.trials import COMMAND_LIMITS, SPIRALLED, USER
 from replay.model.entries import CUT_REPLY, Bound, Edit, Exchange, Fault, Response, SpendEstimate
-from replay.model.run import Action, Moment, ToolCall, Turn
+from replay.model.run import Action, Moment
+from replay.model.turns import ToolCall, Turn
 from replay.values import group_by
 
 AGENT_GONE = ("hangup", "timeout")

@@ -10,7 +10,7 @@ from replay.apis.base import Dialect
 from replay.engine.ports import Incoming
 from replay.model.entries import Bound, Request, Response, SpendEstimate
 from replay.model.prices import Markup, context_window, markup
-from replay.model.run import Turn
+from replay.model.turns import Turn
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text, dumps, utf8
 
 LEAST_OUTPUT_TOKENS = 256  # with less to pay for, a call that sets no output limit is not worth making

@@ -15,7 +15,7 @@ from replay.engine.tape import RecordedRequest
 from replay.errors import Diverged, HookError
 from replay.guards.trials import first_departure
 from replay.model.entries import ToolRun
-from replay.model.run import ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 from replay.values import Object, clip, group_by, plural
 
 

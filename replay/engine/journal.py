@@ -12,7 +12,8 @@ from replay.engine.requests import AgentRequest, References, SentRequest
 from replay.guards.base import refusal_text
 from replay.guards.session import refusals_in, stop_in
 from replay.model.entries import Edit, Exchange, ForkPoint, Result
-from replay.model.run import Action, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import ToolCall, Turn
 from replay.values import Object
 
 

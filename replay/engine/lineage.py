@@ -14,7 +14,7 @@ from typing import NamedTuple
 from replay.apis.base import Dialect
 from replay.apis.text_calls import TextCalls, is_report
 from replay.engine.requests import AgentRequest, FollowUp
-from replay.model.run import Setup, Turn
+from replay.model.turns import Setup, Turn
 from replay.values import Object, dumps
 
 # Each new conversation is compared with this many, so a batch of unrelated calls still takes linear time.

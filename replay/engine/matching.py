@@ -9,7 +9,7 @@ from replay.apis.providers import PROVIDERS, SET_ONLY_IN_PLAY
 from replay.model.entries import ToolRun
 from replay.model.marks import Redacted, fits, matches_recorded, with_each_word
 from replay.model.patterns import users_pattern
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.values import Json, Object, dumps
 
 MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"

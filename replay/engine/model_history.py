@@ -10,7 +10,8 @@ from replay.apis.parts import Editor, ResultEdit
 from replay.engine.requests import AgentRequest, FollowUp
 from replay.guards.base import advice_text, refusal_text
 from replay.model.entries import Edit
-from replay.model.run import Action, Place, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import Place, ToolCall, Turn
 from replay.values import Json, Object, as_text, dumps, group_by
 
 LEFT_OUT = "[This result was left out.]"
@@ -69,7 +70,7 @@ class ModelHistory:
         if request.conversation in self._edited:
             # What the server holds is the history without the edits.
             *_, opening = request.ancestry()
-            if (released := dialect.without_held_history(body, opening.record.settings)) is not None:
+            if (released := dialect.without_server_history(body, opening.record.settings)) is not None:
                 return {**released, dialect.history_field: self.whole_history(request)}
         if request.conversation not in self._touched:
             return request.body

@@ -8,7 +8,8 @@ from replay.engine.plan import first_seen_turn
 from replay.engine.playback import State
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
 from replay.guards.trials import BUDGET
-from replay.model.run import Action, Run, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Turn
 from replay.values import plural
 
 HOW_TO_CAPTURE = (

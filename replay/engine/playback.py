@@ -18,7 +18,8 @@ from replay.errors import Diverged, NotReachedError
 from replay.guards.session import stop_in
 from replay.guards.trials import COMMAND_LIMITS, Disagreement, by_user, decisions, disagreement
 from replay.model.entries import OTHER_API, Exchange, Fault, Request
-from replay.model.run import Action, Run, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Turn
 
 NO_TAPE = Run(())
 ENDS_HERE = "The recording ends here."

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from replay.errors import ReplayError
 from replay.model.entries import Edit, EditKind, Event, Fault, Response
-from replay.model.run import Action, Entry, Moment, ToolCall
+from replay.model.run import Action, Entry, Moment
+from replay.model.turns import ToolCall
 from replay.values import Json, Object
 
 Watch = Callable[[Response, Sequence[Event]], Awaitable[None]]  # gets a stream's head, and its events as they arrive

@@ -11,7 +11,8 @@ from replay.engine.playback import Playback
 from replay.engine.ports import Files
 from replay.errors import Diverged
 from replay.model.entries import Hook, Snapshot, ToolRun
-from replay.model.run import Place, Run, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import Place, ToolCall, Turn
 from replay.values import Json, Object, canonical, group_by
 
 NEVER_SENT = "[replay] The result of this call is not in the recording."

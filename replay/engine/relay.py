@@ -10,7 +10,8 @@ from replay.apis.providers import PROVIDERS
 from replay.engine.model_history import reply_of
 from replay.engine.ports import Connection
 from replay.model.entries import Event, Exchange, Fault, Response
-from replay.model.run import Action, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Object, as_text
 
 JSON_HEADERS = (("content-type", "application/json"),)

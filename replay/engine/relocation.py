@@ -72,7 +72,7 @@ class Relocation:
 
 
 class _Relocated(ChangedRequest):
-    """A stream is held until it is whole, since a path may be cut in two by its events."""
+    """A stream is delayed until it is whole, since a path may be cut in two by its events."""
 
     def __init__(
         self, connection: Connection, body: Object | None, dialect: Dialect | None, relocation: Relocation

@@ -13,7 +13,7 @@ from replay.apis.text_calls import task_after
 from replay.engine.ports import Incoming
 from replay.errors import InputError
 from replay.model.entries import Exchange, Request, Response
-from replay.model.run import Turn
+from replay.model.turns import Turn
 from replay.values import SHAPE_ERRORS, Json, Object, check_depth, dumps
 
 

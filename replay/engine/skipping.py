@@ -150,7 +150,7 @@ class _Rewritten(ChangedRequest):
 def _read(dialect: Dialect, incoming: Incoming) -> Request | None:
     """A request on its own, with its messages normalised. The engine deals with one that cannot be read."""
     try:
-        settings, messages = dialect.split(dialect.held_history().whole(incoming.body))
+        settings, messages = dialect.split(dialect.history_copy().whole(incoming.body))
         dialect.setup(settings)
         return Request(dialect.name, incoming.target, settings, None, [dialect.normalise(each) for each in messages])
     except SHAPE_ERRORS:

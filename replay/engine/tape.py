@@ -8,7 +8,8 @@ from replay.apis import DIALECTS
 from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
-from replay.model.run import Action, Moment, Run, Turn, header_of
+from replay.model.run import Action, Moment, Run, header_of
+from replay.model.turns import Turn
 from replay.values import group_by, plural
 
 # An agent's thread may or may not get as far as a request that it gave up, or that a stop turned away.

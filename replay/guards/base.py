@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from replay.model.entries import SpendEstimate
-from replay.model.run import Place, ToolCall, Turn
+from replay.model.turns import Place, ToolCall, Turn
 
 
 @dataclass(frozen=True)

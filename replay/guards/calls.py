@@ -7,7 +7,7 @@ from functools import lru_cache
 from replay.guards.fingerprints import fingerprint, once_per_call
 from replay.model.failures import found_nothing
 from replay.model.patterns import lazy_regex
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.values import Json, canonical
 
 # In names and arguments

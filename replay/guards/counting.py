@@ -3,7 +3,7 @@
 from collections import Counter, deque
 
 from replay.guards.base import Guard, NextTurn, Refuse, Stop, at_least
-from replay.model.run import ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 from replay.values import plural
 
 

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from replay.guards.base import Curate, Guard, NextTurn, at_least
-from replay.model.run import Action, Place, Run, ToolCall, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Place, ToolCall, Turn
 from replay.values import group_by, plural
 
 MASK = "[An old result was removed to save space. Call the tool again if you need it.]"

@@ -11,7 +11,7 @@ from zlib import crc32
 
 from replay.model.marks import DIGEST, LABEL
 from replay.model.patterns import lazy_regex
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.values import utf8
 
 V = TypeVar("V")

@@ -7,7 +7,7 @@ from replay.guards import calls, fingerprints
 from replay.guards.calls import SHORT, fails_in_detail, is_error, is_waiting, says_not_there
 from replay.guards.fingerprints import Latest, Recent, fingerprint, line_fingerprints, once_per_call
 from replay.model.patterns import lazy_regex
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.values import Json
 
 WORTH_CLEANING = 2000  # a longer answer is only cleaned of noise once its call has come twice

@@ -7,7 +7,8 @@ from typing import cast
 from replay.errors import GuardError, ReplayError, Stopped
 from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop, advice_text, refusal_text
 from replay.guards.spec import Spec, crash_report
-from replay.model.run import Action, Kind, Moment, ToolCall, Turn
+from replay.model.run import Action, Kind, Moment
+from replay.model.turns import ToolCall, Turn
 
 REFUSED_TURNS_BEFORE_STOP = 3
 KINDS: dict[type, Kind] = {Advise: "advise", Refuse: "refuse", Stop: "stop", Curate: "curate"}

@@ -9,7 +9,7 @@ from replay.errors import GuardError, UnknownUsageError
 from replay.guards.base import Guard, NextTurn, Stop, at_least
 from replay.model.entries import Bound
 from replay.model.prices import Price, priced, worst_cost
-from replay.model.run import Turn
+from replay.model.turns import Turn
 from replay.model.usage import Usage
 
 BYTES_PER_TOKEN = 4

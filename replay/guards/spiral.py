@@ -11,7 +11,8 @@ from replay.guards.base import Advise, Guard, NextTurn, Refuse, Stop, at_least
 from replay.guards.calls import changed_something, is_error, is_waiting
 from replay.guards.fingerprints import Recent
 from replay.guards.progress import NEW_SHARE, News, ResultNews, Setbacks, gist_mark, is_summary
-from replay.model.run import Run, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import ToolCall, Turn
 
 STRIKES = 3
 MOST_WAITS = 60

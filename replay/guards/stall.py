@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from replay.guards.base import Advise, Guard, Stop, at_least
 from replay.guards.progress import TURN_WEIGHT, Waste
-from replay.model.run import Run, ToolCall
+from replay.model.run import Run
+from replay.model.turns import ToolCall
 
 LOWEST_LIMIT = TURN_WEIGHT + 1  # more than one turn can add, so that there is room for advice
 ADVICE_FROM = 0.75  # of the limit

@@ -11,7 +11,8 @@ from replay.guards.session import GuardSession, refusals_in, stop_in
 from replay.guards.spec import Spec
 from replay.model.entries import Bound, Exchange, SpendEstimate
 from replay.model.marks import matches_recorded
-from replay.model.run import Action, Run, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Turn
 from replay.values import group_by
 
 MOMENTS = ("before_turn", "before_call", "after_call")

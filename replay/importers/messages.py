@@ -186,7 +186,7 @@ def export(run: Run) -> list[Object]:
     dialect, sent = DIALECTS[last.request.api], last.sent or last.request
     answered = (call for call in turns[-1].calls if not call.in_text)
     results = {call.position: (call.result, call.flagged) for call in answered if call.result is not None}
-    ending = [*dialect.echo(last.reply), *dialect.with_results(dialect.answers(last.reply, results), [])]
+    ending = [*dialect.as_messages(last.reply), *dialect.with_results(dialect.answers(last.reply, results), [])]
     return _with_system(dialect, sent.settings, sent.messages() + ending)
 
 

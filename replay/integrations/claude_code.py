@@ -34,7 +34,8 @@ from replay.integrations.claude_code_events import (
     answer_to,
 )
 from replay.model.entries import Result
-from replay.model.run import Action, Place, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import Place, ToolCall, Turn
 from replay.values import REDACTED, Object, dumps, utf8
 
 CONVERSATION = 1  # each agent has a session of its own

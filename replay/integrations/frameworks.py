@@ -11,7 +11,7 @@ from typing import NamedTuple
 from replay.errors import UsageError
 from replay.guards.base import advice_text
 from replay.integrations.referee import Referee
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.model.usage import Usage
 
 NOT_HELD_BACK = "A guard refused this call, but it could not be held back. Do not make it again."

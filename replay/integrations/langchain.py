@@ -15,7 +15,7 @@ from replay.errors import Stopped
 from replay.guards.base import refusal_text
 from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.model.usage import Usage
 
 

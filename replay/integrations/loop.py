@@ -29,7 +29,8 @@ from replay.guards.spec import GuardLike, specs_for
 from replay.integrations.referee import plain
 from replay.model.entries import Exchange, Response, Result, SpendEstimate
 from replay.model.failures import error_text_for
-from replay.model.run import Action, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import ToolCall, Turn
 from replay.values import Json, Object, as_text
 
 CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on

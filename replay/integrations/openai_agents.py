@@ -11,7 +11,7 @@ from replay.apis.parts import ResultEdit, text_of
 from replay.engine.estimates import ANY_MODELS_OUTPUT, largest_output
 from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.model.usage import Usage
 
 

@@ -11,7 +11,7 @@ from pydantic_ai.messages import ModelResponse, ToolReturnPart, UserPromptPart
 
 from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.model.usage import Usage
 
 UNSTREAMED_TOKENS = 16_384  # Anthropic's SDK refuses a much higher limit unless the reply is streamed

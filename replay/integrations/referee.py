@@ -15,7 +15,8 @@ from replay.guards.session import GuardSession, OnAction, advice_for, refusal_te
 from replay.guards.spec import GuardLike, specs_for
 from replay.model.entries import Bound, Exchange, Request, Response, Result, SpendEstimate
 from replay.model.failures import error_text_for
-from replay.model.run import Action, Place, Setup, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import Place, Setup, ToolCall, Turn
 from replay.model.usage import Usage
 from replay.values import Json, as_text, clip, loads_or_text, utf8
 

@@ -1,4 +1,4 @@
-"""The versions of a file. One of a large file is held as its difference from the one before, in memory and on disk."""
+"""The versions of a file. One of a large file is kept as its difference from the one before, in memory and on disk."""
 
 import sys
 from collections import Counter

@@ -20,14 +20,7 @@ from replay.model.entries import (
 )
 from replay.model.failures import ERROR_TEXT
 from replay.model.patterns import Searcher
-from replay.model.turns import IN_TEXT as IN_TEXT
-from replay.model.turns import SYSTEM_ROLES as SYSTEM_ROLES
-from replay.model.turns import Aside as Aside
-from replay.model.turns import Place as Place
-from replay.model.turns import ServerCall as ServerCall
-from replay.model.turns import Setup as Setup
-from replay.model.turns import ToolCall as ToolCall
-from replay.model.turns import Turn as Turn
+from replay.model.turns import Place, ToolCall, Turn
 from replay.values import group_by
 
 FINAL_CALL = re.compile(r"\A(?:final_\w+|finish|submit|done|attempt_completion) |COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")

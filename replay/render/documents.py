@@ -8,7 +8,8 @@ from replay.guards.curate import tokens_spared
 from replay.guards.spiral import find_spirals
 from replay.model.entries import Edit
 from replay.model.prices import Price, totals
-from replay.model.run import Action, Run, ToolCall, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import ToolCall, Turn
 from replay.secrets.shown import shown_document
 from replay.values import Object
 

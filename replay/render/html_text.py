@@ -14,7 +14,7 @@ from rich.style import Style
 from replay.apis.images import URL_SAFE, images_in, media_type
 from replay.model.marks import LABEL, digest_in
 from replay.model.prices import Price, totals
-from replay.model.run import Turn
+from replay.model.turns import Turn
 from replay.render import words
 from replay.render.turns import Said, messages_in
 from replay.values import Json, Object, dumps, loads_or_text, plural

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from replay.guards.spiral import find_spirals
 from replay.model.entries import ForkPoint
 from replay.model.prices import Price, totals
-from replay.model.run import Action, Run, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Turn
 from replay.render import words
 from replay.render.file_changes import FileChange, FileChanges
 from replay.render.html import notebook_frame, page_templates

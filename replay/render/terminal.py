@@ -6,7 +6,8 @@ from replay.apis.text_calls import unseen_calls
 from replay.guards.spiral import find_spirals
 from replay.model.entries import Edit, Exchange, ForkPoint, Result, ToolRun
 from replay.model.prices import Price, totals
-from replay.model.run import Action, Entry, Place, Run, ToolCall, Turn
+from replay.model.run import Action, Entry, Run
+from replay.model.turns import Place, ToolCall, Turn
 from replay.render import words
 from replay.render.console import Terminal, action_style
 from replay.render.file_changes import FileChange, file_changes

@@ -10,7 +10,8 @@ from replay.apis.images import images_in
 from replay.apis.parts import text_of
 from replay.guards.progress import gist_mark
 from replay.model.entries import Exchange, Request, Transcript
-from replay.model.run import SYSTEM_ROLES, Aside, Run, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import SYSTEM_ROLES, Aside, ToolCall, Turn
 from replay.values import Object, dumps
 
 LONGEST_FOLDED_CYCLE = 6

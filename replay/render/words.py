@@ -10,7 +10,8 @@ from replay.guards.curate import tokens_spared
 from replay.guards.spiral import FoundSpiral
 from replay.model.entries import Edit, Ending, Exchange, ForkPoint, Header
 from replay.model.prices import Price, Sum, Totals, totals, turns_after
-from replay.model.run import Action, Run, ToolCall, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import ToolCall, Turn
 from replay.values import group_by, plural, span, utf8
 
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

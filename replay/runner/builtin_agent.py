@@ -25,7 +25,8 @@ from replay.engine.tape import RecordedRequest
 from replay.errors import InputError, UpstreamError, UsageError
 from replay.model.builder import calls_in
 from replay.model.entries import Exchange, Response
-from replay.model.run import IN_TEXT, Run, ToolCall
+from replay.model.run import Run
+from replay.model.turns import IN_TEXT, ToolCall
 from replay.runner.child import Interruption
 from replay.runner.live_run import LiveRun, Setting
 from replay.runner.log_tape import LacksError, tape_of

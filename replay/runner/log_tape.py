@@ -18,7 +18,8 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.relay import JSON_HEADERS
 from replay.model.entries import Exchange, Request, Response, Transcript
-from replay.model.run import Run, Setup, ToolCall, Turn, header_of
+from replay.model.run import Run, header_of
+from replay.model.turns import Setup, ToolCall, Turn
 from replay.values import Object, as_text, clip, plural
 
 # The APIs take no call without a result, and no reply without a message before it.

@@ -13,7 +13,8 @@ from replay.errors import UsageError
 from replay.guards.session import refusals_in
 from replay.guards.trials import USER
 from replay.model.entries import Edit
-from replay.model.run import Action, ToolCall
+from replay.model.run import Action
+from replay.model.turns import ToolCall
 from replay.values import clip, loads
 
 PAUSE_LIMIT = "A pause can last as long as the agent waits and retries: 30 minutes with the Python SDKs' defaults."

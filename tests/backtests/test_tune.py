@@ -24,7 +24,8 @@ from replay.guards.stall import LOWEST_LIMIT
 from replay.guards.trials import decisions
 from replay.importers import load_run, read_runs
 from replay.model.prices import turns_after
-from replay.model.run import Run, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import ToolCall, Turn
 from replay.render.console import Terminal
 
 from harness import DATA, ROOT, as_json, needs_data, refusal, report

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay.apis.composers import text_with_args
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 
 import bare_agent
 from edits import ALL_THREE, READS, check_all_three, each_api, noting, paths, plays

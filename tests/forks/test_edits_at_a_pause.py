@@ -11,7 +11,7 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint
 from replay.errors import UsageError
 from replay.model.entries import Edit
-from replay.model.run import ToolCall
+from replay.model.turns import ToolCall
 from replay.runner.live_run import LiveRun, Setting
 from replay.runner.upstream import upstreams_for
 

@@ -11,8 +11,8 @@ import replay
 from replay.apis.run_builder import run_of
 from replay.engine.offline import incoming_for
 from replay.model.builder import TurnBuilder
-from replay.model.run import Run, Setup
-from replay.model.turns import Part
+from replay.model.run import Run
+from replay.model.turns import Part, Setup
 from replay.model.usage import Usage
 from replay.runner.log_tape import tape_of
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from replay.guards.session import GuardSession
 from replay.guards.spec import specs_for
-from replay.model.run import ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 
 GUARD_FILE = """
 import replay

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import replay
 from replay.guards import calls, fingerprints
 from replay.guards.spiral import Spiral, scan_for_spirals
-from replay.model.run import ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 
 from harness import ROOT, SHARED, as_json, message_list, needs_data
 

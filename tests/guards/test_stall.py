@@ -14,7 +14,8 @@ from replay.errors import GuardError
 from replay.guards.spec import specs_for
 from replay.guards.stall import LOWEST_LIMIT, Stall, stall_rises
 from replay.guards.trials import decisions
-from replay.model.run import Run, ToolCall, Turn
+from replay.model.run import Run
+from replay.model.turns import ToolCall, Turn
 
 
 def run_of(replies, conversations=1):

@@ -8,7 +8,7 @@ import pytest
 
 import replay
 from replay.cassette.writer import write_run
-from replay.model.run import Setup
+from replay.model.turns import Setup
 
 from harness import DATA, SPIRAL, as_json, edit, message_list, needs_data, refusal, report
 from made_up_logs import (

@@ -37,6 +37,12 @@ def test_only_the_adapters_import_frameworks():
     assert importers == {f"replay/integrations/{name}.py" for name in ("langchain", "openai_agents", "pydantic_ai")}
 
 
+def test_no_two_classes_share_a_name():
+    classes = (node for path in SOURCES for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef))
+    names = [each.name.lstrip("_") for each in classes]
+    assert sorted({name for name in names if names.count(name) > 1}) == []
+
+
 def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]} | {"pytest"}  # it loads our plugin

@@ -8,7 +8,7 @@ import pytest
 import replay
 from replay.model import prices
 from replay.model.prices import turn_cost
-from replay.model.run import Setup
+from replay.model.turns import Setup
 
 from harness import DATA, as_json, needs_data, report
 

@@ -345,7 +345,7 @@ def test_however_a_reply_is_cut_it_is_one_reply(groups):
     assert [part for part in whole if "thoughtSignature" in part] == [p for p in parts if "thoughtSignature" in p]
     assert GEMINI.stream.assemble([piece for event in events for piece in GEMINI.stream.split_off_text(event)]) == reply
     assert GEMINI.stream.assemble(GEMINI.stream.events(reply)) == reply
-    assert GEMINI.key(GEMINI.history({"contents": contents})) == GEMINI.key(GEMINI.echo(reply))
+    assert GEMINI.key(GEMINI.history({"contents": contents})) == GEMINI.key(GEMINI.as_messages(reply))
     assert events == before
 
 

@@ -11,7 +11,7 @@ import pytest
 import replay
 from replay.cassette.writer import CassetteWriter
 from replay.model.entries import Ending, File, Header, Result, Snapshot
-from replay.model.run import ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 
 from fake_model import failure
 from harness import HOSTILE, SPIRAL, as_json, message_list, refusal, report

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from replay.commands.bisect.by_forks import ProbeFolder
 from replay.commands.command_lines import command_line
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
-from replay.model.run import Run, Turn
+from replay.model.run import Run
+from replay.model.turns import Turn
 from replay.secrets.redaction import known_secrets
 from replay.values import group_by
 

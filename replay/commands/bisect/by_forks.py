@@ -19,7 +19,8 @@ from replay.errors import BudgetSpent, InputError, NotReachedError, UsageError
 from replay.files import written_whole
 from replay.guards.trials import FORK_TURNS, SPIRALLED, first_departure
 from replay.model.entries import Snapshot
-from replay.model.run import Run, Turn
+from replay.model.run import Run
+from replay.model.turns import Turn
 from replay.secrets.redaction import known_secrets
 from replay.values import SHAPE_ERRORS, Json, canonical, loads, shape_problem, utf8
 

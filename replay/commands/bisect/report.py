@@ -11,7 +11,8 @@ from replay.commands.many_forks import changes_line, copy_line, cut_line
 from replay.errors import BudgetSpent, InputError
 from replay.importers import load_run
 from replay.model.prices import Price, Totals, totals
-from replay.model.run import Run, Turn
+from replay.model.run import Run
+from replay.model.turns import Turn
 from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import as_printed

@@ -10,7 +10,8 @@ from rapidfuzz.distance import Indel
 from replay.engine.matching import ABSENT, MONTH, Difference, Masks, argument_difference, beta_difference, context_in
 from replay.guards.trials import PAST
 from replay.model.entries import Edit, Hook, ToolRun
-from replay.model.run import Action, Run, Setup, ToolCall, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Setup, ToolCall, Turn
 from replay.values import Json, canonical, dumps, group_by
 
 EDITED = {"result": "set a result", "args": "changed a call", "say": "had the user say something"}

@@ -11,7 +11,8 @@ from replay.commands.diff.compare import Change, Diff, DiffRow, past_times
 from replay.commands.diff.report import passed_over, totals_table
 from replay.engine.matching import ABSENT, Difference
 from replay.model.prices import Price
-from replay.model.run import Action, ToolCall, Turn
+from replay.model.run import Action
+from replay.model.turns import ToolCall, Turn
 from replay.render import words
 from replay.render.html import page_templates
 from replay.render.html_text import indented_json, without_colours

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from replay.commands.diff.compare import Diff, DiffRow
 from replay.model.prices import Price, totals
-from replay.model.run import Turn
+from replay.model.turns import Turn
 from replay.render import words
 from replay.render.console import Terminal
 from replay.values import clip, plural, span

@@ -18,7 +18,8 @@ from replay.guards.spec import BUILT_IN, name_in, options_of, specs_for
 from replay.guards.trials import try_guards
 from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
-from replay.model.run import Action, Run, Turn
+from replay.model.run import Action, Run
+from replay.model.turns import Turn
 from replay.render.run_page import RunView
 from replay.render.words import what_guard_does
 from replay.secrets.shown import shown_run

@@ -17,7 +17,7 @@ class Debugger(NamedTuple):
     started: StartedJob
     job: RunJob
     running: bool
-    held: Paused | None
+    paused: Paused | None
 
 
 def debugger_for(site: Site, path: Path) -> Debugger | None:

@@ -6,7 +6,7 @@ import os
 import sys
 from types import TracebackType
 
-from . import link, loading, rejections
+from . import link, loading
 
 
 def hush_rejections() -> None:
@@ -14,7 +14,7 @@ def hush_rejections() -> None:
     report = sys.excepthook
 
     def hushed(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if rejections.rejection_in(error) is None:
+        if link.rejection_in(error) is None:
             report(kind, error, trace)
 
     sys.excepthook = hushed

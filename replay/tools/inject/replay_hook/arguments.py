@@ -15,7 +15,7 @@ from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
-from .loading import is_installed
+from .link import is_installed
 from .values import MAX_DEPTH, WRITTEN, attributes_of, is_model, is_record, name_of
 
 Path = tuple[Any, ...]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from . import link, values
 from .arguments import Arguments
 from .frameworks import Call, Point
-from .loading import is_installed
+from .link import is_installed
 from .tracebacks import hide_ours
 from .wrapping import ReportedRun, fingerprint, for_proxy, function_behind, swap, unswapped
 

@@ -58,14 +58,9 @@ def _hook_named(name: str) -> Any:
     return lambda function: hooked(function, name)
 
 
-def is_installed(path: str) -> bool:
-    """Whether a file is a package's or Python's, and so not the user's own."""
-    return "-packages" in path or path.startswith(os.path.dirname(os.__file__))  # noqa: PTH120
-
-
 def _wanted(names: list[str], module: str, path: str) -> list[str]:
     """The names that may be meant in this module. A bare name means the user's own code."""
-    installed = is_installed(path)
+    installed = link.is_installed(path)
     stem = os.path.basename(path).rpartition(".")[0]  # noqa: PTH119
     spellings = (module, stem, f"{stem}.py")
     return [name for name in names if (name.rpartition(":")[0] in spellings if ":" in name else not installed)]
