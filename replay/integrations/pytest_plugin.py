@@ -145,8 +145,8 @@ def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
         from replay.commands.python_messages import python_messages
         from replay.tools.tool_http import recorded_http
 
-        with python_messages(http_path, options):
-            stack.enter_context(recorded_http(http_path, recording, options.get("restore", ())))
+        with python_messages(http_path, options) as warn:
+            stack.enter_context(recorded_http(http_path, recording, options.get("restore", ()), warn))
     return session
 
 

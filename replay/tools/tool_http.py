@@ -2,7 +2,6 @@
 
 import re
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +30,9 @@ FORM_BODY = re.compile(r"[\w.%-]+=\S*")
 
 
 @contextmanager
-def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()) -> Iterator[None]:
+def recorded_http(
+    path: Path, recording: bool, restore: str | Sequence[str], warn: Callable[[str], object]
+) -> Iterator[None]:
     secrets, proxy = known_secrets(), hook_module("link").current.url
     values = EnvironmentValues([restore] if isinstance(restore, str) else restore)
 
@@ -48,7 +49,7 @@ def recorded_http(path: Path, recording: bool, restore: str | Sequence[str] = ()
         text = placeholders.read(written)
         restorer = Restorer(values, placeholders.by_text)
         for warning in unrestored(str(path), restorer.missing, set(placeholders.by_text)):
-            warnings.warn(warning, stacklevel=1)
+            warn(warning)
         return str(restorer.restore(text))
 
     def before_request(request: Any) -> Any:
