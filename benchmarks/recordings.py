@@ -14,7 +14,7 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
 from replay.engine.relay import JSON_HEADERS
 from replay.model.entries import Ending, Header, Response
-from replay.runner.live_run import Recording
+from replay.runner.proxied_run import Recording
 
 sys.path.insert(0, str(ROOT / "examples"))
 import scripted_model

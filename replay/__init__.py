@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from replay import langchain as langchain
     from replay import openai_agents as openai_agents
     from replay import pydantic_ai as pydantic_ai
-    from replay.api import Session, actions, bisect, experiment, fork, load, play, record
-    from replay.commands.library import backtest, diff, tune
+    from replay.api import Session, actions, backtest, bisect, diff, experiment, fork, load, play, record, tune
     from replay.errors import Diverged, InputError, ReplayError, Stopped, UsageError
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
@@ -59,8 +58,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("Session", "actions", "bisect", "experiment", "fork", "load", "play", "record"),
-    "commands.library": ("backtest", "diff", "tune"),
+    "api": ("Session", "actions", "backtest", "bisect", "diff", "experiment", "fork", "load", "play", "record", "tune"),
     "errors": ("Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
     "tools.in_place": ("tool",),

@@ -1,13 +1,13 @@
-"""The Python API: record, play and fork the code in a `with` block, and run experiments and bisections.
+"""The Python API: `with` blocks that record, play and fork, and a function for each of the other commands.
 
-Each function takes the options of its command by name, and hands them all to `Options`, which checks them.
+Each takes the options of its command by name, and hands them all to `Options`, which checks them.
 """
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -25,20 +25,29 @@ from replay.errors import HookError, UsageError
 from replay.guards.spec import GuardLike
 from replay.guards.trials import try_guards, unmet
 from replay.model.run import Action, Run
-from replay.runner import in_process, live_run
+from replay.runner import in_process, proxied_run
 from replay.runner import upstream as upstreams
 from replay.runner.child import Interruption
+from replay.secrets.surroundings import current_command, note_command
 from replay.tools import in_place
 from replay.tools.inject.replay_hook.link import rejection_in
 
 if TYPE_CHECKING:
+    from replay.commands.backtest import BacktestResult
     from replay.commands.bisect.by_files import FileBisectReport
     from replay.commands.bisect.report import BisectReport
+    from replay.commands.corpus import Sources
+    from replay.commands.diff import DiffResult
     from replay.commands.experiment import Experiment
+    from replay.commands.tune.report import TuneResult
+    from replay.guards.spec import GuardLike
+    from replay.model.run import Run
+
 
 GuardsLike = GuardLike | Iterable[GuardLike]
 HooksLike = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 CommandLike = str | Sequence[PathLike]
+Texts = str | Iterable[str]
 PriceLike = str | tuple[float, float]
 NamedFunction = tuple[str, Callable[..., Any]]
 
@@ -218,7 +227,7 @@ def bisect(
     given = dict(locals())
     with python_messages(given) as warn:
         require_posix()
-        from replay.commands.bisect.command import bisect as run_bisect
+        from replay.commands.bisect import bisect as run_bisect
         from replay.commands.bisect.report import BisectReport
 
         del given["run"]
@@ -229,6 +238,92 @@ def bisect(
             if report.end == "stopped":
                 raise KeyboardInterrupt
     return report
+
+
+def diff(
+    a: "PathLike | Run",
+    b: "PathLike | Run",
+    *,
+    ignore: Texts = (),
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+    price: PriceLike | None = None,
+) -> "DiffResult":
+    """Compare two runs turn by turn. Each is a path, or a run from `replay.load`."""
+    from replay.commands.diff import diff
+
+    with _python_call(a, b, ignore) as warn:
+        options = Options.of(ignore=ignore, error_pattern=error_pattern, text_calls=text_calls, price=price)
+        return diff(a, b, options, warn)
+
+
+def backtest(
+    paths: "Sources",
+    *,
+    guards: "GuardLike | Iterable[GuardLike]" = (),
+    labels: PathLike | None = None,
+    solved: Texts = (),
+    unsolved: Texts = (),
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+    price: PriceLike | None = None,
+    jobs: int = 1,
+) -> "BacktestResult":
+    """Try each guard by itself on many runs. `paths` is a file, a folder or a loaded run, or any iterable of those.
+
+    With `jobs`, that many processes read the files, provided that every guard is given as text.
+    """
+    from replay.commands.backtest import backtest
+
+    with _python_call(paths, guards, labels, solved, unsolved) as warn:
+        options = Options.of(
+            guards=guards,
+            labels=labels,
+            solved=solved,
+            unsolved=unsolved,
+            error_pattern=error_pattern,
+            text_calls=text_calls,
+            price=price,
+            jobs=jobs,
+        )
+        return backtest(paths, options, warn)
+
+
+def tune(
+    paths: "Sources",
+    *,
+    false_alarms: str | float = "2%",
+    labels: PathLike | None = None,
+    solved: Texts = (),
+    unsolved: Texts = (),
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+    jobs: int = 1,
+) -> "TuneResult":
+    """Find the guards that would cut the most turns from unsolved runs. `paths` and `jobs` are as for `backtest`.
+
+    `false_alarms` is the share of solved runs that the guards may refuse or stop, as "2%" or 0.02.
+    """
+    from replay.commands.tune import tune
+
+    with _python_call(paths, labels, solved, unsolved) as warn:
+        options = Options.of(
+            labels=labels,
+            solved=solved,
+            unsolved=unsolved,
+            error_pattern=error_pattern,
+            text_calls=text_calls,
+            jobs=jobs,
+        )
+        return tune(paths, false_alarms, options, warn)
+
+
+@contextmanager
+def _python_call(*arguments: object) -> Iterator[Callable[[str], None]]:
+    """Gives the function that warns. A notebook may have set a key since the last call, so secrets are sought anew."""
+    note_command(current_command().words)
+    with python_messages(*arguments) as warn:
+        yield warn
 
 
 def _quiet_caller(warn: Warn) -> Caller:
@@ -310,7 +405,7 @@ class Session:
         """The folder that is recorded, or a fork's copy of it."""
         return self._live.folder
 
-    def _setting(self) -> live_run.Setting:
+    def _setting(self) -> proxied_run.Setting:
         """Where the run's calls and files go. Raises if the run cannot start."""
         plan, options = self._plan, self._options
         targets = in_process.upstreams_of(self._clients, options.upstream)
@@ -318,9 +413,9 @@ class Session:
             upstreams.check_same_host(plan.tape, targets)
         if plan.tape and options.output:
             refuse_to_overwrite(options.output, options.force, [plan.tape.source])
-        live_run.check_playable(plan)
+        proxied_run.check_playable(plan)
         require_tool_choice(plan)
-        return live_run.Setting(
+        return proxied_run.Setting(
             targets, options.output, options.force, options.workspace, waits_to_replace=self._waits_to_replace
         )
 
@@ -335,9 +430,9 @@ class Session:
             hooks += [(name, function) for function in found]
         return hooks
 
-    def _start(self, setting: live_run.Setting) -> None:
+    def _start(self, setting: proxied_run.Setting) -> None:
         """Open the cassette and start the proxy. This takes a while, and any thread may do it."""
-        self._live = live_run.LiveRun(self._plan, setting)
+        self._live = proxied_run.ProxiedRun(self._plan, setting)
         self._live.start()
         try:
             self._live.wait_until_serving()  # or a proxy that fails to start would leave its clients waiting

@@ -106,3 +106,17 @@ def _create(path: Path) -> None:
         os.fsync(draft.fileno())
         with suppress(FileExistsError):
             os.link(draft.name, path)
+
+
+def remove_folder(root: Path) -> None:
+    """Remove a folder with all that it holds, even if a tool has made some of it read-only."""
+    import shutil  # slow to load, and few commands need it
+
+    with suppress(OSError):
+        root.chmod(0o700)
+    for parent, folders, _ in os.walk(root):
+        for folder in (Path(parent, name) for name in folders):
+            with suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+    shutil.rmtree(root, ignore_errors=True)

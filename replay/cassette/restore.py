@@ -11,13 +11,7 @@ from replay.model.entries import Header
 from replay.model.run import Run, header_of
 from replay.model.turns import Turn
 from replay.secrets.own_copies import OwnCopies
-from replay.secrets.placeholders import (
-    FORMAT_1,
-    OF_THE_RUN,
-    OPENING,
-    SHOWN,
-    ShownPlaceholder,
-)
+from replay.secrets.placeholders import FORMAT_1, OF_THE_RUN, OPENING, SHOWN, ShownPlaceholder
 from replay.secrets.restore import EnvironmentValues, Restorer, unrestored
 from replay.secrets.roles import Role, Walk
 from replay.values import SHAPE_ERRORS, Object, shape_problem

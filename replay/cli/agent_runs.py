@@ -13,9 +13,9 @@ from replay.commands.options import MOST_FORK_TURNS, Options
 from replay.errors import Diverged
 
 if TYPE_CHECKING:
-    from replay.commands.outcome import RunResult
     from replay.commands.play import PlayResult
-    from replay.runner.live_run import LiveRun
+    from replay.commands.run_result import RunResult
+    from replay.runner.proxied_run import ProxiedRun
 
 # What the report of a live run needs. They take long to load, which costs nothing while the agent starts.
 SLOW_LIBRARIES = ("rich.console", "genai_prices.data")
@@ -47,7 +47,7 @@ keep_copies = click.option(
 def terminal_caller(given: Options, as_json: bool, progress: bool | None = False) -> Caller:
     """Tells the user of a command while it goes. With `progress` None, turns are told only on a terminal."""
 
-    def watch(run: "LiveRun") -> None:
+    def watch(run: "ProxiedRun") -> None:
         if given.port:
             from replay.apis.providers import PROVIDERS
 
@@ -56,12 +56,12 @@ def terminal_caller(given: Options, as_json: bool, progress: bool | None = False
             if run.copy:
                 complain(f"the recorded files are in {run.copy}")
         if sys.stderr.isatty() if progress is None else progress:
-            from replay.commands.outcome import TurnPrinter
+            from replay.commands.run_result import TurnPrinter
 
             run.recording.follow(TurnPrinter(run, given.price, complain))
 
     def load_libraries() -> None:
-        import_module("replay.commands.outcome")
+        import_module("replay.commands.run_result")
         for name in () if as_json else SLOW_LIBRARIES:
             import_module(name)
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from replay.engine.ports import Pause
     from replay.model.run import Run
     from replay.runner.child import Interruption
-    from replay.runner.live_run import LiveRun, Setting
+    from replay.runner.proxied_run import ProxiedRun, Setting
 
 
 class Caller(NamedTuple):
@@ -26,7 +26,7 @@ class Caller(NamedTuple):
 
     warn: Warn = lambda warning: None
     tell: Warn = lambda line: None  # gets each line of progress
-    watch: Callable[["LiveRun"], None] = lambda run: None  # gets each run before its agent starts
+    watch: Callable[["ProxiedRun"], None] = lambda run: None  # gets each run before its agent starts
     meanwhile: Callable[[], object] = lambda: None  # work to do while the agent starts
     interruption: "Interruption | None" = None  # stops the command. One that is not on the main thread needs it
     pause: "Pause | None" = None
@@ -57,7 +57,7 @@ def fresh_output(recorded: "Run", word: str, suffix: str = "") -> Path:
 def setting_for(plan: "Plan", options: Options, caller: Caller) -> "Setting":
     """Where a run's calls and files go."""
     from replay.apis.providers import BASE_URLS
-    from replay.runner.live_run import Setting
+    from replay.runner.proxied_run import Setting
     from replay.runner.upstream import upstreams_for
 
     return Setting(
@@ -75,7 +75,7 @@ def setting_for(plan: "Plan", options: Options, caller: Caller) -> "Setting":
 
 def run_agent(plan: "Plan", setting: "Setting", options: Options, caller: Caller) -> "Outcome":
     """Make one run, and return when its agent has ended."""
-    from replay.runner.command import run_command, serve_until_interrupted
+    from replay.runner.agent_command import run_command, serve_until_interrupted
 
     if caller.budget:
         plan = plan._replace(budget=caller.budget)

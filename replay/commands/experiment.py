@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from replay.cassette.paths import refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output
-from replay.commands.ceiling import ceiling_line
-from replay.commands.estimates import Estimate, difference, mean, share
 from replay.commands.fork import plan_fork
-from replay.commands.judging import BROKEN_OFF, GRADES, Judge, was_cut
-from replay.commands.many_forks import Forker, JudgedFork, PlannedFork, changes_line, copy_line, cut_line, locked_folder
+from replay.commands.forking.ceiling import ceiling_line
+from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge, was_cut
+from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, copy_line, cut_line, locked_folder
+from replay.commands.forking.supervisor import changes_line
+from replay.commands.intervals import Estimate, difference, mean, share
 from replay.commands.options import Options, PathLike
-from replay.commands.outcome import RunResult
+from replay.commands.run_result import RunResult
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, Stopped, UsageError
 from replay.guards.spiral import find_spirals

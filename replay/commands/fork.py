@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from replay.cassette.paths import refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output, has_own_agent, require_posix, setting_for
-from replay.commands.judging import GRADES, Grade, Judge, was_cut
-from replay.commands.many_forks import Supervisor, changes_line, real_files_for
+from replay.commands.forking.judging import GRADES, Grade, Judge, was_cut
+from replay.commands.forking.supervisor import Supervisor, changes_line, real_files_for
 from replay.commands.options import Options, PathLike, Warn
-from replay.commands.outcome import RunResult
+from replay.commands.run_result import RunResult
 from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan
 from replay.errors import UsageError

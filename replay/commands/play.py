@@ -16,7 +16,7 @@ from replay.render.documents import as_printed, of_play
 from replay.values import Object
 
 if TYPE_CHECKING:
-    from replay.commands.outcome import RunResult
+    from replay.commands.run_result import RunResult
     from replay.model.prices import Price
     from replay.render.console import Terminal
 
@@ -34,7 +34,7 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
         raise UsageError("--hook, --tools and --copy are for an agent; add its command, as in: -- python agent.py")
     specs = options.specs()
     if options.output:
-        from replay.runner.command import play_unattended
+        from replay.runner.agent_command import play_unattended
 
         play_unattended(options.plan("play", tape), options.output, options.force)
     actions, diverged = try_guards(tape, specs)
@@ -44,7 +44,7 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
 
 def _play_to_agent(tape: Run, options: Options, caller: Caller) -> "RunResult":
     require_posix()
-    from replay.commands.outcome import RunResult
+    from replay.commands.run_result import RunResult
 
     plan = options.plan("play", options.with_secrets(tape, caller.warn))
     outcome = run_agent(plan, setting_for(plan, options, caller), options, caller)
@@ -74,7 +74,7 @@ class PlayResult(NamedTuple):
         return as_printed(of_play(self.tape, self.actions, self.diverged))
 
     def show(self, out: "Terminal") -> None:
-        from replay.commands.outcome import show_divergence, show_play
+        from replay.commands.run_result import show_divergence, show_play
         from replay.render.terminal import show_summary
 
         if self.diverged:

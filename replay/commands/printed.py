@@ -8,7 +8,7 @@ from typing import Self
 
 from replay.cassette.paths import cannot_write
 from replay.files import private_file
-from replay.runner.live_run import LiveRun
+from replay.runner.proxied_run import ProxiedRun
 from replay.secrets.redaction import known_secrets
 from replay.values import utf8
 
@@ -41,10 +41,10 @@ class Printed:
         if self._failure:
             raise self._failure
 
-    def before(self, watch: Callable[[LiveRun], None]) -> Callable[[LiveRun], None]:
+    def before(self, watch: Callable[[ProxiedRun], None]) -> Callable[[ProxiedRun], None]:
         """The same watcher of a run, after which the scrubbing also knows the keys that the run's agent sends."""
 
-        def learn_secrets(run: LiveRun) -> None:
+        def learn_secrets(run: ProxiedRun) -> None:
             self.scrub = run.recording.scrub
             watch(run)
 

@@ -10,7 +10,7 @@ from replay.runner.child import check_command
 from replay.runner.upstream import check_reachable
 
 if TYPE_CHECKING:
-    from replay.commands.outcome import RunResult
+    from replay.commands.run_result import RunResult
 
 
 def record(options: Options, caller: Caller) -> "RunResult":
@@ -24,6 +24,6 @@ def record(options: Options, caller: Caller) -> "RunResult":
     if options.upstream:
         check_reachable(options.upstream)
     outcome = run_agent(plan, setting, options, caller)
-    from replay.commands.outcome import RunResult  # only now, so that the agent starts sooner
+    from replay.commands.run_result import RunResult  # only now, so that the agent starts sooner
 
     return RunResult(outcome, plan, options.price)

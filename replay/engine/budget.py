@@ -1,6 +1,5 @@
 """Sets aside the most that a live call can cost before it is made, so that no cap and no `--budget` is passed."""
 
-import math
 import threading
 from bisect import bisect_left
 from collections.abc import Callable
@@ -31,11 +30,9 @@ class Budget:
     """Dollars for live calls, shared by all the runs of one command. Unlike a cap, it ignores replayed turns."""
 
     def __init__(self, dollars: float, price: Price | None = None) -> None:
-        if isinstance(dollars, bool) or not isinstance(dollars, int | float) or not 0 < dollars < math.inf:
-            raise UsageError(f"the budget must be a number of dollars above 0, such as 2.50, and not {dollars!r}")
         self.dollars = dollars
         self.price = price
-        self.line: list[object] = []  # the calls that want money, in order. Only the first may set any aside
+        self.queue: list[object] = []  # the calls that want money, in order. Only the first may set any aside
         self.is_shared = False  # calls have overlapped
         self._spent = 0.0
         self._set_aside: list[tuple[Bound, float]] = []  # for the calls that are under way
@@ -93,7 +90,7 @@ class Expense(NamedTuple):
     demand: Demand
     conversation: int  # 0 if it will be no turn
     top: int = 0  # 0 if it is to get no limit
-    floor: int | None = LEAST_OUTPUT_TOKENS  # None asks for more than there is
+    floor: int | None = LEAST_OUTPUT_TOKENS  # None forces a stop, by asking for more than can be paid
 
 
 class Grant(NamedTuple):
@@ -117,25 +114,25 @@ class Purse:
     ) -> None:
         self._guards, self._meter, self._budget = guards, meter, budget
         self._most_turns, self._sleep = most_turns, sleep
-        self._line: list[object] = budget.line if budget else []
+        self._queue: list[object] = budget.queue if budget else []
         self._is_shared = False
         self._turns = 0
 
     async def ask(self, expense: Expense, check: Callable[[], None]) -> Grant:
         """Set money aside for a call, to be settled later, or give a stop. `check` raises if the run has ended."""
-        self._line.append(ticket := object())
+        self._queue.append(ticket := object())
         try:
             while True:
                 check()
-                if self._line[0] is ticket and (grant := self._decide(expense)):
+                if self._queue[0] is ticket and (grant := self._decide(expense)):
                     return grant
                 assert self._sleep is not None  # without one, calls come one at a time
                 await self._sleep(POLL_SECONDS)
         finally:
-            self._line.remove(ticket)
+            self._queue.remove(ticket)
 
     def settle(self, grant: Grant, used: Turn | Bound | None) -> None:
-        """Count a call at its turn, at a bound, or with None as free."""
+        """Release what was set aside. Charge a `Turn` its cost, a `Bound` its worst case, and None nothing."""
         self._meter.end(grant.estimate.bound)
         if isinstance(used, Bound):
             self._meter.charge(used)

@@ -17,14 +17,14 @@ from replay.engine.journal import Journal
 from replay.engine.live import LiveCall, LiveModel
 from replay.engine.model_history import reply_of, with_summary
 from replay.engine.plan import Plan
-from replay.engine.playback import Playback
+from replay.engine.playback import ENDS_HERE, Playback
 from replay.engine.ports import Checkpoint, Connection, Files, Incoming, Pause, Sink, Sleep
 from replay.engine.relay import Relay, rejection, stop_text, takes_text, tells_of_stop, without_waits
 from replay.engine.requests import AgentRequest, OtherRequest, attempt_at, refuse_deep
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
-from replay.guards.trials import COMMAND_LIMITS, SPIRALLED, USER
+from replay.guards.trials import BISECT_CUT, COMMAND_LIMITS, USER
 from replay.model.entries import CUT_REPLY, Bound, Edit, Exchange, Fault, Response, SpendEstimate
 from replay.model.run import Action, Moment
 from replay.model.turns import ToolCall, Turn
@@ -113,7 +113,7 @@ class Engine:
             await self._take_results(request)
             retries = 0  # since the last turn
             while True:
-                source = await self._clear_turn(request, relay)
+                source = await self._prepare_turn(request, relay)
                 turn = await self._get_turn(request, source, relay, retries)
                 retries = 0 if turn else retries + 1
                 if turn is None:  # the attempt failed unseen, and is made again
@@ -193,7 +193,7 @@ class Engine:
 
     # Step 3: let the guards stop or curate the next turn, and settle who answers it.
 
-    async def _clear_turn(self, request: AgentRequest, relay: Relay) -> Exchange | LiveCall:
+    async def _prepare_turn(self, request: AgentRequest, relay: Relay) -> Exchange | LiveCall:
         self._replay_extra_turns(request, relay)
         self.edits.say(request)
         source = self._choose_source(request)
@@ -260,7 +260,7 @@ class Engine:
         if recorded:
             return recorded
         if not self.plan.calls_model:
-            self._stop_before_turn(request, self._own_stop(request, "replay", "The recording ends here."))
+            self._stop_before_turn(request, self._own_stop(request, "replay", ENDS_HERE))
         return self.model.next_turn(
             request, after_replay=bool(self.playback.recorded_turn) or self.edits.made_at_a_pause
         )
@@ -349,7 +349,7 @@ class Engine:
             self._mark_fork()
             if reason := self.reason_to_cut():
                 estimate = self.journal.meter.estimate(call.demand.bound(), idle=True)
-                self._stop_before_turn(request, self._own_stop(request, SPIRALLED, reason), estimate)
+                self._stop_before_turn(request, self._own_stop(request, BISECT_CUT, reason), estimate)
 
         with self._agent_may_leave(request):
             grant = await self.model.purse.ask(self.model.expense(request, call), check)

@@ -230,7 +230,7 @@ class LiveModel:
 
 
 def _in_hindsight(demand: Demand, limit: int | None, usage: Usage | None) -> Bound:
-    """The bound to record. Our limit depends on the money that there was, so other caps go by what the reply took."""
+    """The bound to record: the reply's own length, so that a play under another cap ignores this run's budget."""
     if usage and usage.output_tokens:
         took = max(math.ceil(usage.output_tokens / demand.choices), LEAST_OUTPUT_TOKENS)
         return demand.bound(min(took, limit or took))

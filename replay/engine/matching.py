@@ -1,4 +1,7 @@
-"""Compares a request or a tool's arguments with the recorded ones, through `--ignore` and redacted secrets."""
+"""Compares a request or a tool's arguments with the recorded ones, through `--ignore` and redacted secrets.
+
+`Playback.locate` notices a divergence with these, and `Tape.divergence` words it.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

@@ -158,7 +158,7 @@ class Playback:
         """The loose ends of an interrupted recording, if this run is a play that has kept to it."""
         return self.loose_ends if self.is_following and not self._plan.forks else None
 
-    def _happen(self, trigger: Trigger, turn: int, divergence: Callable[[], Diverged]) -> None:
+    def _transition(self, trigger: Trigger, turn: int, divergence: Callable[[], Diverged]) -> None:
         """Move on by a trigger at the tape's `turn`. Raises if the run ends here."""
         before, self.state = self.state, self._state_after(trigger, turn)
         if self.state is before:
@@ -206,7 +206,9 @@ class Playback:
         elif not run_stopped or (before and self.loose_ends and self.loose_ends.reached):
             nearest = (before and self.tape.after(before)) or self.tape.nearest(request.record)
             trigger, turn = (Trigger.AGENT_DIFFERS, nearest.turn) if nearest else (Trigger.TAPE_ENDS, self.tape.end)
-            self._happen(trigger, turn, lambda: self.tape.divergence(request.record, request.incoming.betas, nearest))
+            self._transition(
+                trigger, turn, lambda: self.tape.divergence(request.record, request.incoming.betas, nearest)
+            )
             if nearest and not self.is_live:
                 self._serve_in_order(request, self.tape.claim(nearest))
 
@@ -234,7 +236,7 @@ class Playback:
             trigger, turn = Trigger.FORK_TURN_COMES, place.turn
         else:
             return place.upcoming
-        self._happen(trigger, turn, lambda: self.tape.divergence(request.record, None, None))
+        self._transition(trigger, turn, lambda: self.tape.divergence(request.record, None, None))
         del self._places[request]
         return None
 
@@ -291,7 +293,7 @@ class Playback:
 
     def tool_differs(self, divergence: Diverged, turn: int) -> None:
         """Note that the agent called a hooked function otherwise than it did before the tape's `turn`."""
-        self._happen(Trigger.AGENT_DIFFERS, turn, lambda: divergence)
+        self._transition(Trigger.AGENT_DIFFERS, turn, lambda: divergence)
 
     # Guard decisions
 
@@ -314,7 +316,7 @@ class Playback:
         return actions
 
     def _keeps_back(self, request: AgentRequest, point: Checkpoint) -> bool:
-        """A play hands over no turn that a pause may still have kept back when the recording was interrupted."""
+        """Whether a play must end before this turn, whose calls a pause may have had when the run was interrupted."""
         if self.loose_ends is None or self._plan.forks or self.is_unattended or point.turn not in self.recorded_turn:
             return False
         turn = self.tape.run.turns[self.recorded_turn[point.turn] - 1]
@@ -337,7 +339,7 @@ class Playback:
         trigger = (
             Trigger.GUARD_ACTS if found.new else Trigger.GUARD_LETS_PASS if found.lost else Trigger.GUARD_SAYS_OTHERWISE
         )
-        self._happen(trigger, turn + (point.moment != "before_turn"), lambda: found.divergence(turn))
+        self._transition(trigger, turn + (point.moment != "before_turn"), lambda: found.divergence(turn))
         return self._after_disagreement(request, found, fresh, replayed)
 
     def _after_disagreement(

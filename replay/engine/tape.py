@@ -1,4 +1,7 @@
-"""A recording, arranged so that requests can be matched against it."""
+"""A recording, arranged so that requests can be matched against it.
+
+It also words how a request differs from the recorded one, and finds where an interrupted recording ends.
+"""
 
 from collections import deque
 from collections.abc import Callable

@@ -21,9 +21,9 @@ PAST = {"refuse": "refused a call", "stop": "stopped the run", "advise": "gave a
 # What stands in the place of a guard's name, in an action that no guard took.
 BUDGET = "--budget"  # the command had spent its money
 FORK_TURNS = "fork-turns"  # the fork had used up its live turns
-SPIRALLED = "bisect"  # a bisection's fork had shown itself to be bad
+BISECT_CUT = "bisect"  # a bisection's fork had shown itself to be bad
 USER = "user"  # a person decided at a pause
-COMMAND_LIMITS = (BUDGET, FORK_TURNS, SPIRALLED)  # they belong to one command, and are no guards under test
+COMMAND_LIMITS = (BUDGET, FORK_TURNS, BISECT_CUT)  # they belong to one command, and are no guards under test
 
 SameText = Callable[[str, str], bool]  # gets the recorded text first
 

@@ -28,8 +28,8 @@ from replay.model.entries import Exchange, Response
 from replay.model.run import Run
 from replay.model.turns import IN_TEXT, ToolCall
 from replay.runner.child import Interruption
-from replay.runner.live_run import LiveRun, Setting
 from replay.runner.log_tape import LacksError, tape_of
+from replay.runner.proxied_run import ProxiedRun, Setting
 from replay.runner.upstream import DUMMY_KEY
 from replay.values import Object, clip, dumps, group_by, utf8
 
@@ -47,7 +47,7 @@ def run_builtin(plan: Plan, setting: Setting) -> Outcome:
     assert plan.tape is not None
     for exchange in _model_calls(plan.tape):
         check_route(exchange, setting.upstreams, plan.tape.source)
-    run = LiveRun(plan, setting, agent_runs_tools=False)
+    run = ProxiedRun(plan, setting, agent_runs_tools=False)
     run.start()
     interruption = setting.interruption or Interruption()
     try:

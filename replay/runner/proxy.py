@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from replay.errors import UsageError
 from replay.files import user_key
-from replay.runner.served_run import ServedRun
+from replay.runner.request_gate import RequestGate
 
 if TYPE_CHECKING:
     from replay.runner.proxy_http import Handler
@@ -31,7 +31,7 @@ class ProxyServer:
         except OSError as error:
             raise UsageError(f"--port {port}: {os.strerror(error.errno or 0).lower()}. Choose another") from None
         self._address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self._runs: dict[str, ServedRun] = {}  # by token
+        self._runs: dict[str, RequestGate] = {}  # by token
         self._ready: Future[Handler] = Future()
         self._thread = threading.Thread(target=self._serve, name="replay-proxy", daemon=True)
         self._starting = threading.Lock()
@@ -48,7 +48,7 @@ class ProxyServer:
         """An address for a run. It ends in the run's token."""
         return f"http://{self._address}/{self._lasting_token or secrets.token_hex(TOKEN_LENGTH // 2)}"
 
-    def add(self, url: str, run: ServedRun) -> None:
+    def add(self, url: str, run: RequestGate) -> None:
         self._runs[_token_in(url)] = run
         with self._starting:
             if self._thread.ident is None:
@@ -57,7 +57,7 @@ class ProxyServer:
     def wait_until_serving(self) -> None:
         self._ready.result()
 
-    def break_off(self, run: ServedRun) -> None:
+    def break_off(self, run: RequestGate) -> None:
         """Drop a run's requests that are under way, with their model calls. It does not wait."""
         if run.serving:
             self._ready.result().break_off(run)

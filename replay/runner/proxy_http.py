@@ -27,7 +27,7 @@ from replay.engine.ports import Incoming, Watch
 from replay.engine.relay import rejection
 from replay.errors import InputError, ReplayError, UsageError
 from replay.model.entries import Event, Fault, Response
-from replay.runner.served_run import ServedRun
+from replay.runner.request_gate import RequestGate
 from replay.runner.upstream import unreachable
 from replay.values import Json, Object, TooDeepError, as_text, dumps, loads, utf8
 
@@ -52,10 +52,10 @@ _value_at = json.JSONDecoder().raw_decode
 class Handler:
     """Turns HTTP requests into work for a run's engine. `stop`, `drain` and `break_off` are for other threads."""
 
-    def __init__(self, runs: Mapping[str, ServedRun]) -> None:
+    def __init__(self, runs: Mapping[str, RequestGate]) -> None:
         self._runs = runs
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
-        self._parsers: WeakKeyDictionary[ServedRun, BodyParser] = WeakKeyDictionary()
+        self._parsers: WeakKeyDictionary[RequestGate, BodyParser] = WeakKeyDictionary()
         self._stopping = asyncio.Event()
 
     def run(self, listener: socket.socket, ready: Callable[["Handler"], None]) -> None:
@@ -64,10 +64,10 @@ class Handler:
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
 
-    def drain(self, run: ServedRun) -> None:
+    def drain(self, run: RequestGate) -> None:
         asyncio.run_coroutine_threadsafe(_drain(run), self._loop).result()
 
-    def break_off(self, run: ServedRun) -> None:
+    def break_off(self, run: RequestGate) -> None:
         self._loop.call_soon_threadsafe(_cancel, run.serving)
 
     async def _run(self, listener: socket.socket, ready: Callable[["Handler"], None]) -> None:
@@ -125,7 +125,7 @@ class Handler:
             run.after_request()
 
     async def _serve(
-        self, run: ServedRun, request: web.BaseRequest, content: bytes, name: str, path: str
+        self, run: RequestGate, request: web.BaseRequest, content: bytes, name: str, path: str
     ) -> web.StreamResponse:
         provider, upstream = PROVIDERS[name], run.upstreams[name]
         headers, query = request.headers, request.rel_url.raw_query_string
@@ -189,7 +189,7 @@ def _cancel(tasks: Iterable[asyncio.Task[object]]) -> None:
         task.cancel()
 
 
-async def _drain(run: ServedRun) -> None:
+async def _drain(run: RequestGate) -> None:
     if run.serving:
         _, late = await asyncio.wait(run.serving, timeout=GRACE_SECONDS)
         _cancel(late)

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl
 import jinja2
 from aiohttp import web
 
-from replay.commands.judging import GRADES
+from replay.commands.forking.judging import GRADES
 from replay.commands.options import CONFIDENCE, MAX_FORKS
 from replay.errors import ReplayError, UsageError
 from replay.render.html import page_templates

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay.commands.bisect.by_files import search
-from replay.commands.judging import Grade
+from replay.commands.forking.judging import Grade
 
 from harness import SPIRAL, as_json, refusal, report
 from scripted_model import call, say

@@ -14,7 +14,7 @@ import pytest
 
 import replay as library
 from replay.commands.agents import Caller
-from replay.commands.bisect.command import bisect
+from replay.commands.bisect import bisect
 from replay.commands.options import Options
 from replay.importers import load_run
 from replay.runner.child import Interruption

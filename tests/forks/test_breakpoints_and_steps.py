@@ -17,10 +17,10 @@ from replay.engine.plan import Plan
 from replay.errors import ReplayError, Stopped
 from replay.guards.spec import specs_for
 from replay.runner import rejoining
+from replay.runner.agent_command import run_command
 from replay.runner.builtin_agent import run_builtin
 from replay.runner.child import Interruption
-from replay.runner.command import run_command
-from replay.runner.live_run import LiveRun, Setting
+from replay.runner.proxied_run import ProxiedRun, Setting
 from replay.runner.stepping import Breakpoints, Decision, Stepper
 from replay.runner.upstream import upstreams_for
 
@@ -64,7 +64,7 @@ def beside(stepper):
 @contextmanager
 def recorded(stepper, guards=()):
     """Gives a function that starts an agent in a run with this stepper."""
-    run = LiveRun(Plan("record", guards=specs_for(guards)), setting(stepper))
+    run = ProxiedRun(Plan("record", guards=specs_for(guards)), setting(stepper))
     run.start()
     run.wait_until_serving()
 

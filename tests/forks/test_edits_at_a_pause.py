@@ -12,7 +12,7 @@ from replay.engine.ports import Checkpoint
 from replay.errors import UsageError
 from replay.model.entries import Edit
 from replay.model.turns import ToolCall
-from replay.runner.live_run import LiveRun, Setting
+from replay.runner.proxied_run import ProxiedRun, Setting
 from replay.runner.upstream import upstreams_for
 
 from edits import READS, check_all_three, noting, plays
@@ -30,7 +30,7 @@ def held_for(monkeypatch, *edits):
         positions = [call.position for call in point.calls] or [None]
         return [each for each in edits if (each.turn, each.change) == (point.turn, change) and each.call in positions]
 
-    run = LiveRun(Plan("record"), Setting(upstreams_for(None), Path("live.jsonl"), pause=pause))
+    run = ProxiedRun(Plan("record"), Setting(upstreams_for(None), Path("live.jsonl"), pause=pause))
     run.start()
     monkeypatch.setenv("ANTHROPIC_BASE_URL", run.urls["anthropic"])
     monkeypatch.setenv("OPENAI_BASE_URL", run.urls["openai"])

@@ -11,7 +11,7 @@ import pytest
 
 import replay
 from replay.engine.plan import Plan
-from replay.runner.live_run import LiveRun, Setting
+from replay.runner.proxied_run import ProxiedRun, Setting
 from replay.runner.proxy import ProxyServer
 from replay.runner.upstream import upstreams_for
 
@@ -89,7 +89,7 @@ def test_a_malformed_request_is_left_for_the_provider_to_refuse(model):
 def test_one_server_holds_many_runs_which_can_be_followed(model):
     model.brain, followed = script("a"), []
     with ProxyServer() as server:
-        runs = [LiveRun(Plan("record"), Setting(upstreams_for(None), server=server)) for _ in range(2)]
+        runs = [ProxiedRun(Plan("record"), Setting(upstreams_for(None), server=server)) for _ in range(2)]
         for run in runs:
             run.start()
         runs[1].recording.follow(followed.append)

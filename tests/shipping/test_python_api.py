@@ -13,7 +13,7 @@ import pytest
 
 import replay
 from replay.commands.python_messages import with_argument_names
-from replay.runner.live_run import LiveRun
+from replay.runner.proxied_run import ProxiedRun
 
 from fake_model import Model
 from harness import BARE_AGENT, ROOT, SPIRAL, as_json
@@ -167,7 +167,7 @@ def test_async_with_finds_hooks_and_lets_other_tasks_run(model, monkeypatch):
         return waiting
 
     for name in ("start", "finish"):
-        monkeypatch.setattr(LiveRun, name, only_beside_the_other_task(getattr(LiveRun, name)))
+        monkeypatch.setattr(ProxiedRun, name, only_beside_the_other_task(getattr(ProxiedRun, name)))
 
     async def other_task():
         while True:

@@ -1,1 +1,1 @@
-"""One file for each subcommand, with its options and its help. It is loaded only when it is used."""
+"""The subcommands, with their flags and help. One that runs an agent has a file of its own, to be loaded late."""

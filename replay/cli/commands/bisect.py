@@ -6,7 +6,7 @@ import click
 
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import agent_runs, complain, options
-from replay.commands.bisect.command import NOT_FOR_FILES, bisect
+from replay.commands.bisect import NOT_FOR_FILES, bisect
 from replay.commands.bisect.report import BisectReport
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
 from replay.errors import UsageError

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replay.commands.agents import Caller
-from replay.commands.judging import BROKEN_OFF, CASSETTE_VARIABLE, Grade, run_check
-from replay.commands.many_forks import remove_copy
+from replay.commands.forking.judging import BROKEN_OFF, CASSETTE_VARIABLE, Grade, run_check
 from replay.commands.printed import Scrub
 from replay.errors import UsageError
+from replay.files import remove_folder
 from replay.model.entries import Snapshot
 from replay.model.run import Run
 from replay.render import words
@@ -67,7 +67,7 @@ def _checked(run: Run, snapshots: Sequence[Snapshot], turn: int, check: str, scr
             check, copy.root, {CASSETTE_VARIABLE: str(Path(run.source).absolute())}, scrub, caller.interruption
         )
     finally:
-        remove_copy(copy.root)
+        remove_folder(copy.root)
 
 
 def search(states: list[int], grade_after: Callable[[int], Grade]) -> FileFinding:

@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 
 from replay.cassette.paths import cannot_write
 from replay.commands.bisect.search import Answer, Search
-from replay.commands.judging import BROKEN_OFF, Grade, stopped_by
-from replay.commands.many_forks import Forker, JudgedFork, PlannedFork
+from replay.commands.forking.judging import BROKEN_OFF, Grade, stopped_by
+from replay.commands.forking.many import Forker, JudgedFork, PlannedFork
 from replay.commands.options import Options
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, InputError, NotReachedError, UsageError
 from replay.files import written_whole
-from replay.guards.trials import FORK_TURNS, SPIRALLED, first_departure
+from replay.guards.trials import BISECT_CUT, FORK_TURNS, first_departure
 from replay.model.entries import Snapshot
 from replay.model.run import Run
 from replay.model.turns import Turn
@@ -31,7 +31,7 @@ FORK_NAME = re.compile(r"fork-([0-9]{1,9})-at-")
 
 End = Literal["settled", "stopped", "budget spent", "gave up", "no forks left"]
 Cut = Literal["turns", "spiral"]
-CUTS: Mapping[str | None, Cut] = {FORK_TURNS: "turns", SPIRALLED: "spiral"}  # by the name in the stop
+CUTS: Mapping[str | None, Cut] = {FORK_TURNS: "turns", BISECT_CUT: "spiral"}  # by the name in the stop
 
 
 class Probe(NamedTuple):

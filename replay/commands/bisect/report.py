@@ -7,7 +7,8 @@ from replay.commands.bisect.alternatives import Alternative, alternatives
 from replay.commands.bisect.by_forks import Bisection, Cut, End, Probe
 from replay.commands.bisect.search import Answer, TurnEvidence
 from replay.commands.diff.report import gist_of
-from replay.commands.many_forks import changes_line, copy_line, cut_line
+from replay.commands.forking.many import copy_line, cut_line
+from replay.commands.forking.supervisor import changes_line
 from replay.errors import BudgetSpent, InputError
 from replay.importers import load_run
 from replay.model.prices import Price, Totals, totals

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from replay.commands.estimates import Estimate, wilson
+from replay.commands.intervals import Estimate, wilson
 from replay.errors import InputError
 from replay.guards.spec import spec_for
 from replay.guards.stall import LOWEST_LIMIT, stall_rises

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from replay.commands.agents import Caller
-from replay.commands.bisect.command import bisect
+from replay.commands.bisect import bisect
 from replay.commands.bisect.report import BisectReport
 from replay.commands.experiment import Experiment, experiment
 from replay.commands.fork import fork
-from replay.commands.judging import Grade
+from replay.commands.forking.judging import Grade
 from replay.commands.options import Options
 from replay.commands.printed import Printed, Tail
 from replay.commands.record import record

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from replay.cassette.paths import fresh_name
-from replay.commands.bisect.command import plan_bisection
-from replay.commands.ceiling import ceiling_line
+from replay.commands.bisect import plan_bisection
 from replay.commands.command_lines import command_line
 from replay.commands.fork import plan_fork
+from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.options import Options
 from replay.engine.budget import Budget
 from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan
 from replay.errors import UsageError
 from replay.model.run import Run
-from replay.runner.live_run import check_playable
+from replay.runner.proxied_run import check_playable
 from replay.runner.stepping import NO_BREAKPOINTS, Breakpoints
 from replay.ui.workbench.jobs import BisectJob, ExperimentJob, Job, RunJob
 

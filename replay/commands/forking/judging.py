@@ -8,10 +8,10 @@ from replay.commands.printed import Printed, Scrub, Tail
 from replay.engine.outcome import Outcome
 from replay.errors import BudgetSpent, Stopped, UsageError
 from replay.guards.spiral import find_spirals
-from replay.guards.trials import FORK_TURNS, SPIRALLED
+from replay.guards.trials import BISECT_CUT, FORK_TURNS
 from replay.model.run import Run
 from replay.runner.child import Child, Interruption
-from replay.runner.live_run import ends_in_a_failed_call
+from replay.runner.proxied_run import ends_in_a_failed_call
 from replay.values import clip, plural
 
 CANNOT_TELL = 125  # as in git bisect
@@ -62,7 +62,7 @@ class Judge(NamedTuple):
     def _by_its_ending(self, outcome: Outcome) -> Grade:
         counted = {turn.number for turn in (outcome.run.turns if self.whole_run else outcome.live)}
         spiral = spiral_in(outcome.run, counted)
-        if spiral and stopped_by(outcome) == SPIRALLED:
+        if spiral and stopped_by(outcome) == BISECT_CUT:
             return Grade(False, spiral)
         if was_cut(outcome):
             return Grade(False, f"it was cut after {plural(len(outcome.live), 'live turn')}")

@@ -13,7 +13,7 @@ from replay.engine.plan import Plan
 from replay.errors import UsageError
 from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
-from replay.runner.live_run import LiveRun, Setting, check_playable
+from replay.runner.proxied_run import ProxiedRun, Setting, check_playable
 from replay.tools.inject.replay_hook import link
 
 LAST_WORDS_SECONDS = 1
@@ -30,7 +30,7 @@ def run_command(
     check_command(command)
     check_playable(plan)
     require_tool_choice(plan)
-    run = LiveRun(plan, setting)
+    run = ProxiedRun(plan, setting)
     try:
         child = Child(from_here(command) if run.copy else command, _variables(run), run.copy, quiet, setting.log)
     except UsageError:
@@ -55,7 +55,7 @@ def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
     require_tool_choice(plan)
     ended = threading.Event()
     with signals_handled(lambda number: ended.set()):
-        run = LiveRun(plan, setting)
+        run = ProxiedRun(plan, setting)
         run.start()
         while not ended.wait(LAST_WORDS_SECONDS) and not run.is_over:
             continue
@@ -63,7 +63,7 @@ def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
         return run.finish()
 
 
-def _variables(run: LiveRun) -> dict[str, str]:
+def _variables(run: ProxiedRun) -> dict[str, str]:
     """The environment variables that bring the agent to the proxy, and the hook into the agent."""
     inject = str(Path(link.__file__).parent.parent)
     python_path = os.pathsep.join(filter(None, (inject, os.environ.get("PYTHONPATH"))))
@@ -77,7 +77,7 @@ def _variables(run: LiveRun) -> dict[str, str]:
 
 def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
     """Record a play in which the recorded requests take the agent's place."""
-    run = LiveRun(plan, Setting(BASE_URLS, output, force))
+    run = ProxiedRun(plan, Setting(BASE_URLS, output, force))
     for _ in rerun(run.engine):
         continue
     run.carry_over(Hook, ToolRun)

@@ -3,41 +3,36 @@
 The agent cannot start until this is loaded. So asyncio, and what only some runs need, is imported where it is used.
 """
 
-import shutil
-import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from replay.apis.run_builder import run_of
 from replay.cassette.packing import in_parts
 from replay.cassette.paths import Replacement, path_to_parent
-from replay.cassette.writer import CassetteWriter
 from replay.engine.engine import Engine
 from replay.engine.offline import play_the_rest
 from replay.engine.outcome import Outcome, actions_of, ending_of, is_worth_keeping, outcome_of, problem_of
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.ports import Interrupted, Pause
 from replay.errors import BudgetSpent, OutputError, ReplayError, Stopped, UsageError
+from replay.files import remove_folder
 from replay.model.entries import Ending, Exchange, Header, Hook, Snapshot, ToolRun
 from replay.model.failures import ERROR_TEXT
-from replay.model.run import Action, Entry, Run, header_of
+from replay.model.run import Action, Run, header_of
 from replay.runner import upstream
 from replay.runner.child import Interruption
 from replay.runner.proxy import ProxyServer
-from replay.runner.served_run import ServedRun
-from replay.secrets.redaction import known_secrets
+from replay.runner.recording import Recording
+from replay.runner.request_gate import RequestGate
 from replay.values import plural
 
 if TYPE_CHECKING:
     from replay.runner.workspace import RunFiles, Workspace
 
 FILES_AS_THEY_ARE = "The recording has no --workspace, so the files are as they are now, and not as it left them."
-
-Follower = Callable[[Entry], None]
 
 
 class Setting(NamedTuple):
@@ -50,7 +45,7 @@ class Setting(NamedTuple):
     server: ProxyServer | None = None  # one that other runs use too. With none, the run has its own
     pause: Pause | None = None
     port: int | None = None  # for an address that is the same from run to run
-    watch: Callable[["LiveRun"], None] = lambda run: None  # gets the run before its agent starts
+    watch: Callable[["ProxiedRun"], None] = lambda run: None  # gets the run before its agent starts
     interruption: Interruption | None = None  # for a run that is not on the main thread
     own_files: Snapshot | None = None  # to work in a copy of, if the tape has no files
     log: IO[bytes] | None = None  # takes the agent's output
@@ -70,7 +65,7 @@ def check_playable(plan: Plan) -> None:
         raise UsageError(f"--at {plan.at}: {tape.source} has only {plural(len(tape.turns), 'turn')}")
 
 
-class LiveRun:
+class ProxiedRun:
     """An engine with a place on a server, a recording and a workspace. Others follow it through `recording.follow`."""
 
     def __init__(self, plan: Plan, setting: Setting, agent_runs_tools: bool = True) -> None:
@@ -96,7 +91,7 @@ class LiveRun:
                 0
             )  # only now: the cassette's folder may be new
             self.engine = Engine(plan, self.recording, self._files, _kept_open(setting.pause), _sleep, agent_runs_tools)
-            self._served = ServedRun(
+            self._served = RequestGate(
                 self.engine, self.upstreams, first_seen if agent_runs_tools else 1, self.copy, setting.pause is not None
             )
             undo.pop_all()
@@ -247,7 +242,7 @@ class LiveRun:
 
     def _remove_copy(self) -> None:
         if self.copy:
-            shutil.rmtree(self.copy, ignore_errors=True)
+            remove_folder(self.copy)
 
     def _write(self, snapshot: Snapshot) -> None:
         for part in in_parts(snapshot):
@@ -255,53 +250,6 @@ class LiveRun:
 
     def _warn(self, warning: str | None) -> None:
         self.engine.journal.warn(warning)
-
-
-class Recording:
-    """Where a run's entries go: into memory, into its cassette, and to whoever follows the run."""
-
-    def __init__(self, header: Header, path: Path | None, force: bool) -> None:
-        self.path = path
-        self._secrets = known_secrets()
-        self._writer = CassetteWriter(path, header, force, self._secrets) if path else None
-        self._entries: list[Entry] = [header]
-        self._followers: list[Follower] = []
-        self._lock = threading.Lock()
-
-    @property
-    def replacement(self) -> Replacement | None:
-        """Where the run waits, if `path` has an older cassette."""
-        return self._writer.replacement if self._writer else None
-
-    def write(self, entry: Entry) -> None:
-        with self._lock:
-            if self._writer:
-                self._writer.write(entry)
-            self._entries.append(entry)
-            for follower in self._followers:
-                follower(entry)
-
-    def keep_secret(self, values: Iterable[str]) -> None:
-        self._secrets.add(values)
-
-    def scrub(self, text: str) -> str:
-        return self._secrets.scrub(text)
-
-    def follow(self, follower: Follower) -> None:
-        """Give `follower` the entries so far, then each new one. It runs on the proxy's thread, so it must be quick."""
-        with self._lock:
-            for entry in self._entries:
-                follower(entry)
-            self._followers.append(follower)
-
-    def run(self) -> Run:
-        return run_of(list(self._entries))
-
-    def close(self, keep: bool) -> None:
-        if self._writer and keep:
-            self._writer.close()
-        elif self._writer:
-            self._writer.discard()
 
 
 def _why_not_whole(run: Run, problem: ReplayError | None) -> str | None:

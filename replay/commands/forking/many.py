@@ -4,9 +4,8 @@ What the forks add up to is left to the experiment or the bisection that asks fo
 """
 
 import os
-import shutil
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
@@ -15,20 +14,18 @@ from signal import SIGTERM
 from typing import NamedTuple
 
 from replay.cassette.paths import cannot_write
-from replay.commands.agents import Caller, run_agent, setting_for
-from replay.commands.judging import BROKEN_OFF, Grade, Judge, spiral_in
+from replay.commands.agents import Caller, setting_for
+from replay.commands.forking.judging import BROKEN_OFF, Grade, Judge
+from replay.commands.forking.supervisor import Supervisor, real_files_for
 from replay.commands.options import Options, Warn
-from replay.commands.real_files import RealFiles, some_of
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, InputError, OutputError, UsageError
 from replay.model.entries import Snapshot
-from replay.model.run import Entry, Run
+from replay.model.run import Run
 from replay.runner.child import Interruption, signals_handled
-from replay.runner.live_run import LiveRun, Setting
 from replay.runner.proxy import ProxyServer
 from replay.runner.workspace import Workspace
-from replay.secrets.redaction import known_secrets
 from replay.values import plural
 
 
@@ -114,48 +111,6 @@ class Forker:
         return JudgedFork(planned, outcome, grade)
 
 
-class Supervisor:
-    """Stays with one fork from its start to its grade, and ends it early if it must."""
-
-    def __init__(self, judge: Judge, real_files: RealFiles) -> None:
-        self._judge, self._real_files = judge, real_files
-        self._run: LiveRun | None = None
-
-    def run(self, plan: Plan, setting: Setting, options: Options, caller: Caller) -> Outcome:
-        """Make the fork. If it changes one of the user's guarded files, that is the outcome's problem."""
-
-        def watch(run: LiveRun) -> None:
-            self._follow(run)
-            setting.watch(run)
-
-        outcome = run_agent(plan, setting._replace(watch=watch), options, caller)
-        return outcome._replace(problem=self._real_files.breach() or outcome.problem)
-
-    def grade(self, outcome: Outcome, interruption: Interruption | None = None) -> Grade:
-        scrub = self._run.recording.scrub if self._run else known_secrets().scrub
-        return self._judge.grade(outcome, scrub, interruption)
-
-    def remove_copy(self) -> None:
-        if self._run and self._run.copy:
-            remove_copy(self._run.copy)
-
-    def _follow(self, run: LiveRun) -> None:
-        def look_at_files(entry: Entry) -> None:
-            if run.engine.error is None and (breach := self._real_files.breach()):
-                run.engine.fail(breach)
-                run.interrupt()
-                run.end_agent()
-
-        def reason_to_cut() -> str | None:
-            spiral = spiral_in(run.recording.run())
-            return spiral and f"The fork is bad whatever follows, because {spiral}."
-
-        self._run = run
-        run.recording.follow(look_at_files)
-        if self._judge.ends_spirals:
-            run.engine.reason_to_cut = reason_to_cut
-
-
 # The files that forks work in, and the folder that takes their cassettes
 
 
@@ -170,26 +125,6 @@ def _files_to_copy(tape: Run, options: Options, warn: Warn) -> Snapshot | None:
         raise UsageError(f"each fork needs a copy of this folder, but {error}. Or give --shared-folder") from None
     warn("the recording has no --workspace, so each fork works in a copy of this folder as it is now")
     return files
-
-
-def real_files_for(tape: Run, options: Options, in_copies: bool = False) -> RealFiles:
-    """The user's files that forks must leave alone, which is none unless they work in copies, as of a workspace."""
-    assert options.output is not None
-    if options.command and (in_copies or tape.first(Snapshot)) and not options.shared_folder:
-        return RealFiles.around(tape, options.command, options.output)
-    return RealFiles()
-
-
-def remove_copy(root: Path) -> None:
-    """Remove a fork's files, also from folders that a tool has made read-only."""
-    with suppress(OSError):
-        root.chmod(0o700)
-    for parent, folders, _ in os.walk(root):
-        for folder in (Path(parent, name) for name in folders):
-            with suppress(OSError):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-    shutil.rmtree(root, ignore_errors=True)
 
 
 @contextmanager
@@ -227,10 +162,6 @@ def locked_folder(path: Path) -> Iterator[None]:
 def cut_line(cut: int, forks: int, fork_turns: int | None, among: str = "") -> str:
     how_many = f"{cut} of {plural(forks, 'fork')} {'was' if cut == 1 else 'were'} cut"
     return f"{how_many} after {plural(fork_turns or 0, 'live turn')}{among}. To allow more, give --fork-turns N."
-
-
-def changes_line(changed_files: Sequence[str]) -> str:
-    return f"Your own files changed meanwhile, although a fork works in a copy: {some_of(changed_files)}."
 
 
 def copy_line(cassette: str, copy: str) -> str:

@@ -25,7 +25,7 @@ MOST_ATTEMPTS = 2  # at one request. Each thread of an agent may have to hear on
 MOST_REQUESTS = 50
 
 
-class ServedRun:
+class RequestGate:
     """Takes the proxy's requests to an engine, and notices an agent that goes on after a stop or an error."""
 
     def __init__(

@@ -22,8 +22,8 @@ from replay.render.words import what_guard_does
 from replay.values import Object, clip, plural
 
 if TYPE_CHECKING:
-    from replay.commands.judging import Grade
-    from replay.runner.live_run import LiveRun
+    from replay.commands.forking.judging import Grade
+    from replay.runner.proxied_run import ProxiedRun
 
 SHOWN_PER_GUARD = 6
 PREPOSITIONS = {"advise": " on", "stop": " at"}  # between an action's verb and its call
@@ -60,7 +60,7 @@ class RunResult:
             "error": outcome.problem and str(outcome.problem),
         }
         if self.grade:
-            from replay.commands.estimates import share
+            from replay.commands.intervals import share
 
             good = share([self.grade.good])
             document |= {
@@ -165,7 +165,7 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
 class TurnPrinter:
     """Prints a line for each live turn of a run. They are whole lines, since the agent may be writing there too."""
 
-    def __init__(self, run: "LiveRun", price: Price | None, say: Callable[[str], None]) -> None:
+    def __init__(self, run: "ProxiedRun", price: Price | None, say: Callable[[str], None]) -> None:
         self._run, self._price, self._say = run, price, say
         self._cost = Sum(0, 0, 0)
 

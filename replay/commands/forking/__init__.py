@@ -1,0 +1,1 @@
+"""What a single fork, an experiment and a bisection share: making forks, watching over them, and grading them."""
