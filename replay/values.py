@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 Json = Any
@@ -19,6 +20,8 @@ MAX_VALUES = 20_000_000  # each takes up to 100 bytes once it is parsed, however
 TOO_MANY_VALUES = f"it is over the limit of {MAX_VALUES:,} values"
 CHUNK = re.compile(rb".{1,1048576}\\*.?", re.DOTALL)  # it never ends inside an escape
 REDACTED = "[REDACTED]"
+SHORT_TEXT = 4000  # characters
+SHORT_TEXTS_KEPT, LONG_TEXTS_KEPT = 1024, 8
 
 # What code that walks JSON raises when a value has the wrong shape.
 SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError)
@@ -92,6 +95,12 @@ def canonical(value: Json) -> str:
 def _whole_as_int(literal: str) -> int | float:
     number = float(literal)
     return int(number) if number.is_integer() else number
+
+
+def once_per_text(work_out: Callable[[str], V]) -> Callable[[str], V]:
+    """Keep a function's answers for recent texts. A spiral repeats its texts, and so do the runs of one task."""
+    short, long = lru_cache(SHORT_TEXTS_KEPT)(work_out), lru_cache(LONG_TEXTS_KEPT)(work_out)
+    return lambda text: short(text) if len(text) <= SHORT_TEXT else long(text)
 
 
 def as_text(value: Json) -> str:

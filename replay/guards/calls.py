@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from replay.guards.fingerprints import fingerprint, once_per_call
+from replay.guards.fingerprints import fingerprint, once_per_call, once_per_signature
 from replay.model.failures import found_nothing
 from replay.model.patterns import lazy_regex
 from replay.model.turns import ToolCall
-from replay.values import Json, canonical
+from replay.values import Json, canonical, once_per_text
 
 # In names and arguments
 COMMENTARY = {"reason", "reasoning", "explanation", "justification", "rationale", "thought", "intent", "why", "purpose"}
@@ -59,7 +59,7 @@ BUSY_STATUS = lazy_regex(rf"""(?:\bstill |process |(?:status|state|phase)\W{{1,5
 # What a call is for, as far as its name and arguments tell. Where they do not, it may change anything.
 
 
-@once_per_call
+@once_per_signature
 def identity(call: ToolCall) -> int:
     """A fingerprint that is equal for calls that differ only in a stated reason, or in the order of words or items."""
     args = call.args
@@ -80,7 +80,7 @@ def _in_order(value: Json) -> Json:
     return value
 
 
-@once_per_call
+@once_per_signature
 def only_looks(call: ToolCall) -> bool:
     """Whether it reads, searches or thinks, and changes nothing."""
     if command := _command(call):
@@ -91,7 +91,7 @@ def only_looks(call: ToolCall) -> bool:
     return any(map(LOOKING_TOOLS.fullmatch, words)) and not any(map(CHANGING_TOOLS.fullmatch, words))
 
 
-@once_per_call
+@once_per_signature
 def pauses(call: ToolCall) -> bool:
     """Whether it lets time pass: a tool or an action that waits, or a command with a sleep in it."""
     action = call.args.get("action") if isinstance(call.args, dict) else None
@@ -208,10 +208,12 @@ def changed_something(call: ToolCall) -> bool:
 def fails_in_detail(call: ToolCall) -> bool:
     """Whether a result tells of a failure at such length that the same text again must mean the same cause."""
     text = call.result or ""
-    return len(text) > DETAILED and (call.went_wrong or _complains(text[:SHORT] + text[-SHORT:]))
+    return len(text) > DETAILED and (call.went_wrong or _complains(text))
 
 
-def _complains(text: str) -> bool:
+@once_per_text
+def _complains(result: str) -> bool:
+    text = result[:SHORT] + result[-SHORT:]
     if any(word in text for word in COMPLAINTS):
         return True
     return ("fail" in text or "error" in text) and FAILURE_COUNT.search(text) is not None  # the words are quicker

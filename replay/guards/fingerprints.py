@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
 from hashlib import blake2b
 from itertools import filterfalse, islice
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import TypeVar
 from zlib import crc32
 
 from replay.model.marks import DIGEST, LABEL
 from replay.model.patterns import lazy_regex
 from replay.model.turns import ToolCall
-from replay.values import utf8
+from replay.values import Object, once_per_text, utf8
 
 V = TypeVar("V")
 
@@ -83,11 +84,25 @@ def line_fingerprints(text: str) -> set[int]:
 
 def once_per_call(work_out: Callable[[ToolCall], V]) -> Callable[[ToolCall], V]:
     """Keep a function's answer among the call's `facts`, since every guard and report asks for it."""
+    return _kept(work_out, attrgetter("facts"))
+
+
+def once_per_signature(work_out: Callable[[ToolCall], V]) -> Callable[[ToolCall], V]:
+    """For a function of only a call's name and arguments, whose answer equal calls can share."""
+    return _kept(work_out, lambda call: _facts_of(call.signature))
+
+
+@once_per_text
+def _facts_of(signature: str) -> Object:
+    return {}
+
+
+def _kept(work_out: Callable[[ToolCall], V], facts_of: Callable[[ToolCall], Object]) -> Callable[[ToolCall], V]:
     name = work_out.__name__
 
     @wraps(work_out)
     def fact(call: ToolCall) -> V:
-        known: dict[str, Any] = call.facts
+        known = facts_of(call)
         if name not in known:
             known[name] = work_out(call)
         answer: V = known[name]
@@ -186,7 +201,6 @@ NOISE = Eraser(f"{TIMES}|{ENVELOPE_IDS}", STARTS)
 ERROR_NOISE = Eraser(f"{TIMES}|{ENVELOPE_IDS}|{IN_ERRORS}", f"{STARTS}|{STARTS_IN_ERRORS}")
 
 
-@lru_cache(maxsize=RECENT_TEXTS)
 def gist(text: str) -> str:
     """A result without its noise. An image or a file counts in full."""
     return _without(NOISE, text)

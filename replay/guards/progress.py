@@ -8,11 +8,12 @@ from replay.guards.calls import SHORT, fails_in_detail, is_error, is_waiting, sa
 from replay.guards.fingerprints import Latest, Recent, fingerprint, line_fingerprints, once_per_call
 from replay.model.patterns import lazy_regex
 from replay.model.turns import ToolCall
-from replay.values import Json
+from replay.values import Json, once_per_text
 
 WORTH_CLEANING = 2000  # a longer answer is only cleaned of noise once its call has come twice
 PAGE_LINES, NEW_SHARE = 8, 0.1  # a page of so many lines is news if more than this share of them is
 CALLS_KEPT = 32
+MOST_UNREAD = 32  # replies
 TURN_WEIGHT = 2  # percent. The latest turn has this much of the whole, and the turns before it share the rest
 PAGE = 2000  # characters
 COMPACTION_HINTS = ("compact", "summar", "so far", "g cont")  # each match below holds one, and they are quicker to find
@@ -36,12 +37,11 @@ class ResultNews(NamedTuple):
 @once_per_call
 def gist_mark(call: ToolCall) -> int:
     """A fingerprint that is equal for results that differ only in noise."""
-    return fingerprint(fingerprints.gist(call.result or ""))
+    return _gist_mark(call.result or "")
 
 
-@once_per_call
-def _exact_mark(call: ToolCall) -> int:
-    return fingerprint(call.result or "")
+_gist_mark = once_per_text(lambda text: fingerprint(fingerprints.gist(text)))
+_exact_mark = once_per_text(fingerprint)
 
 
 @once_per_call
@@ -63,23 +63,36 @@ class News:
         self._told, self._lines = Recent(2000), Recent(10_000)
         self._answers: Latest[list[int]] = Latest()  # what each recent call gave last, with and without noise
         self._last: tuple[str, Json, int] = ("", None, 0)  # the last call's tool and arguments, and its answer
+        self._unread: list[str] = []  # replies that are not yet among what was told
+        self._old_replies = 0
 
     def in_message(self, text: str) -> bool:
         """Whether a user's message is news. A summary that replaces the history is none."""
         gist = fingerprints.message_gist(text)
         return bool(gist) and not self._told.seen(fingerprint("user", gist)) and not is_summary(text)
 
-    def in_reply(self, text: str) -> bool:
-        return not self._told.seen(fingerprint("model", fingerprints.gist(text)))
+    def note_reply(self, text: str) -> None:
+        """Most conversations never need `old_replies`, so a reply is read only when one does."""
+        self._unread.append(text)
+        if len(self._unread) > MOST_UNREAD:
+            self.old_replies()
+
+    def old_replies(self) -> int:
+        """How many of the latest replies in a row had come before."""
+        for text in self._unread:
+            is_old = self._told.seen(fingerprint("model", fingerprints.gist(text)))
+            self._old_replies = self._old_replies + 1 if is_old else 0
+        self._unread.clear()
+        return self._old_replies
 
     def in_result(self, call: ToolCall, identity: int) -> ResultNews:
         text, before = call.result or "", self._answers.get(identity)
         if failed := is_error(call) or (call.failed and calls.counts_on(call, self._last[1])):
             answers = [_error_mark(call)]
         elif before or len(text) < WORTH_CLEANING:
-            answers = [gist_mark(call), _exact_mark(call)]
+            answers = [gist_mark(call), _exact_mark(text)]
         else:
-            answers = [_exact_mark(call)]
+            answers = [_exact_mark(text)]
         self._answers.put(identity, answers)
         is_news, marks = (
             self._in_error(answers[0]) if failed else self._in_answer(call, identity, answers, bool(before))

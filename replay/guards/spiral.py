@@ -41,7 +41,8 @@ class Spiral(Guard):
         self._refused_turns: set[int] = set()
         self._last_asked = self._last_answered = 0  # the identities of two calls
         self._waited = 0  # results in a row that were waits
-        self.idle_replies = 0  # replies in a row with no call and nothing new
+        self._bare_replies = 0  # replies in a row with no call, and no news from the user
+        self.idle_replies = 0  # the latest of those that say nothing new. It is 0 until they could exhaust the patience
         self._had_calls = True
         self._asked_again_in = 0  # the last turn that made calls because the user repeated a message
         self._has_begun = False
@@ -76,8 +77,12 @@ class Spiral(Guard):
         elif turn.calls and not (self._had_calls or is_retold or self._is_summarised_at_once(turn)):
             self._asked_again_in = turn.number
         self._had_calls = bool(turn.calls) or is_retold
-        is_busy = turn.calls or turn.server_calls or turn.attachments or self._news.in_reply(turn.text)
-        self.idle_replies = 0 if is_busy or has_news else self.idle_replies + 1
+        is_busy = turn.calls or turn.server_calls or turn.attachments
+        if not is_busy:
+            self._news.note_reply(turn.text)
+        self._bare_replies = 0 if is_busy or has_news else self._bare_replies + 1
+        may_be_idle = self._bare_replies >= self.patience
+        self.idle_replies = min(self._bare_replies, self._news.old_replies()) if may_be_idle else 0
 
     def _is_summarised_at_once(self, turn: Turn) -> bool:
         """Whether a summary came after only one look. A model may look again after a summary, but not after this."""

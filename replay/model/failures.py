@@ -5,7 +5,7 @@ import re
 from replay.errors import UsageError
 from replay.model.entries import Header
 from replay.model.patterns import Searcher, TimedPattern, lazy_regex, users_pattern
-from replay.values import Json, loads_or_text
+from replay.values import Json, loads_or_text, once_per_text
 
 EDGE_CHARACTERS, EDGE_LINES = 600, 4  # a harness writes before and after the output, which may say anything
 STATUS = r"(?:exit|return)[ _-]?(?:code|status)"
@@ -63,6 +63,7 @@ ERROR_TEXT = re.compile(r"\A\s*error", re.IGNORECASE)
 # How frameworks and harnesses say that a tool failed
 
 
+@once_per_text
 def reports_failure(text: str) -> bool:
     """Whether a result says that its tool failed. An exit status decides, if the text gives one."""
     fields = _fields_in(text) if _may_hold_a_verdict(text) else {}

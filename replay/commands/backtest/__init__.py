@@ -33,7 +33,7 @@ def backtest(
     rows: list[Object] | SpooledRows = [] if spool is None else SpooledRows(spool)
     for run in corpus.map(Scorer(options.guards, options.price).score):
         tally.add(run)
-        rows.extend(shown_document(_rows_of(run, names)))
+        rows.extend(_rows_of(run, names))
     tally.skipped, tally.damaged = corpus.skipped, corpus.damaged
     return BacktestResult(tally, rows)
 
@@ -184,8 +184,9 @@ def _spiral_keys(group: SpiralGroup) -> Object:
 
 
 def _rows_of(run: ScoredRun, guards: Iterable[str]) -> list[Object]:
+    source, *guards = shown_document([run.source, *guards])
     return [
-        {"source": run.source, "index": run.number, "guard": guard, "first_turn": verdict.first_turn}
+        {"source": source, "index": run.number, "guard": guard, "first_turn": verdict.first_turn}
         | {"turns_after": verdict.stake.turns, "solved": run.solved}
         | {"first_refusal": verdict.first_refusal, "stop_turn": verdict.stop}
         for guard, verdict in zip(guards, run.verdicts, strict=True)
