@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import IO
 
+import jsonlines
+
 from replay.commands.backtest.report import headline, show_hits, show_tally
 from replay.commands.backtest.score import GuardTally, ScoredRun, Scorer, SpiralGroup, Stake, Tally
 from replay.commands.corpus import Corpus, Progress, Sources, unread_files
@@ -59,14 +61,14 @@ class SpooledRows:
     """Rows that are kept in a file, so that memory stays level however many runs there are."""
 
     def __init__(self, file: IO[str]) -> None:
-        self._file = file
+        self._file, self._writer = file, jsonlines.Writer(file, dumps=json.dumps)
 
     def extend(self, rows: Iterable[Object]) -> None:
-        self._file.writelines(json.dumps(row) + "\n" for row in rows)
+        self._writer.write_all(rows)
 
     def __iter__(self) -> Iterator[Object]:
         self._file.seek(0)
-        return map(json.loads, self._file)
+        return jsonlines.Reader(self._file, loads=json.loads).iter(type=dict)
 
 
 @dataclass(frozen=True)
