@@ -44,7 +44,8 @@ def fork(source: PathLike | Run, options: Options, caller: Caller) -> RunResult:
         if options.check and outcome.output:
             notes.append(f"Judged {GRADES[grade.good]}: {grade.why}.")
     if was_cut(outcome) and problem is outcome.problem and not has_own_agent(options):  # an ordinary end for it
-        notes.append(f"The built-in agent ends after {plural(len(outcome.live), 'live turn')} (--fork-turns).")
+        turns = plural(len(outcome.live), "live turn")
+        notes.append(f"The built-in agent ends after {turns}. To allow more, give --fork-turns N.")
         problem = None
     changed = files.changes()
     if changed and not files.breach():

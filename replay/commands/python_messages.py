@@ -17,7 +17,7 @@ from pathlib import Path
 from replay.errors import BudgetSpent, Diverged, ReplayError, Stopped
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-LEAD_INS = "a|add|and|by|check|choose|for|give|higher|in|no|of|or|out|so|the|use|what|with|without"
+LEAD_INS = "a|add|and|as|by|check|choose|for|give|higher|in|no|of|or|out|so|the|use|what|with|without"
 QUOTED = r"""(?<!\w)'(?:[^'\\\n]|\\.)*'(?!\w)|"(?:[^"\\\n]|\\.)*"|"[^"\n]*…|`[^`\n]*`"""
 VALUE = (
     r"(?:recorded|dry-run|live|skip|none|acts|quiet|[A-Z][A-Z_\d]*)(?![\w-])"
