@@ -33,12 +33,15 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
     if options.hooks or options.tools or options.copy:
         raise UsageError("--hook, --tools and --copy are for an agent; add its command, as in: -- python agent.py")
     specs = options.specs()
+    actions, diverged = try_guards(tape, specs)
+    problem = unmet(options.expect, actions)
     if options.output:
         from replay.runner.agent_command import play_unattended
 
-        play_unattended(options.plan("play", tape), options.output, options.force)
-    actions, diverged = try_guards(tape, specs)
-    problem = unmet(options.expect, actions)
+        outcome = play_unattended(options.plan("play", tape), options.output, options.force)
+        if outcome.problem and not outcome.diverged:
+            raise outcome.problem
+        diverged = outcome.diverged or diverged
     return PlayResult(tape, [spec.label for spec in specs], actions, diverged, problem, options.price)
 
 

@@ -51,6 +51,11 @@ def test_a_copy_of_an_old_recording_is_in_todays_format_and_holds_the_same(name)
     assert contents_of("copy.jsonl") == AS_RELEASED[f"{name}.jsonl"]
 
 
+def test_a_copy_that_diverges_says_so():
+    played = replay(["play", FORMATS / "references-format-1.jsonl", "-o", "copy.jsonl", "--json"], status=1)
+    assert json.loads(played.stdout)["diverged"]["turn"] == 2
+
+
 def test_a_format_2_fork_of_format_1_plays_and_runs_no_tool():
     played = replay(["play", FORMATS / "format-2-fork-of-1.jsonl", "--guard", "no-retry", *agent_on("anthropic")])
     assert (played.stdout, "exactly as recorded" in played.stderr) == ("Done.\n", True)
