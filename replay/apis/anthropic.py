@@ -328,13 +328,14 @@ def _passes(usage: Object, kind: str) -> list[Object]:
 
 
 def _tokens(passes: Sequence[Object]) -> Usage:
-    def total(name: str) -> int:
-        return sum(as_count(each.get(name)) for each in passes)
-
-    read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
-    for_an_hour = sum(as_count((each.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")) for each in passes)
-    sent = total("input_tokens") + read + written
-    return Usage(sent, total("output_tokens"), read, written, min(written, for_an_hour))
+    fresh = made = read = written = for_an_hour = 0
+    for each in passes:
+        fresh += as_count(each.get("input_tokens"))
+        made += as_count(each.get("output_tokens"))
+        read += as_count(each.get("cache_read_input_tokens"))
+        written += as_count(each.get("cache_creation_input_tokens"))
+        for_an_hour += as_count((each.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
+    return Usage(fresh + read + written, made, read, written, min(written, for_an_hour))
 
 
 class Threads(HistoryCopy):

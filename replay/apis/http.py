@@ -19,8 +19,9 @@ CREDENTIAL_NAMES = (
     r"[\w-]{0,40}(?:(?:api|access|secret|private|subscription)[-_]?key|secret|password|passwd|passphrase"
     r"|(?:access|auth|authorization|api|bearer|refresh|session|security)[-_]?token)|authorization"
 )
+PARAMETER_NAMES = rf"{CREDENTIAL_NAMES}|key|token|auth|sig|(?:x-\w+-)?signature"
 CREDENTIAL_FIELD = lazy_regex(CREDENTIAL_NAMES, re.IGNORECASE)
-CREDENTIAL_PARAMETER = lazy_regex(rf"{CREDENTIAL_NAMES}|key|token|auth|sig|(?:x-\w+-)?signature", re.IGNORECASE)
+CREDENTIAL_PARAMETER = lazy_regex(PARAMETER_NAMES, re.IGNORECASE)
 
 
 # Bodies and addresses

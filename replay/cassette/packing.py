@@ -2,12 +2,12 @@
 
 import base64
 import binascii
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from replay.model.entries import MAX_WORKSPACE_BYTES, File, Snapshot
 from replay.model.file_versions import Delta, Stored, Versions
+from replay.model.patterns import lazy_regex
 from replay.secrets.roles import LINE_DEPTH
 from replay.values import TOO_DEEP, Json, Object, TooDeepError
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # writing a cassette does not load msgspec
 SAME = "$same"
 SHORTEST_SHARED = 48
 NESTED = (dict, list, tuple)
-LOOKALIKE = re.compile(r"\$+same")
+LOOKALIKE = lazy_regex(r"\$+same")
 FILE_BYTES_A_LINE = 8 * 2**20
 MOST_UNPACKED_BYTES = 2 * MAX_WORKSPACE_BYTES  # with room for placeholders, which may be longer than their secrets
 NO_LONG_ESCAPE = b"\b\t\n\f\r" + bytes(range(0x20, 0x100))

@@ -74,7 +74,8 @@ class PlayResult(NamedTuple):
 
     def to_dict(self) -> Object:
         """What `--json` prints."""
-        return as_printed(of_play(self.tape, self.actions, self.diverged))
+        document = of_play(self.tape, self.actions, self.diverged)
+        return as_printed(document) if self.actions or self.diverged else document  # numbers need no redaction
 
     def show(self, out: "Terminal") -> None:
         from replay.commands.run_result import show_divergence, show_play

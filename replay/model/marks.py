@@ -4,10 +4,11 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from replay.model.patterns import lazy_regex
 from replay.values import Json, canonical, utf8
 
 DIGEST = " sha256:"
-LABEL = re.compile(rf"\[([^\[\]\n]{{0,80}}){DIGEST}[0-9a-f]{{12}}\]")
+LABEL = lazy_regex(rf"\[([^\[\]\n]{{0,80}}){DIGEST}[0-9a-f]{{12}}\]")
 
 MOST_WORDS = 1000
 # In a pattern: any run of non-space characters, and any run of spaces. The second is itself a space to `\s`.

@@ -12,7 +12,7 @@ from replay.errors import InputError, UsageError
 
 MAX_LENGTH = 2000
 MAX_REPEATS = 10**5  # compiling spells out what `{n}` repeats, and no time limit covers that
-REPEAT = re.compile(r"\{\s*(\d[\d\s]*)")
+REPEAT = r"\{\s*(\d[\d\s]*)"
 # Each search earns time by the length of its text, and may borrow the spare seconds.
 SPARE_SECONDS = 1.0
 SECONDS_A_SEARCH, SECONDS_A_CHARACTER = 1e-3, 2e-6
@@ -51,7 +51,7 @@ class TimedPattern:
         self.pattern = pattern
         self._what = f"{what} {pattern!r:.80}"
         self._spare = SPARE_SECONDS
-        counts = (int("".join(digits.split())) or 1 for digits in REPEAT.findall(pattern))
+        counts = (int("".join(digits.split())) or 1 for digits in re.findall(REPEAT, pattern))
         if len(pattern) > MAX_LENGTH or math.prod(counts) > MAX_REPEATS:
             raise ValueError(f"{self._what} is over the limit of {MAX_LENGTH:,} characters or {MAX_REPEATS:,} repeats")
         try:

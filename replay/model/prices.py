@@ -1,12 +1,12 @@
 """What model calls cost, one by one and added up. An unknown price is None, never zero."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay.model.entries import Bound
+from replay.model.patterns import lazy_regex
 from replay.model.turns import Turn
 from replay.model.usage import STANDARD_TERMS, Extras, Usage
 
@@ -27,11 +27,11 @@ LARGEST_CONTEXT = 2**20  # for a model whose own is not listed
 
 FREE = ":free"  # OpenRouter's variant of a model
 # A model on the user's own machine: by its gateway's prefix, or by a tag that is neither OpenRouter's nor Bedrock's.
-LOCAL = re.compile(
+LOCAL = lazy_regex(
     r"^(ollama\w*|lm_?studio|\w*vllm|llamafile|hf\.co)/|:(?!(free|nitro|floor|exacto|online|thinking|extended|batch|\d)$)"
 )
 # Words that make a name another model than the one whose name it begins with.
-OTHER_WEIGHTS = re.compile(r"\b(?:\d+x)?\d+b\b|distill|chimera|gguf|gptq|awq|mlx|\bi?q\d|\b(?:fp|int)[48]\b")
+OTHER_WEIGHTS = lazy_regex(r"\b(?:\d+x)?\d+b\b|distill|chimera|gguf|gptq|awq|mlx|\bi?q\d|\b(?:fp|int)[48]\b")
 
 
 class Price(NamedTuple):
@@ -115,12 +115,6 @@ def _listed_name(model: str) -> str | None:
     # The list matches many names by how they begin.
     spellings = f"{listed.id} {listed.match}".lower()
     return name if all(word in spellings for word in OTHER_WEIGHTS.findall(name)) else None
-
-
-def turn_cost(turn: Turn, price: Price | None = None) -> float | None:
-    """What one model call cost in dollars, or None if its model has no price."""
-    known = priced(turn, price)
-    return None if known is None else known.dollars
 
 
 def priced(turn: Turn, price: Price | None = None) -> Cost | None:

@@ -10,12 +10,13 @@ from replay.model.entries import Edit
 from replay.model.prices import Price, totals
 from replay.model.run import Action, Run
 from replay.model.turns import ToolCall, Turn
-from replay.secrets.shown import shown_document
 from replay.values import Object
 
 
 def as_printed(document: Object) -> Object:
     """A document as whoever reads `--json` gets it: redacted, with lists for tuples and texts for keys."""
+    from replay.secrets.shown import shown_document
+
     printed: Object = json.loads(json.dumps(shown_document(document)))
     return printed
 

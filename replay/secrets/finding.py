@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from replay.apis.http import CREDENTIAL_PARAMETER
+from replay.apis.http import PARAMETER_NAMES
 from replay.model.patterns import lazy_regex
 from replay.secrets.placeholders import Secret
 
@@ -44,7 +44,7 @@ KEYS = [
 ]
 WEB_TOKEN = lazy_regex(r"eyJ[\w-]{10,2000}+\.eyJ[\w-]{10,}+\.[\w-]{10,}")
 URL_PASSWORD = lazy_regex(r"://(?P<user>[^\s/:@]{0,200}+):(?!\d+[?#])(?P<value>[^\s/\"]{1,500})@")
-URL_PARAMETER = lazy_regex(rf"[?&](?:{CREDENTIAL_PARAMETER.pattern})=(?P<value>[\w.~%+/=-]+)", re.IGNORECASE)
+URL_PARAMETER = lazy_regex(rf"[?&](?:{PARAMETER_NAMES})=(?P<value>[\w.~%+/=-]+)", re.IGNORECASE)
 # Source code and manuals are full of URLs such as postgres://user:password@host and ?key=${KEY}.
 NO_EXAMPLE = lazy_regex(r"(?=.*\d)(?=.*[A-Za-z])[^${<*][^{<]{7,}")
 

@@ -17,6 +17,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from replay.files import KEY_BYTES, user_key
 from replay.model.marks import Redacted, wildcard
+from replay.model.patterns import lazy_regex
 from replay.values import REDACTED, dumps
 
 OPENING = "[REDACTED"
@@ -27,11 +28,11 @@ FORMAT_1 = "format-1"  # a word of a secret from a cassette of that format. It r
 VALUE_LENGTH = 20  # the digits of a digest that come from the value
 KEY_MARK_LENGTH = 4  # and those that tell whose key made it
 
-WRITTEN = re.compile(
+WRITTEN = lazy_regex(
     r"\[REDACTED:(?::|(?P<name>[\w.-]{1,200})(?::(?P<digest>[0-9a-f]{1,64}))?"
     r"(?::part=(?P<part>\d{1,4}))?(?::form=(?P<form>[a-z-]{1,20}))?(?::words=(?P<words>\d{1,9}))?\])"
 )
-SHOWN = re.compile(r"\[REDACTED(?::[\w.#-]{1,220})?\]")
+SHOWN = lazy_regex(r"\[REDACTED(?::[\w.#-]{1,220})?\]")
 
 
 def in_json(text: str) -> str:

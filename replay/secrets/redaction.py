@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from replay.model.patterns import lazy_regex
 from replay.secrets.finding import (
     assignments_in,
     bare,
@@ -30,19 +31,19 @@ from replay.secrets.placeholders import (
     ShownPlaceholder,
     escaped,
 )
-from replay.secrets.roles import Role, Walk, changed_bytes
+from replay.secrets.roles import Role, Walk
 from replay.secrets.surroundings import Variable, command_line, command_variables, env_file_variables
 from replay.values import REDACTED, Json
 
-MADE_FOR_THE_RUN = re.compile(r"(?:http://)?(?:127\.0\.0\.1|localhost):\d+/.+|replay-needs-no-key")
+MADE_FOR_THE_RUN = lazy_regex(r"(?:http://)?(?:127\.0\.0\.1|localhost):\d+/.+|replay-needs-no-key")
 # What people give as the key of a server that needs none.
-NO_KEY = re.compile(r"anthropic|openai|ollama|lm-?studio|llama\.?cpp|not[-_]needed|unused|placeholder", re.IGNORECASE)
-COMMON_WORD = re.compile(r"[A-Za-z][a-z_]{0,15}")
-RANDOM_RUN = re.compile(r"(?=[A-Za-z]{0,40}\d)[A-Za-z0-9]{16}")
-WORD = re.compile(r"\S+")
+NO_KEY = lazy_regex(r"anthropic|openai|ollama|lm-?studio|llama\.?cpp|not[-_]needed|unused|placeholder", re.IGNORECASE)
+COMMON_WORD = lazy_regex(r"[A-Za-z][a-z_]{0,15}")
+RANDOM_RUN = lazy_regex(r"(?=[A-Za-z]{0,40}\d)[A-Za-z0-9]{16}")
+WORD = lazy_regex(r"\S+")
 SHORTEST_SHAPE = 8
-LETTERS_AND_DIGITS = re.compile(r"[A-Za-z0-9]+")
-PUNCTUATION = re.compile(r"[;,&|)>\]}]")
+LETTERS_AND_DIGITS = lazy_regex(r"[A-Za-z0-9]+")
+PUNCTUATION = lazy_regex(r"[;,&|)>\]}]")
 MOST_MARKS = 10
 MOST_SEARCHED_FOR = 500  # spellings, each of which costs a pass over every text. Any more are looked up by a word
 CUT = "…"
@@ -153,10 +154,6 @@ class Secrets:
             return WORD.sub(REDACTED, secret_text).replace(REDACTED, self._labels[value], 1)
 
         return self.replaced(text, role, hidden)
-
-    def scrub_bytes(self, content: bytes) -> bytes:
-        """For a program's output, which need not be UTF-8."""
-        return changed_bytes(content, self.scrub)
 
     def scrub_value(self, value: Json) -> Json:
         """Scrub an API's JSON, and leave its structure as it is."""

@@ -7,7 +7,7 @@ import pytest
 
 import replay
 from replay.model import prices
-from replay.model.prices import turn_cost
+from replay.model.prices import priced
 from replay.model.turns import Setup
 
 from harness import DATA, as_json, needs_data, report
@@ -173,4 +173,5 @@ def test_text_with_no_output_tokens_makes_a_floor():
 )
 def test_a_model_gets_no_price_of_another_whose_name_it_begins_with(asked, answered, dollars):
     turn = replay.Turn(1, usage=replay.Usage(1_000_000, 0), model=answered, setup=Setup(asked))
-    assert turn_cost(turn) == (dollars and pytest.approx(dollars))
+    cost = priced(turn)
+    assert (cost and cost.dollars) == (dollars and pytest.approx(dollars))

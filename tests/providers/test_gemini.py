@@ -17,7 +17,7 @@ import replay
 from replay.apis import DIALECTS
 from replay.errors import BudgetSpent, Diverged, GuardError, Stopped
 from replay.model.entries import Event
-from replay.model.prices import turn_cost
+from replay.model.prices import priced
 
 import harness
 from harness import KEY, report
@@ -182,7 +182,7 @@ def test_a_budget_is_kept_at_the_listed_price(model):
     with pytest.raises(BudgetSpent), replay.record("run.jsonl", budget=0.001) as session:
         agent(model="gemini-2.0-flash")
     costs = [(turn.usage.input_tokens * 0.1 + turn.usage.output_tokens * 0.4) / 1e6 for turn in session.run.turns]
-    assert [turn_cost(turn) for turn in session.run.turns] == pytest.approx(costs)
+    assert [priced(turn).dollars for turn in session.run.turns] == pytest.approx(costs)
     assert 0.0005 < sum(costs) <= 0.001
 
 
