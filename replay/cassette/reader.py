@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from io import SEEK_END
 from typing import BinaryIO
-
-import jsonlines
 
 from replay.apis.run_builder import EntryReader
 from replay.cassette import FORMAT, MAX_LINE_BYTES
@@ -27,6 +24,7 @@ from replay.secrets.roles import LINE_DEPTH, Walk
 from replay.values import SHAPE_ERRORS, Object, check_depth, loads, shape_problem
 
 FIX = "Restore the file from a copy, or record the run again"
+LINE_MARKS = "\ufeff\x1e"  # a BOM, and what `jq --seq` puts before each value
 
 
 def read_cassette(file: BinaryIO, source: str) -> Run:
@@ -35,8 +33,10 @@ def read_cassette(file: BinaryIO, source: str) -> Run:
     records = list(_records(lines, source))  # all of them first, so that every lookalike of a placeholder is known
     builder, reading = EntryReader(), _Reading(lines, lines.lookalikes)
     for line_number, record in records:
-        with _blaming(source, line_number):
+        try:
             builder.add(reading.entry(record))
+        except SHAPE_ERRORS as error:
+            raise _damaged(source, line_number, error) from None
     torn = [f"{source}, line {lines.torn}: the last line is torn, and was left out"] if lines.torn else []
     run = reading.finished(builder.run(source, torn))
     if was_locked and run.first(Ending) is None:
@@ -106,9 +106,11 @@ def _entries(
 ) -> Iterator[Entry]:
     reading = _Reading(lines)
     for line_number, record in _records(lines, source):
-        with _blaming(source, line_number):
+        try:
             entry = reading.entry(record)
             builder.add(adjusted(entry) if isinstance(entry, Header) else entry)
+        except SHAPE_ERRORS as error:
+            raise _damaged(source, line_number, error) from None
         yield entry
 
 
@@ -116,24 +118,22 @@ def _records(lines: "_Lines", source: str) -> Iterator[tuple[int, Object]]:
     """Each line's number in the file, and its object with shared texts spelt out."""
     unpacker, files, ended = Unpacker(), FileUnpacker(lines.look_at_file), False
     for number, record in enumerate(lines, 1):
-        with _blaming(source, lines.number):
+        try:
             _check_place(record, number, ended, source)
             unpacked = unpacker.unpack(number, record, lines.has_pointers)
             if record["kind"] == "snapshot":
                 stored = checked(unpacked, StoredFiles).files
                 unpacked = unpacked | {"files": {name: files.unpack(name, file) for name, file in stored.items()}}
+        except SHAPE_ERRORS as error:
+            raise _damaged(source, lines.number, error) from None
         yield lines.number, unpacked
         ended = record["kind"] == "ending"
     if lines.torn and (ended or lines.torn == lines.first):
         raise InputError(f"{source}, line {lines.torn}: it is not a whole JSON object. {FIX}")
 
 
-@contextmanager
-def _blaming(source: str, line_number: int) -> Iterator[None]:
-    try:
-        yield
-    except SHAPE_ERRORS as error:
-        raise InputError(f"{source}, line {line_number}: {shape_problem(error)}. {FIX}") from None
+def _damaged(source: str, line_number: int, error: Exception) -> InputError:
+    return InputError(f"{source}, line {line_number}: {shape_problem(error)}. {FIX}")
 
 
 def _with_placeholders(run: Run, placeholders: PlaceholderReader) -> Run:
@@ -200,35 +200,38 @@ class _Lines:
             if not line.endswith(b"\n"):
                 return  # what a writer adds from now on is the rest of this line, and not a new one
 
-    def _loads(self, text: str | bytes) -> Object:
-        text = str(text)
+    def _object_on(self, line: bytes) -> Object:
+        text = line.decode().lstrip(LINE_MARKS)
         self.has_pointers = 'same"' in text or "\\u0024" in text
         if OPENING in text or '"base64":' in text:
             self.may_be_redacted = True
             self.lookalikes.update(lookalikes_in(text))
-        record: Object = loads(text)
+        record = loads(text)
         if text.count("{") + text.count("[") > LINE_DEPTH:
             check_depth(record, LINE_DEPTH + 1)
+        if not isinstance(record, dict):
+            raise ValueError("it is not a JSON object")
         return record
 
     def __iter__(self) -> Iterator[Object]:
         raw = self._raw()
-        try:
-            yield from jsonlines.Reader(raw, loads=self._loads).iter(type=dict)
-        except jsonlines.InvalidLineError as error:
-            number, cause = self.number, error.__cause__
-            cut_short = isinstance(cause, json.JSONDecodeError | UnicodeDecodeError) and "Extra data" not in str(cause)
-            if cut_short and next(raw, None) is None:
-                self.torn = number
-                return
-            raise InputError(f"{self._source}, line {number}: {_problem(cause)}. {FIX}") from None
+        for line in raw:
+            try:
+                record = self._object_on(line)
+            except ValueError as error:
+                number, is_unparsed = self.number, isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
+                if is_unparsed and "Extra data" not in str(error) and next(raw, None) is None:
+                    self.torn = number
+                    return
+                raise InputError(f"{self._source}, line {number}: {_problem(error)}. {FIX}") from None
+            yield record
 
 
-def _problem(cause: BaseException | None) -> str:
+def _problem(cause: ValueError) -> str:
     if isinstance(cause, UnicodeDecodeError):
         return "it is not UTF-8"
     if isinstance(cause, json.JSONDecodeError) and "}\r{" in cause.doc:
         return "its lines end in CR, and must end in LF or CRLF"
     if isinstance(cause, json.JSONDecodeError):
         return f"it is not one whole JSON object ({cause.msg}, column {cause.pos + 1})"
-    return str(cause or "it is not a JSON object")
+    return str(cause)
