@@ -1,6 +1,7 @@
 """Whether a tool's result is a failure: by `--error-pattern`, or by the ways in which frameworks report one."""
 
 import re
+from itertools import chain
 
 from replay.errors import UsageError
 from replay.model.entries import Header
@@ -93,12 +94,13 @@ def error_line(text: str) -> str:
     values = [value for value in _fields_in(text).values() if isinstance(value, str)]
     body = "\n".join(values) if any(values) else text
     lines = [line.strip() for line in body[-20 * EDGE_CHARACTERS :].splitlines()]
-    lines = [line for line in lines if WRAPPING.sub("", line) and not STATUS_LINE.match(line)]
     # A traceback and a test run both end with what matters.
     telling = (line for sign in (EXCEPTION, TROUBLE_WORDS) for line in reversed(lines) if sign.search(line))
-    return next(telling, lines[0] if lines else " ".join(text.split()))
+    said = (line for line in chain(telling, lines) if WRAPPING.sub("", line) and not STATUS_LINE.match(line))
+    return next(said, None) or " ".join(text.split())
 
 
+@once_per_text
 def sounds_like_an_error(text: str) -> bool:
     """For logs that kept no exit status. It is too loose for a guard, and only names a spiral in a report."""
     return len(text) < EDGE_CHARACTERS and TROUBLE_WORDS.search(error_line(text)) is not None

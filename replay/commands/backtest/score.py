@@ -196,9 +196,8 @@ def _case_of(spiral: FoundSpiral, price: Price | None) -> SpiralCase:
     main, wasted = spiral.main_call, totals(spiral.wasted, price)
     if main is None:
         return SpiralCase(NO_CALL, None, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
-    answered = [call for call in spiral.calls if not call.refused]
-    failures = [call for call in answered if call.went_wrong or sounds_like_an_error(call.result or "")]
-    failed = next((call for call in failures if call.name == main.name), failures[0] if failures else None)
+    main_first = sorted((call for call in spiral.calls if not call.refused), key=lambda call: call.name != main.name)
+    failed = next((call for call in main_first if call.went_wrong or sounds_like_an_error(call.result or "")), None)
     error = clip(error_line(failed.result or ""), 200) if failed else None
     return SpiralCase((failed or main).name, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
 
