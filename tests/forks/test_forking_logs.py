@@ -181,4 +181,4 @@ def test_a_log_with_no_task_is_refused(model):
 def test_a_history_whose_start_the_server_holds_is_refused(model):
     said = [{"role": "user", "content": "Go on."}, {"type": "message", "role": "assistant", "content": "Done."}]
     saved({"model": "gpt-5", "previous_response_id": "resp_1", "input": said})
-    assert "which the server holds as 'resp_1'" in refusal("fork run.json --at 1")
+    assert "which the server keeps as 'resp_1'" in refusal("fork run.json --at 1")
