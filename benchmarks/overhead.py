@@ -23,7 +23,7 @@ def agent() -> Iterator[Row]:
         )
         yield f"**{turns} turns.** The bare agent", f"{bare.seconds:.2f} s", ""
         yield "Its own CPU time, which no play can save", f"{bare.cpu_seconds / bare.seconds:.2f}x", ""
-        yield "`record`", f"{record.seconds / bare.seconds:.2f}x", target("1.1x")
+        yield "`record`", f"{record.seconds / bare.seconds:.2f}x", target("1.08x")
         yield "`play --tools live`", f"{play.seconds / bare.seconds:.2f}x", target("0.9x")
         yield "`play --hook`", f"{hooked.seconds / bare.seconds:.2f}x", target("0.9x")
         yield "vcrpy, recording", f"{vcr.seconds / bare.seconds:.2f}x", ""
@@ -42,5 +42,5 @@ def startup() -> Iterator[Row]:
         f"{REPLAY} --help",
     )
     yield '**Start-up.** `python -c "import click, jsonlines"`', f"{1000 * floor.seconds:.0f} ms", ""
-    yield "`play --json --guard spiral`, 200 turns", f"{play.seconds / floor.seconds:.2f}x", "2x"
+    yield "`play --json --guard spiral`, 200 turns", f"{play.seconds / floor.seconds:.2f}x", "1.8x"
     yield "`--help`", f"{help_.seconds / floor.seconds:.2f}x", "1.5x"
