@@ -1,4 +1,4 @@
-"""Many runs, from files, folders and Python: reads them on several cores, labels them, and works on each."""
+"""Many runs, from files, folders and Python: reads and labels them, one at a time or on several cores."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from replay.commands.options import Options, PathLike, Warn
 from replay.errors import InputError, UnknownFormatError, UsageError
@@ -41,6 +41,19 @@ class FileResult(Generic[T]):
     labels_used: int = 0
 
 
+class NamedRun(NamedTuple):
+    """One of many runs, or in its place the reason why it cannot be read."""
+
+    name: str  # its path below the folder that was given, with #N if its file holds several
+    path: str  # what a command takes to read it again
+    run: Run | None
+    error: InputError | None = None
+
+
+def is_folder(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).is_dir()
+
+
 class Corpus:
     """The runs that a command is given. Going through them, which is done once, fills in `skipped` and `damaged`."""
 
@@ -68,6 +81,46 @@ class Corpus:
             runs, labelled = runs + len(file.results), labelled + file.labels_used
             unused_globs -= file.globs_used
             yield from file.results
+        self._conclude(runs, labelled, unused_globs)
+
+    def each(self, leave_out: Path | None = None) -> Iterator[NamedRun]:
+        """The runs of the paths one at a time, the damaged ones too. `leave_out` is a folder of the command's own."""
+        paths = self._last_paths = list(map(_path_text, self._sources))
+        runs = labelled = 0
+        unused_globs = {*self._options.solved, *self._options.unsolved}
+        for found in files_in(paths):
+            if self._is_labels_file(found.path) or (leave_out and _is_under(found.path, leave_out)):
+                continue
+            file = FileResult[None](found.path)
+            for named in self.runs_in(found, name_below(found.path, paths)):
+                runs += 1
+                run = named.run and _labelled(named.run, self._labels_of(found.path), self._options, file)
+                yield named._replace(run=run)
+            labelled += file.labels_used
+            unused_globs -= file.globs_used
+        self._conclude(runs, labelled, unused_globs)
+
+    def runs_in(self, found: FoundFile, name: str) -> Iterator[NamedRun]:
+        """The runs of one file, with no labels. A folder's file of an unknown format has none, and is named."""
+        runs = _runs_or_errors(found.path, self._options)
+        first_two = list(islice(runs, 2))
+        # A cassette that has lost its first line is in no format, and must not drop out unseen.
+        may_be_skipped = not found.named and not found.path.lower().endswith(".jsonl")
+        if first_two and isinstance(first_two[0], UnknownFormatError) and may_be_skipped:
+            self._report(FileResult(found.path, skipped=first_two[0].reason))
+            return
+        is_one_of_many = len(first_two) > 1
+        for index, run in enumerate(chain(first_two, runs)):
+            place = f"#{index}" if is_one_of_many else ""
+            if isinstance(run, InputError):
+                self.damaged[found.path] = str(run)
+                yield NamedRun(name + place, found.path + place, None, run)
+                continue
+            for warning in run.warnings:
+                self._warn(warning)
+            yield NamedRun(name + place, found.path + place, run)
+
+    def _conclude(self, runs: int, labelled: int, unused_globs: set[str]) -> None:
         if self.skipped > SKIPS_NAMED:
             self._warn(f"skipped {self.skipped} files in all")
         if not runs:
@@ -116,7 +169,7 @@ class Corpus:
         labels = self._options.labels
         return labels is not None and path.endswith(labels.name) and Path(path).resolve() == labels.resolve()
 
-    def _report(self, file: FileResult[T]) -> None:
+    def _report(self, file: FileResult[Any]) -> None:
         self.skipped += bool(file.skipped)
         if file.skipped and self.skipped <= SKIPS_NAMED:
             self._warn(f"skipped {file.path}: {file.skipped}")
@@ -156,6 +209,29 @@ def _path_text(source: object) -> str:
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"give paths, or runs from replay.load, and not {source!r:.80}")
     return os.fsdecode(source)
+
+
+def name_below(path: str, folders: Iterable[str]) -> str:
+    """A file's path below the one folder that was given. With several paths, only the whole one tells it apart."""
+    only, *others = folders
+    return os.path.relpath(path, only) if is_folder(only) and not others else path
+
+
+def _is_under(path: str, folder: Path) -> bool:
+    return Path(path).resolve().is_relative_to(folder.resolve())
+
+
+def _runs_or_errors(path: str, options: Options) -> Iterator[Run | InputError]:
+    """Each run of a file in its place, or what is wrong with it."""
+    errors: list[InputError] = []
+    try:
+        for run in read_runs(path, options.text_calls, errors.append):
+            yield from errors
+            errors.clear()
+            yield run.with_error_text(options.error_text)
+    except InputError as error:
+        errors.append(error)
+    yield from errors
 
 
 def _read_file(found: FoundFile, labels: FileLabels, options: Options, work: Callable[[Run], T]) -> FileResult[T]:

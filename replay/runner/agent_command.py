@@ -14,6 +14,7 @@ from replay.errors import UsageError
 from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
 from replay.runner.proxied_run import ProxiedRun, Setting, check_playable
+from replay.runner.task import task_variables, with_task
 from replay.tools.inject.replay_hook import link
 
 LAST_WORDS_SECONDS = 1
@@ -30,9 +31,11 @@ def run_command(
     check_command(command)
     check_playable(plan)
     require_tool_choice(plan)
+    with_task(command, plan.tape)  # so that a task which cannot be passed is refused before anything is made
     run = ProxiedRun(plan, setting)
     try:
-        child = Child(from_here(command) if run.copy else command, _variables(run), run.copy, quiet, setting.log)
+        words = with_task(from_here(command) if run.copy else command, plan.tape)
+        child = Child(words, _variables(run), run.copy, quiet, setting.log)
     except UsageError:
         run.finish()
         raise
@@ -72,7 +75,7 @@ def _variables(run: ProxiedRun) -> dict[str, str]:
     if run.copy:
         python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in python_path.split(os.pathsep))
         variables |= {link.HOME_VARIABLE: str(Path.cwd()), "PWD": str(run.copy)}
-    return run.variables() | variables | {"PYTHONPATH": python_path}
+    return run.variables() | task_variables(run.plan.tape) | variables | {"PYTHONPATH": python_path}
 
 
 def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:
