@@ -48,6 +48,7 @@ class Setting(NamedTuple):
     watch: Callable[["ProxiedRun"], None] = lambda run: None  # gets the run before its agent starts
     interruption: Interruption | None = None  # for a run that is not on the main thread
     own_files: Snapshot | None = None  # to work in a copy of, if the tape has no files
+    left_out: tuple[Path, ...] = ()  # of that copy
     log: IO[bytes] | None = None  # takes the agent's output
     waits_to_replace: bool = False  # the caller has a say on whether the run replaces an older cassette
 
@@ -121,7 +122,7 @@ class ProxiedRun:
         if setting.own_files:
             from replay.runner.workspace import copy_of_own_folder
 
-            self.folder, not_copied = copy_of_own_folder(setting.own_files, setting.output)
+            self.folder, not_copied = copy_of_own_folder(setting.own_files, setting.left_out)
             self.copy = self.folder
         return [not_copied, FILES_AS_THEY_ARE if first_seen > 1 and plan.forks else None]
 

@@ -226,14 +226,14 @@ def workspace_for(plan: Plan, folder: Path | None, output: Path | None) -> Works
 # A copy of the user's folder, for the forks of a recording that has no workspace.
 
 
-def copy_of_own_folder(files: Snapshot, output: Path | None) -> tuple[Path, str | None]:
+def copy_of_own_folder(files: Snapshot, left_out: Iterable[Path]) -> tuple[Path, str | None]:
     """A copy of the current folder, and a warning if some of it was too large to copy.
 
     `files` are those that a workspace would hold. The rest, such as ignored inputs and `.git`, are added as they are
     now, since an agent that lacked them would fail for no fault of the model's.
     """
     copy, home = Workspace.copy_of([files]).root, Path.cwd()
-    skipped = {copy.parent, *([output.resolve().parent] if output else [])}
+    skipped = {copy.parent, *(path.resolve() for path in left_out)}
     try:
         sizes = {path: _size_of(path, skipped) for path in _missing_from(copy, home, skipped)}
         room, too_large = MAX_WORKSPACE_BYTES, []

@@ -1,11 +1,11 @@
-"""Makes forks of one run side by side, each in a copy of the files of its own, and has each judged.
+"""Makes forks side by side, each in a copy of the files of its own, and has each judged.
 
 What the forks add up to is left to the experiment or the bisection that asks for them.
 """
 
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
@@ -16,14 +16,15 @@ from typing import NamedTuple
 from replay.cassette.paths import cannot_write
 from replay.commands.agents import Caller, setting_for
 from replay.commands.forking.judging import BROKEN_OFF, Grade, Judge
+from replay.commands.forking.real_files import RealFiles
 from replay.commands.forking.supervisor import Supervisor, real_files_for
 from replay.commands.options import Options, Warn
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, InputError, OutputError, UsageError
 from replay.model.entries import Snapshot
-from replay.model.run import Run
 from replay.runner.child import Interruption, signals_handled
+from replay.runner.proxied_run import Setting
 from replay.runner.proxy import ProxyServer
 from replay.runner.workspace import Workspace
 from replay.values import plural
@@ -45,23 +46,36 @@ class JudgedFork(NamedTuple):
         return self.outcome.problem is not None and self.outcome.output is None
 
 
+class Site(NamedTuple):
+    """What the forks of one run share. `run` is its file, and its place there."""
+
+    run: tuple[str, int]
+    setting: Setting
+    real_files: RealFiles
+
+
 class Forker:
-    """Makes forks of the tape of `plan`, whose cassettes go into the folder `options.output`.
+    """Makes forks whose cassettes go into the folder `options.output`. `plan` is that of the first.
+
+    The forks may be of several runs, if those of one run come together. Their copies then lack the `run_files`.
 
     Afterwards `interruption.number` tells if the user broke off, and `budget_spent` if the money ran out.
     """
 
-    def __init__(self, plan: Plan, options: Options, caller: Caller, judge: Judge) -> None:
+    def __init__(
+        self, plan: Plan, options: Options, caller: Caller, judge: Judge, run_files: Sequence[Path] = ()
+    ) -> None:
         if options.jobs > 1 and options.port:
             raise UsageError("--port gives one address, which serves one fork at a time. Leave out --jobs")
-        assert plan.tape is not None
-        own_files = _files_to_copy(plan.tape, options, caller.warn)
-        self.real_files = real_files_for(plan.tape, options, in_copies=own_files is not None)
+        assert options.output is not None
         self.interruption = caller.interruption or Interruption()
         self.budget_spent: BudgetSpent | None = None
-        self._setting = setting_for(plan, options, caller)._replace(own_files=own_files, interruption=self.interruption)
         self._options, self._caller, self._judge = options, caller, judge
         self._has_told_notes = False
+        self._left_out = (options.output, *run_files)
+        self._own_files: Snapshot | None = None
+        self._site = self._new_site(plan)
+        self.real_files = self._site.real_files  # watched since before the first fork
 
     def run(self, forks: Iterable[PlannedFork]) -> Generator[JudgedFork, None, None]:
         """Each fork as it ends. One is taken from `forks` only when it can start, so it may depend on the others."""
@@ -69,12 +83,13 @@ class Forker:
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 stack.enter_context(signals_handled(self.interruption.happen))
-            server = stack.enter_context(ProxyServer(self._setting.port))
+            server = stack.enter_context(ProxyServer(self._options.port))
             pool = stack.enter_context(ThreadPoolExecutor(self._options.jobs))
             try:
                 while True:
                     room = 0 if self.interruption.number or self.budget_spent else self._options.jobs - len(running)
-                    running |= {pool.submit(self._make, planned, server) for planned in islice(waiting, room)}
+                    for planned in islice(waiting, room):
+                        running.add(pool.submit(self._make, planned, self._site_for(planned.plan), server))
                     if not running:
                         return
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -91,15 +106,33 @@ class Forker:
                 self._has_told_notes = True
                 self._caller.warn(note)
 
-    def _make(self, planned: PlannedFork, server: ProxyServer) -> JudgedFork:
-        setting = self._setting._replace(output=planned.output, server=server)
-        supervisor, keeps_copy = Supervisor(self._judge, self.real_files), False
+    def _site_for(self, plan: Plan) -> Site:
+        """Only the latest is kept, so memory does not grow with the number of runs."""
+        assert plan.tape is not None
+        if self._site.run != (plan.tape.source, plan.tape.index):
+            self._site = self._new_site(plan)
+        return self._site
+
+    def _new_site(self, plan: Plan) -> Site:
+        tape, options = plan.tape, self._options
+        assert tape is not None
+        in_copies = bool(options.command) and not (options.shared_folder or tape.first(Snapshot))
+        if in_copies and self._own_files is None:
+            self._own_files = _files_to_copy(self._left_out, self._caller.warn)
+        setting = setting_for(plan, options, self._caller)._replace(
+            own_files=self._own_files if in_copies else None, left_out=self._left_out, interruption=self.interruption
+        )
+        return Site((tape.source, tape.index), setting, real_files_for(tape, options, in_copies))
+
+    def _make(self, planned: PlannedFork, site: Site, server: ProxyServer) -> JudgedFork:
+        setting = site.setting._replace(output=planned.output, server=server)
+        supervisor, keeps_copy = Supervisor(self._judge, site.real_files), False
         try:
             outcome = supervisor.run(planned.plan, setting, self._options, self._caller)
             if isinstance(outcome.problem, BudgetSpent):
                 self.budget_spent = outcome.problem
             grade = BROKEN_OFF if self.interruption.number else supervisor.grade(outcome, self.interruption)
-            if breach := self.real_files.breach():
+            if breach := site.real_files.breach():
                 raise breach
             keeps_copy = self._options.keep_copies and grade is not BROKEN_OFF
         finally:
@@ -114,13 +147,10 @@ class Forker:
 # The files that forks work in, and the folder that takes their cassettes
 
 
-def _files_to_copy(tape: Run, options: Options, warn: Warn) -> Snapshot | None:
+def _files_to_copy(left_out: Sequence[Path], warn: Warn) -> Snapshot:
     """The current folder's files, which each fork starts from unless the recording has a workspace of its own."""
-    assert options.output is not None
-    if not options.command or options.shared_folder or tape.first(Snapshot):
-        return None
     try:
-        files = Workspace(Path(), [options.output]).changes(0)
+        files = Workspace(Path(), left_out).changes(0)
     except InputError as error:
         raise UsageError(f"each fork needs a copy of this folder, but {error}. Or give --shared-folder") from None
     warn("the recording has no --workspace, so each fork works in a copy of this folder as it is now")
