@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from replay.cassette.paths import refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output
 from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
+from replay.commands.forking.evidence import Counts, Evidence, weigh
 from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge, was_cut
 from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, copy_line, cut_line, locked_folder
+from replay.commands.forking.sides import control_of, dearest, sides_line
 from replay.commands.forking.supervisor import changes_line
-from replay.commands.intervals import Estimate, difference, mean, share
+from replay.commands.intervals import Estimate, mean, share
 from replay.commands.options import Options, PathLike
 from replay.commands.run_result import RunResult
 from replay.engine.plan import Plan
@@ -28,7 +31,6 @@ from replay.render.documents import as_printed
 from replay.values import Object, plural
 
 SAMPLE, CONTROL = "sample", "control"  # how the names of their cassettes start
-NARROW = 0.15  # an interval that stays so close to no effect is an answer in itself
 
 
 def experiment(
@@ -45,7 +47,7 @@ def experiment(
     assert plan.tape is not None
     folder = options.output or fresh_output(recorded, "fork")
     planned = planned_forks(plan, folder, options)
-    looping = looping_call(plan.tape)
+    looping, sides = looping_call(plan.tape), sides_line(plan, options)
     made: dict[str, Sample | None] = {each.output.stem: None for each in planned}
 
     def so_far() -> Experiment:
@@ -53,7 +55,7 @@ def experiment(
             [sample for name, sample in made.items() if sample and name.startswith(side)] for side in (SAMPLE, CONTROL)
         )
         compared = controls if options.control else None
-        return Experiment(looping, samples, compared, plan.fork_turns, dict(made), str(folder))
+        return Experiment(looping, samples, compared, plan.fork_turns, dict(made), str(folder), sides)
 
     on_progress(so_far())
     with locked_folder(folder):
@@ -61,14 +63,14 @@ def experiment(
             refuse_to_overwrite(each.output, options.force, [recorded.source])
         forker = Forker(plan, replace(options, output=folder), caller, Judge(options.check))
         noun = "fork" if options.control else "sample"
-        caller.tell(ceiling_line(plan, options.price, options.budget, len(planned), noun))
+        caller.tell(ceiling_line(dearest(plan, options), options.price, options.budget, len(planned), noun))
         with closing(forker.run(planned)) as forks:
             for count, fork in enumerate(forks, 1):
                 if count == 1 and fork.never_went_live:
                     return replace(so_far(), failed_start=RunResult(fork.outcome, plan, options.price))
                 forker.tell_notes(fork)
                 name = fork.planned.output.stem
-                sample = made[name] = _sample_of(fork, looping, options.price)
+                sample = made[name] = sample_of(fork, looping, options.price)
                 which = f"fork {count} of {len(planned)}{', a control' if name.startswith(CONTROL) else ''}"
                 caller.tell(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
                 on_progress(so_far())
@@ -82,7 +84,7 @@ def experiment(
 
 def planned_forks(plan: Plan, folder: Path, options: Options) -> list[PlannedFork]:
     """Samples and controls take turns, so that a spent budget or a change in the model's server touches both alike."""
-    sides = {SAMPLE: plan, CONTROL: plan.control()} if options.control else {SAMPLE: plan}
+    sides = {SAMPLE: plan, CONTROL: control_of(plan, options)} if options.control else {SAMPLE: plan}
     return [
         PlannedFork(side_plan, folder / f"{side}-{number:03}.jsonl")
         for number in range(1, (options.samples or 1) + 1)
@@ -119,6 +121,7 @@ class Experiment:
     fork_turns: int | None = None
     forks: Mapping[str, Sample | None] = field(default_factory=dict)  # by name, with None for one that was not made
     folder: str = ""
+    sides: str = ""  # what the samples and the control had, in a sentence
     changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
     interrupted: bool = False
     budget_spent: BudgetSpent | None = None
@@ -137,21 +140,24 @@ class Experiment:
         """The samples that ran with no error."""
         return [sample for sample in self.samples if sample.error is None]
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        return weigh([(counts_of(self.samples), counts_of(self.controls or ()))])
+
     @property
     def good(self) -> Estimate | None:
         """The share of the judged samples that are good."""
-        return _share_good(self.samples)
+        return self.evidence.good
 
     @property
     def control(self) -> Estimate | None:
         """The share of the judged controls that are good."""
-        return _share_good(self.controls or ())
+        return self.evidence.control
 
     @property
     def effect(self) -> Estimate | None:
         """The samples' share of good forks less the controls'."""
-        good, control = self.good, self.control
-        return difference(good, control) if good and control else None
+        return self.evidence.effect
 
     @property
     def escaped(self) -> Estimate | None:
@@ -199,6 +205,8 @@ class Experiment:
             sides["controls"] = self.controls
         return as_printed(
             {
+                "sides": self.sides,
+                "verdict": self.verdict,
                 "looping_call": call and {"name": call.name, "args": call.args},
                 **{name: estimate and estimate._asdict() for name, estimate in figures.items()},
                 **{name: [sample._asdict() for sample in each] for name, each in sides.items()},
@@ -212,9 +220,10 @@ class Experiment:
         """Each figure's title, its value and its interval."""
         counted = self.counted
         at_least = ", at least" if any(each.cost_is_floor for each in counted) else ""
+        control = _row("good in the control", self.control, "{:.0%}", counts_of(self.controls or ()).judged)
         return [
-            _good_row("good", self.samples),
-            *([] if self.controls is None else [_good_row("good in the control", self.controls)]),
+            _row("good", self.good, "{:.0%}", counts_of(self.samples).judged),
+            *([] if self.controls is None else [control]),
             _row("never made it again", self.escaped, "{:.0%}", len(counted)),
             _row("finished", self.finished, "{:.0%}", len(counted)),
             _row("live turns, mean", self.turns, "{:.1f}"),
@@ -238,16 +247,17 @@ class Experiment:
     @property
     def verdict(self) -> str | None:
         """Whether the change helped, in a sentence. Only an experiment with a control can say."""
-        return None if self.controls is None else _verdict(self.effect)
+        return None if self.controls is None else self.evidence.sentence
 
     def show(self, out: Terminal) -> None:
+        out.line(self.sides)
         out.line(self.looping_line())
         out.table([plural(len(self.counted), "sample"), "", "95% interval"], self.figure_rows())
         for word, samples in (("Sample", self.samples), ("Control", self.controls or [])):
             for number, sample in enumerate(samples, 1):
                 if sample.error:
-                    graded = "" if sample.good is None else f" (it counts only as {GRADES[sample.good]})"
-                    out.line((f"{word} {number} failed and is left out: ", "red"), sample.error + graded)
+                    graded = "cannot be judged" if sample.good is None else f"counts only as {GRADES[sample.good]}"
+                    out.line((f"{word} {number} failed, and {graded}: ", "red"), sample.error)
                 elif sample.good is None:
                     out.line((f"{word} {number} is neither good nor bad: ", "yellow"), sample.why)
         for remark in self.remarks():
@@ -255,10 +265,16 @@ class Experiment:
         if self.verdict:
             out.line((self.verdict, "bold"))
 
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame, page_templates
+    def page(self) -> str:
+        """What `--html` writes."""
+        from replay.render.html import page_templates
 
-        return notebook_frame(page_templates().get_template("experiment.html").render(experiment=self, grades=GRADES))
+        return page_templates().get_template("experiment.html").render(experiment=self, grades=GRADES)
+
+    def _repr_html_(self) -> str:
+        from replay.render.html import notebook_frame
+
+        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         sides = {"samples": self.samples, "controls": self.controls}
@@ -279,7 +295,7 @@ def looping_call(run: Run) -> ToolCall | None:
     return most if most and counts[most.signature] > 1 else None
 
 
-def _sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -> Sample:
+def sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -> Sample:
     """A guard's stop is a result. After any other problem, a sample's turns and cost are left out of the figures."""
     outcome, run, live = fork.outcome, fork.outcome.run, fork.outcome.live
     sample = Sample(
@@ -294,29 +310,15 @@ def _sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) 
     made = [call.turn for call in run.calls if looping and call.signature == looping.signature]
     escaped = {turn.number for turn in live}.isdisjoint(made[1:]) if looping and live else None
     cost = totals(live, price).cost
+    finished = run.finished and not outcome.lacks_result
     return sample._replace(
-        escaped=escaped, finished=run.finished, turns=len(live), cost=cost.whole, cost_is_floor=cost.is_floor
+        escaped=escaped, finished=finished, turns=len(live), cost=cost.whole, cost_is_floor=cost.is_floor
     )
 
 
-def _share_good(samples: Sequence[Sample]) -> Estimate | None:
-    return share([sample.good for sample in samples if sample.good is not None])
-
-
-def _verdict(effect: Estimate | None) -> str:
-    if effect is None:
-        return "There are too few samples to tell: the change or its control has no fork that could be judged."
-    value, low, high = (100 * each for each in (effect.value, effect.value - effect.below, effect.value + effect.above))
-    figures = f"the share of good forks moved by {value:+.0f} points (95% interval {low:+.0f} to {high:+.0f})."
-    if low > 0 or high < 0:
-        return f"The change {'helped' if low > 0 else 'hurt'}: {figures}"
-    if max(-low, high) <= 100 * NARROW:
-        return f"The change made little or no difference: {figures}"
-    return f"There are too few samples to tell: {figures}"
-
-
-def _good_row(title: str, samples: Sequence[Sample]) -> list[str]:
-    return _row(title, _share_good(samples), "{:.0%}", sum(sample.good is not None for sample in samples))
+def counts_of(samples: Sequence[Sample]) -> Counts:
+    """One side's grades. A fork that the user broke off is left out, as if it had not been made."""
+    return Counts.of(sample.good for sample in samples if sample.error != BROKEN_OFF.why)
 
 
 def _row(title: str, estimate: Estimate | None, form: str, out_of: int | None = None) -> list[str]:

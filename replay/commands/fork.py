@@ -6,6 +6,7 @@ from dataclasses import replace
 from replay.cassette.paths import refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output, has_own_agent, require_posix, setting_for
 from replay.commands.forking.judging import GRADES, Grade, Judge, was_cut
+from replay.commands.forking.sides import control_of, require_guards_to_matter
 from replay.commands.forking.supervisor import Supervisor, changes_line, real_files_for
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.run_result import RunResult
@@ -64,11 +65,14 @@ def plan_fork(recorded: Run, options: Options, warn: Warn) -> Plan:
         plan = plan._replace(fork_turns=options.fork_turns or LEAST_FORK_TURNS)
     for warning in (*unused_options(options), *_warnings(plan, recorded)):
         warn(warning)
+    if options.control and not (plan.has_changes or plan.guards):
+        raise UsageError("--control needs something to compare: a guard, an edit, --model or --append-system")
+    plan = fitted_to_agent(plan, options, warn)
     if options.control and not plan.has_changes:
-        raise UsageError("--control needs something to compare: an edit, --model or --append-system")
+        require_guards_to_matter(plan)
     if options.control and options.command:
-        require_tool_choice(plan.control())  # it replays the call that an edit replaces
-    return fitted_to_agent(plan, options, warn)
+        require_tool_choice(control_of(plan, options))  # it replays the call that an edit replaces, or a guard refuses
+    return plan
 
 
 def turns_for_each_fork(recorded: Run, options: Options) -> int:

@@ -70,7 +70,7 @@ class Plan(NamedTuple):
 
     @property
     def has_changes(self) -> bool:
-        """Whether the fork changes the prompt, the model or a turn, and so differs from its control."""
+        """Whether the fork changes the prompt, the model or a turn."""
         return self.rewrites or bool(self.edits)
 
     @property
@@ -86,10 +86,6 @@ class Plan(NamedTuple):
     def limits_listed_cost(self) -> bool:
         """Whether a limit in dollars goes by the price list."""
         return any(spec.uses_price_list for spec in self.guards) or bool(self.budget and self.budget.price is None)
-
-    def control(self) -> "Plan":
-        """The same fork from the same first live turn, without the changes whose effect is in question."""
-        return self._replace(at=self.fork_turn(), append_system=None, model=None, edits=())
 
     def fork_turn(self) -> int | None:
         """The turn from which a fork is live at the latest, where the options settle that."""

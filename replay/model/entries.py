@@ -118,6 +118,7 @@ class Header(NamedTuple):
     workspace: str | None = None  # where the recorded folder was
     task: str | None = None  # of an imported run
     parent_path: str | None = None  # the way to the parent from this file's folder. It is compared, and never opened
+    guards: tuple[str, ...] = ()  # as the user named them
     advice: str = ""  # the last line of a divergence from this recording. Set on reading, and never written
 
 

@@ -257,7 +257,9 @@ class Agent:
         ends_the_tape = turn + 1 == playback.tape.end and not request.children
         has_new_call = playback.runs_anew(self._engine.conversations.turns)
         is_needed = has_new_call or (past_the_fork and (playback.is_live or ends_the_tape))
-        return reply, bool(request.left) or (is_needed and bool(reply and self._calls(request.first, reply)))
+        # After a refused turn, the reply to a recorded request is a live one, and may be the last.
+        is_new = bool(request.left) or (bool(reply) and self._engine.conversations.turns not in playback.recorded_turn)
+        return reply, is_new or (is_needed and bool(reply and self._calls(request.first, reply)))
 
     def _calls(self, like: Exchange, reply: Object) -> Sequence[ToolCall]:
         """What the latest reply asks the agent to run."""
@@ -292,6 +294,7 @@ class Agent:
 
     def _obstacle(self, dialect: Dialect, reply: Object, calls: Sequence[ToolCall]) -> str | None:
         if dialect.awaits_agent(reply):
+            self.lacks_result = True
             return (
                 "The fork ends here, because the model used a tool of the provider's that only your agent can answer."
             )

@@ -306,4 +306,5 @@ def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:
         text_calls=plan.text_calls or earlier.text_calls,
         parent_path=path_to_parent(plan.tape, setting.output) if plan.tape and setting.output else None,
         workspace=str(folder) if setting.workspace else earlier.workspace,
+        guards=tuple(spec.label for spec in plan.guards) if plan.guards or plan.calls_model else earlier.guards,
     )

@@ -150,7 +150,7 @@ def test_a_bisection_of_files_shows_the_change_as_text(model, where):
         ({"samples": 0}, "samples= takes a whole number"),
         ({"jobs": True}, "jobs= takes a whole number from 1 to 256"),
         ({"control": "no"}, "control= takes True or False"),
-        ({"control": True}, "control=True needs something to compare: an edit, model= or append_system="),
+        ({"control": True}, "control=True needs something to compare: a guard, an edit, model= or append_system="),
         ({"command": 7}, "command= takes a list of words"),
         ({"command": "python 'agent.py"}, "quotes are closed"),
         ({"command": ["--force"], "shared_folder": True, "at": 2}, r"'--force' is not found.* command=\["),

@@ -57,7 +57,10 @@ class Judge(NamedTuple):
             return Grade(good, scrub(why))
         folder = Path(outcome.workspace) if outcome.workspace else None
         variables = {CASSETTE_VARIABLE: str(Path(outcome.output or "").absolute())}
-        return run_check(self.check, folder, variables, scrub, interruption)
+        grade = run_check(self.check, folder, variables, scrub, interruption)
+        if grade.good is False and outcome.lacks_result:  # it had no chance to do well
+            return Grade(None, "it ended early, at a call that the recording has no result for")
+        return grade
 
     def _by_its_ending(self, outcome: Outcome) -> Grade:
         counted = {turn.number for turn in (outcome.run.turns if self.whole_run else outcome.live)}

@@ -11,6 +11,7 @@ from replay.commands.bisect import plan_bisection
 from replay.commands.command_lines import command_line
 from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
+from replay.commands.forking.sides import dearest
 from replay.commands.options import Options
 from replay.engine.budget import Budget
 from replay.engine.hooks import require_tool_choice
@@ -87,7 +88,7 @@ class Workbench:
         return Proposal(
             "Experiment" if options.is_experiment else "Fork",
             command_line("fork", [source], options),
-            self._cost(plan, (options.samples or 1) * (2 if options.control else 1), "fork"),
+            self._cost(dearest(plan, options), (options.samples or 1) * (2 if options.control else 1), "fork"),
             warnings,
             f"{Path(tape.source).stem.partition('-fork-')[0]}-fork",
             "" if options.is_experiment else ".jsonl",
