@@ -14,7 +14,7 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from replay.cassette.paths import refuse_to_overwrite
-from replay.commands.agents import Caller, fresh_output, require_posix
+from replay.commands.agents import Caller, fresh_output, require_posix, user_files_for
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options, PathLike, Warn
 from replay.commands.python_messages import python_messages
 from replay.engine.edits import EditsLike
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 GuardsLike = GuardLike | Iterable[GuardLike]
 HooksLike = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 CommandLike = str | Sequence[PathLike]
+Paths = PathLike | Iterable[PathLike]
 Texts = str | Iterable[str]
 PriceLike = str | tuple[float, float]
 NamedFunction = tuple[str, Callable[..., Any]]
@@ -109,6 +110,8 @@ def play(
     error_pattern: str | None = None,
     text_calls: str | None = None,
     copy: bool = False,
+    current: Paths = (),
+    trust: bool = False,
     force: bool = False,
 ) -> "Session":
     """Answer the block's model calls from a recording. Raises `Diverged` if the block does something else."""
@@ -136,6 +139,8 @@ def fork(
     price: PriceLike | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
+    current: Paths = (),
+    trust: bool = False,
     force: bool = False,
 ) -> "Session":
     """Replay up to the fork point, then go live. `output` is by default a fresh name under cassettes/.
@@ -165,6 +170,8 @@ def experiment(
     fork_turns: int | None = None,
     shared_folder: bool = False,
     keep_copies: bool = False,
+    current: Paths = (),
+    trust: bool = False,
     output: PathLike | None = None,
     force: bool = False,
     hooks: str | Sequence[str] = (),
@@ -210,6 +217,8 @@ def bisect(
     fork_turns: int | None = None,
     shared_folder: bool = False,
     keep_copies: bool = False,
+    current: Paths = (),
+    trust: bool = False,
     output: PathLike | None = None,
     force: bool = False,
     hooks: str | Sequence[str] = (),
@@ -361,14 +370,14 @@ class Session:
         self._waits_to_replace = False  # the pytest plugin replaces an older cassette only once the test has passed
 
     def __enter__(self) -> Self:
-        with python_messages(self._quotable):
-            setting, hooks = self._setting(), self._hooks(sys._getframe(1))
+        with python_messages(self._quotable) as warn:
+            setting, hooks = self._setting(warn), self._hooks(sys._getframe(1))
             self._start(setting)
         return self._connect(hooks)
 
     async def __aenter__(self) -> Self:
-        with python_messages(self._quotable):
-            setting, hooks = self._setting(), self._hooks(sys._getframe(1))
+        with python_messages(self._quotable) as warn:
+            setting, hooks = self._setting(warn), self._hooks(sys._getframe(1))
             cancelled = await _in_a_thread(lambda: self._start(setting))
         if cancelled:
             await self.__aexit__(type(cancelled), cancelled, None)
@@ -405,7 +414,7 @@ class Session:
         """The folder that is recorded, or a fork's copy of it."""
         return self._live.folder
 
-    def _setting(self) -> proxied_run.Setting:
+    def _setting(self, warn: Warn) -> proxied_run.Setting:
         """Where the run's calls and files go. Raises if the run cannot start."""
         plan, options = self._plan, self._options
         targets = in_process.upstreams_of(self._clients, options.upstream)
@@ -416,7 +425,12 @@ class Session:
         proxied_run.check_playable(plan)
         require_tool_choice(plan)
         return proxied_run.Setting(
-            targets, options.output, options.force, options.workspace, waits_to_replace=self._waits_to_replace
+            targets,
+            options.output,
+            options.force,
+            options.workspace,
+            user_files=user_files_for(plan, options, Caller(warn)),
+            waits_to_replace=self._waits_to_replace,
         )
 
     def _hooks(self, caller: FrameType) -> list[NamedFunction]:
@@ -455,6 +469,9 @@ class Session:
                     enter(in_place.frameworks_held())
                 if live.copy:
                     enter(in_process.working_in(live.copy))
+                if live.starting:
+                    reading = in_place.hook_module("reading")
+                    self._stack.callback(reading.watch(str(live.starting.notice), live.starting.reads))
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise

@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from replay.cassette import origin
+from replay.files import state_folder
+
 from environments import OFFLINE
 from fake_gemini import Model
 from harness import KEY, ROOT
@@ -68,13 +71,18 @@ def once(tmp_path_factory):
     def made(make, *args):
         kept = shared / "-".join(map(str, [make.__module__, make.__name__, *args]))
         kept.mkdir(exist_ok=True)
+        recorded = state_folder() / origin.FOLDER  # or to later tests its cassettes would be a stranger's
         with (kept / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # tests run side by side
             if not (kept / "result").exists():
                 result = pickle.dumps(make(*args))
                 shutil.copytree(".", kept / "files")
+                if recorded.exists():
+                    shutil.copytree(recorded, kept / "recorded")
                 (kept / "result").write_bytes(result)
         shutil.copytree(kept / "files", ".", dirs_exist_ok=True)
+        if (kept / "recorded").exists():
+            shutil.copytree(kept / "recorded", recorded, dirs_exist_ok=True)
         return pickle.loads((kept / "result").read_bytes())
 
     return made

@@ -6,6 +6,7 @@ from dataclasses import replace
 from replay.apis.run_builder import run_of
 from replay.cassette.decode import Decoder
 from replay.cassette.encode import Encoder
+from replay.cassette.origin import has_own_files
 from replay.errors import InputError
 from replay.model.entries import Header
 from replay.model.run import Run, header_of
@@ -19,6 +20,7 @@ from replay.values import SHAPE_ERRORS, Object, shape_problem
 
 def restored(run: Run, names: Sequence[str]) -> tuple[Run, list[str]]:
     """The run to play, and a warning for what could not be put back. `names` are the variables of `--restore`."""
+    run = replace(run, has_own_files=run.has_own_files or has_own_files(run))  # only known as it was read
     placeholders = {str(each): each for each in run.secrets if isinstance(each, ShownPlaceholder)}
     values = EnvironmentValues(names)
     names_in_run = {each.placeholder.name for each in placeholders.values()}

@@ -11,11 +11,12 @@ from replay.apis.http import credential_fields, credential_parameters, without_c
 from replay.apis.run_builder import entries_of
 from replay.cassette import FORMAT, MAX_LINE_BYTES
 from replay.cassette.encode import Encoder
+from replay.cassette.origin import FilesDigest
 from replay.cassette.packing import FilePacker, Packer
 from replay.cassette.paths import Replacement, cannot_write, refuse_to_overwrite
 from replay.errors import OutputError
 from replay.files import is_special, lock, private_file, unlock, written_whole
-from replay.model.entries import Ending, Exchange, Header, Response
+from replay.model.entries import Ending, Exchange, Header, Response, Snapshot
 from replay.model.run import Entry, Run
 from replay.secrets.redaction import Secrets, known_secrets
 from replay.secrets.roles import Walk
@@ -27,11 +28,15 @@ STREAMED_FIELDS = ("text", "partial_json", "thinking", "content", "arguments", "
 class CassetteWriter:
     """Writes a run as it happens. If the path has a cassette already, the run goes to `replacement`, beside it."""
 
-    def __init__(self, path: Path, header: Header, force: bool = False, secrets: Secrets | None = None) -> None:
+    def __init__(
+        self, path: Path, header: Header, force: bool = False, secrets: Secrets | None = None, own_files: bool = False
+    ) -> None:
+        """With `own_files`, the snapshots are remembered as this user's."""
         refuse_to_overwrite(path, force)
         self.path = path
         self._secrets = secrets or known_secrets()
-        self._lines = RedactedLines(self._secrets)
+        self._own_files = own_files
+        self._lines = RedactedLines(self._secrets, own_files)
         self._entries: list[Entry] = []
         self._failure: OutputError | None = None
         self._regular = not is_special(path)
@@ -72,12 +77,12 @@ class CassetteWriter:
         """Take a secret out of the lines that were written before it was known to be one."""
         try:
             with written_whole(self._written) as file:
-                _write_all(self._entries, file, self._secrets, self.path)
+                _write_all(self._entries, file, self._secrets, self.path, self._own_files)
         except (OSError, OutputError):
             # With no room for a second copy, the lines are written over themselves.
             try:
                 with self._written.open("wb") as file:
-                    _write_all(self._entries, file, self._secrets, self.path)
+                    _write_all(self._entries, file, self._secrets, self.path, self._own_files)
             except OSError as error:
                 raise cannot_write(self.path, error) from None
 
@@ -117,8 +122,9 @@ def write_run(run: Run, path: Path, force: bool = False) -> None:
 class RedactedLines:
     """Makes the lines of one cassette, in order: encoded, rid of secrets, and with repeated texts shared."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, own_files: bool = False) -> None:
         self._secrets = secrets
+        self._own_files = FilesDigest(as_written=True) if own_files else None
         self._encoder = Encoder()
         self._packer, self._files = Packer(), FilePacker()
         self._walk = self._new_walk()
@@ -134,6 +140,9 @@ class RedactedLines:
         if isinstance(entry, Exchange):
             entry = self._prepared(entry)
         redacted = self._redacted(self._encoder.encode(entry, number))
+        if self._own_files and isinstance(entry, Snapshot):
+            self._own_files.add(entry.turn, redacted["files"])
+            self._own_files.remember()
         if number == 2:
             self._known_at_first = self._known_to_walk
         start = {"format": FORMAT, "line": number} if number == 1 else {"line": number}
@@ -183,8 +192,10 @@ def _streamed_text(value: Json, name: str = "") -> Iterator[str]:
             yield from _streamed_text(item, str(key))
 
 
-def _write_all(entries: Iterable[Entry], file: BinaryIO, secrets: Secrets, path: Path) -> RedactedLines:
-    lines = RedactedLines(secrets)
+def _write_all(
+    entries: Iterable[Entry], file: BinaryIO, secrets: Secrets, path: Path, own_files: bool = False
+) -> RedactedLines:
+    lines = RedactedLines(secrets, own_files)
     for number, entry in enumerate(entries, 1):
         try:
             file.write(lines.line_for(entry, number))

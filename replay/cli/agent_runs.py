@@ -65,7 +65,15 @@ def terminal_caller(given: Options, as_json: bool, progress: bool | None = False
         for name in () if as_json else SLOW_LIBRARIES:
             import_module(name)
 
-    return Caller(complain, complain, watch, load_libraries, prints_to_stderr=as_json)
+    confirm = _confirm if all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) else None
+    return Caller(complain, complain, watch, load_libraries, prints_to_stderr=as_json, confirm=confirm)
+
+
+def _confirm(warning: str) -> bool:
+    """Click's own question writes to standard output, which may be a document."""
+    complain(f"{warning}.")
+    click.echo("Trust these files? [y/N] ", nl=False, err=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def conclude(result: "RunResult | PlayResult", as_json: bool, stderr: bool) -> NoReturn:

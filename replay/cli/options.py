@@ -116,6 +116,19 @@ workspace = click.option(
     shell_complete=completion.folders,
     help="Also record the files in this folder after each turn, so that a fork can start from them.",
 )
+current = click.option(
+    "--current",
+    multiple=True,
+    metavar="PATH",
+    shell_complete=completion.paths,
+    help="In the copy of a recorded workspace, use this file or folder as it is now in your own. The agent's own files "
+    "are taken without it. Repeatable.",
+)
+trust = click.option(
+    "--trust",
+    is_flag=True,
+    help="Let the agent, its tools and a check run among the files of a cassette from another machine, without asking.",
+)
 as_json = click.option(
     "--json", "as_json", is_flag=True, callback=_keep_stdout, help="Print one JSON document, and nothing else."
 )

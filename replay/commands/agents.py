@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from replay.model.run import Run
     from replay.runner.child import Interruption
     from replay.runner.proxied_run import ProxiedRun, Setting
+    from replay.runner.user_files import UserFiles
 
 
 class Caller(NamedTuple):
@@ -31,6 +32,7 @@ class Caller(NamedTuple):
     interruption: "Interruption | None" = None  # stops the command. One that is not on the main thread needs it
     pause: "Pause | None" = None
     budget: "Budget | None" = None  # one that several commands share, in place of the options'
+    confirm: Callable[[str], bool] | None = None  # asks whether to go on despite a warning, where a user can answer
     # The agent prints where this process does, unless one of these is set.
     prints_to_stderr: bool = False
     prints_to_file: bool = False  # beside its cassette
@@ -70,7 +72,21 @@ def setting_for(plan: "Plan", options: Options, caller: Caller) -> "Setting":
         watch=caller.watch,
         interruption=caller.interruption,
         log=caller.prints_to,
+        user_files=user_files_for(plan, options, caller) if has_own_agent(options) else None,
     )
+
+
+def user_files_for(plan: "Plan", options: Options, caller: Caller) -> "UserFiles | None":
+    """What an agent's copy of the recorded workspace takes from the user's folder. Raises unless it may run there."""
+    from replay.runner.proxied_run import works_in_a_copy
+
+    if plan.tape and works_in_a_copy(plan):
+        from replay.commands.trust import trusted_files
+
+        return trusted_files(plan.tape, options, caller.confirm)
+    if options.current and plan.tape:
+        caller.warn(f"--current changes nothing, since no files come from {plan.tape.source}")
+    return None
 
 
 def run_agent(plan: "Plan", setting: "Setting", options: Options, caller: Caller) -> "Outcome":

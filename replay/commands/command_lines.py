@@ -60,6 +60,8 @@ def _flags_of(options: Options) -> Flags:
         "--tools": options.tools,
         "--ignore": list(options.ignore),
         "--restore": list(options.restore),
+        "--current": list(options.current),
+        "--trust": options.trust,
         "--error-pattern": options.error_pattern,
         "--text-calls": options.text_calls,
         "--upstream": options.upstream and public(options.upstream),

@@ -58,6 +58,13 @@ def _listed(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else (value,)
 
 
+def _paths(value: object) -> tuple[Path, ...]:
+    paths = _listed(value)
+    if not all(isinstance(each, str | os.PathLike) and os.fspath(each) for each in paths):
+        raise ValueError("a path, or a list of paths")
+    return tuple(map(Path, paths))
+
+
 def _texts(value: object) -> tuple[str, ...]:
     texts = _listed(value)
     if not all(isinstance(each, str) for each in texts):
@@ -174,6 +181,8 @@ class Options:
     upstream: str | None = _option(_text)
     budget: float | None = _option(_dollars)
     workspace: Path | None = _option(_path)
+    current: Sequence[Path] = _option(_paths, ())
+    trust: bool = _option(_switch, False)
     output: Path | None = _option(_path)
     force: bool = _option(_switch, False)
 

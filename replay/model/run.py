@@ -82,6 +82,8 @@ class Run:
     secrets: frozenset[str] = frozenset()  # credentials seen in another tool's file, to be kept out of ours
     task: str | None = None  # runs of one task are not independent
     running: bool = False  # its recorder was still at work when it was read, which is why it is `cut_off`
+    # This user recorded its workspace on this machine. It is looked up when the run's secrets are restored.
+    has_own_files: bool = field(default=False, compare=False)
 
     @property
     def edits(self) -> list[Edit]:

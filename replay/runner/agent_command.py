@@ -75,6 +75,8 @@ def _variables(run: ProxiedRun) -> dict[str, str]:
     if run.copy:
         python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in python_path.split(os.pathsep))
         variables |= {link.HOME_VARIABLE: str(Path.cwd()), "PWD": str(run.copy)}
+    if run.starting:
+        variables[link.STARTING_VARIABLE] = str(run.starting.notice)
     return run.variables() | task_variables(run.plan.tape) | variables | {"PYTHONPATH": python_path}
 
 

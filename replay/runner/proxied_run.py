@@ -30,6 +30,8 @@ from replay.runner.request_gate import RequestGate
 from replay.values import plural
 
 if TYPE_CHECKING:
+    from replay.runner.starting_agent import StartingAgent
+    from replay.runner.user_files import UserFiles
     from replay.runner.workspace import RunFiles, Workspace
 
 FILES_AS_THEY_ARE = "The recording has no --workspace, so the files are as they are now, and not as it left them."
@@ -49,6 +51,7 @@ class Setting(NamedTuple):
     interruption: Interruption | None = None  # for a run that is not on the main thread
     own_files: Snapshot | None = None  # to work in a copy of, if the tape has no files
     left_out: tuple[Path, ...] = ()  # of that copy
+    user_files: "UserFiles | None" = None  # for a copy of the tape's files, which is made only once they are trusted
     log: IO[bytes] | None = None  # takes the agent's output
     waits_to_replace: bool = False  # the caller has a say on whether the run replaces an older cassette
 
@@ -78,6 +81,7 @@ class ProxiedRun:
         self.copy: Path | None = None  # the temporary folder that the agent works in, if it has one
         self.replacement: Replacement | None = None  # has the finished run, until `replace_older`
         self._flaw: str | None = None  # why the finished run must not replace an older cassette
+        self.starting: StartingAgent | None = None  # in a copy of the tape's files
         self._files: RunFiles | None = None
         self._workspace: Workspace | None = None
         first_seen = first_seen_turn(plan)
@@ -86,14 +90,21 @@ class ProxiedRun:
             undo.callback(self._close_own_server)
             undo.callback(self._remove_copy)
             about_files = self._open_folder(first_seen) if agent_runs_tools else []
-            self.recording = Recording(_header(plan, setting, self.folder), setting.output, setting.force)
+            # A fork of a stranger's run stays a stranger's.
+            is_own = plan.tape is None or plan.tape.has_own_files
+            self.recording = Recording(_header(plan, setting, self.folder), setting.output, setting.force, is_own)
             undo.callback(self.recording.close, keep=False)
             first_snapshot = self._workspace and self._workspace.changes(
                 0
             )  # only now: the cassette's folder may be new
             self.engine = Engine(plan, self.recording, self._files, _kept_open(setting.pause), _sleep, agent_runs_tools)
             self._served = RequestGate(
-                self.engine, self.upstreams, first_seen if agent_runs_tools else 1, self.copy, setting.pause is not None
+                self.engine,
+                self.upstreams,
+                first_seen if agent_runs_tools else 1,
+                self.copy,
+                setting.pause is not None,
+                self.starting,
             )
             undo.pop_all()
         self.url = self._server.new_url()
@@ -109,13 +120,18 @@ class ProxiedRun:
     def _open_folder(self, first_seen: int) -> list[str | None]:
         """Find or make the folder that the agent works in. Gives the warnings about it."""
         plan, setting = self.plan, self._setting
-        in_copy = _works_in_a_copy(plan, first_seen)
-        if setting.workspace or in_copy:
-            from replay.runner.workspace import RunFiles, workspace_for
+        if setting.workspace or setting.user_files:
+            from replay.runner.starting_agent import StartingAgent
+            from replay.runner.workspace import RunFiles, Workspace, copy_for
 
-            self._workspace = workspace_for(plan, setting.workspace, setting.output)
+            if setting.user_files:
+                self._workspace = copy_for(plan, setting.user_files.tape)
+                self.copy = self._workspace.root
+                self.starting = StartingAgent(setting.user_files, self._workspace, self._write, self._warn)
+            elif setting.workspace:
+                self._workspace = Workspace(setting.workspace, [setting.output] if setting.output else [])
+            assert self._workspace is not None
             self.folder = self._workspace.root
-            self.copy = self.folder if in_copy else None
             self._files = RunFiles(plan, self._workspace, self._write, self._warn, first_seen)
             return []
         not_copied = None
@@ -174,6 +190,8 @@ class ProxiedRun:
         """Stop serving, end the cassette, and say how the run went."""
         self._server.remove(self.url)
         self._close_own_server()
+        if self.starting:
+            self.starting.end()
         engine = self.engine
         if not interrupted:
             play_the_rest(engine)
@@ -242,6 +260,8 @@ class ProxiedRun:
             self._server.close()
 
     def _remove_copy(self) -> None:
+        if self.starting:
+            self.starting.notice.unlink(missing_ok=True)
         if self.copy:
             remove_folder(self.copy)
 
@@ -286,14 +306,15 @@ async def _sleep(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
-def _works_in_a_copy(plan: Plan, first_seen: int) -> bool:
+def works_in_a_copy(plan: Plan) -> bool:
+    """Whether an agent that runs tools gets a copy of the tape's files."""
     if plan.tape is None:
         return False
     has_files = plan.tape.first(Snapshot) is not None
     if plan.copy and not has_files:
         raise UsageError(f"--copy: {plan.tape.source} holds no files. Record the run with --workspace DIR")
     # After skipped turns, live tools need the files that those turns made.
-    return has_files and (plan.forks or plan.copy or (first_seen > 1 and plan.tools == "live"))
+    return has_files and (plan.forks or plan.copy or (plan.tools == "live" and first_seen_turn(plan) > 1))
 
 
 def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:

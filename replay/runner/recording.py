@@ -17,10 +17,10 @@ Follower = Callable[[Entry], None]
 class Recording:
     """Keeps a run's entries in memory, writes them to its cassette, and tells whoever follows the run."""
 
-    def __init__(self, header: Header, path: Path | None, force: bool) -> None:
+    def __init__(self, header: Header, path: Path | None, force: bool, own_files: bool = False) -> None:
         self.path = path
         self._secrets = known_secrets()
-        self._writer = CassetteWriter(path, header, force, self._secrets) if path else None
+        self._writer = CassetteWriter(path, header, force, self._secrets, own_files) if path else None
         self._entries: list[Entry] = [header]
         self._followers: list[Follower] = []
         self._lock = threading.Lock()

@@ -19,6 +19,8 @@ from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
 if TYPE_CHECKING:
     import asyncio
 
+    from replay.runner.starting_agent import StartingAgent
+
 # How long an agent may go on asking after its run is over.
 GRACE_SECONDS = 5
 MOST_ATTEMPTS = 2  # at one request. Each thread of an agent may have to hear once that the run is over
@@ -29,7 +31,13 @@ class RequestGate:
     """Takes the proxy's requests to an engine, and notices an agent that goes on after a stop or an error."""
 
     def __init__(
-        self, engine: Engine, upstreams: Mapping[str, str], first_seen: int, copy: Path | None, may_pause: bool
+        self,
+        engine: Engine,
+        upstreams: Mapping[str, str],
+        first_seen: int,
+        copy: Path | None,
+        may_pause: bool,
+        starting: "StartingAgent | None" = None,
     ) -> None:
         """The agent joins the run at turn `first_seen`, and works in the folder `copy` if there is one."""
         self.engine = engine
@@ -55,6 +63,9 @@ class RequestGate:
 
             relocation = Relocation(engine.plan.tape, str(Path.cwd()), str(copy))
             serve, self.answer_hook = relocation.before(serve), relocation.before_hook(self.answer_hook)
+        if starting:
+            serve = partial(_ending_the_start, starting, serve)
+            self.answer_hook = partial(_answer_reads, starting, self.answer_hook)
         self.serve: Serve = partial(self._counting_late_requests, serve)
         if may_pause:
             from replay.runner.rejoining import Rejoining
@@ -86,7 +97,24 @@ class RequestGate:
             self.end_agent()
 
 
+async def _ending_the_start(
+    starting: "StartingAgent", serve: Serve, incoming: Incoming, connection: Connection
+) -> None:
+    starting.end()
+    await serve(incoming, connection)
+
+
 # What the tool hook asks, from inside the agent's process.
+
+
+async def _answer_reads(starting: "StartingAgent", answer: AnswerHook, question: str, content: bytes) -> Object:
+    if question != "reads":
+        return await answer(question, content)
+    try:
+        starting.reads(loads(content)["name"])
+    except SHAPE_ERRORS as error:
+        raise InputError(f"the hook named no file that the agent reads: {error}") from None
+    return {}
 
 
 async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:

@@ -15,6 +15,7 @@ from replay.engine.plan import Plan, first_seen_turn
 from replay.errors import InputError, OutputError
 from replay.model.entries import MAX_WORKSPACE_BYTES, File, Snapshot
 from replay.model.file_versions import Versions
+from replay.model.run import Run
 from replay.runner.workspace_listing import (
     MAX_PATHS,
     Lister,
@@ -73,6 +74,27 @@ class Workspace:
             for name, step in steps:
                 self._change(name, step)
 
+    def holds(self, name: str, file: File | None) -> bool:
+        """Whether the folder has this version of a file, or with None, lacks the file."""
+        if file is None:
+            return not os.path.lexists(self.root / name)
+        try:
+            return (self.root / name).read_bytes() == file.content
+        except OSError:
+            return False
+
+    def replace_at_start(self, name: str, file: File | None) -> Snapshot:
+        """Change a file as if the copy had begun so. Gives the snapshot that says it."""
+        self._change(name, partial(_put, file))
+        return Snapshot(0, {name: self._watcher.assume(name, file)})
+
+    def link(self, name: str, target: Path) -> None:
+        self._change(name, partial(_link, target))
+
+    def leave_out(self, name: str) -> None:
+        """Keep a new file out of all snapshots."""
+        self._watcher.leave_out(name)
+
     def _change(self, name: str, step: Callable[[Path], None]) -> None:
         try:
             # A tool may have left a link here that leads elsewhere.
@@ -96,6 +118,12 @@ def _put(file: File | None, path: Path) -> None:
     path.chmod(0o755 if file.executable else 0o644)
 
 
+def _link(target: Path, path: Path) -> None:
+    _make_folder(path.parent)
+    path.unlink(missing_ok=True)
+    path.symlink_to(target)
+
+
 def _make_folder(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
 
@@ -116,6 +144,7 @@ class Watcher:
     def __init__(self, root: Path, own_files: Sequence[Path], tracked: Iterable[str] = ()) -> None:
         self._root = root
         self._lister = Lister(root, own_files, tracked)
+        self._left_out: set[str] = set()
         self._versions = Versions()
         self._files: dict[str, File] = {}
         self._folders: set[str] = set()
@@ -146,6 +175,20 @@ class Watcher:
         folders = {path: path in listing.folders for path in sorted(listing.folders ^ self._folders)}
         self._folders = listing.folders
         return Snapshot(turn, deleted | changed, folders=folders)
+
+    def leave_out(self, path: str) -> None:
+        self._left_out.add(path)
+        self._lister.leave_out(path)
+
+    def assume(self, path: str, file: File | None) -> File | None:
+        """Count a version as seen, so that it is no change of the next turn's. Gives it in the form to store."""
+        self._trusted.pop(path, None)
+        if file is None or path in self._left_out:
+            self._files.pop(path, None)
+            self._versions.remove(path)
+            return None
+        self._files[path] = file._replace(stored=self._versions.add(path, file.content))
+        return self._files[path]
 
     def _weigh(self, to_read: dict[str, Stamp]) -> None:
         """Decide which stamps will vouch for their files, once these have been read."""
@@ -214,13 +257,10 @@ class RunFiles:
             return Snapshot(turn, {}, str(error))
 
 
-def workspace_for(plan: Plan, folder: Path | None, output: Path | None) -> Workspace:
-    """The folder to record, or else a copy of the one on the plan's tape."""
-    if folder:
-        return Workspace(folder, [output] if output else [])
-    assert plan.tape is not None
-    require_whole_files(plan.tape, first_seen_turn(plan) if plan.lets_tools_run else plan.at)
-    return Workspace.copy_of(plan.tape.all(Snapshot))
+def copy_for(plan: Plan, tape: Run) -> Workspace:
+    """A copy of the workspace on `tape`, which is the plan's with any files of the user's put in."""
+    require_whole_files(tape, first_seen_turn(plan) if plan.lets_tools_run else plan.at)
+    return Workspace.copy_of(tape.all(Snapshot))
 
 
 # A copy of the user's folder, for the forks of a recording that has no workspace.

@@ -79,6 +79,7 @@ class Lister:
         self._verdicts: dict[str, _Verdicts] = {}
         self._exclude_files: dict[str, list[Path]] = {}  # by the top of each repository
         self._tracked: set[str] = set()  # whole paths, with the folders that lead to them
+        self._left_out: set[str] = set()
         self._track(self._top, tracked)
 
     def list(self, most: int) -> Listing:
@@ -122,10 +123,20 @@ class Lister:
                         )
         return listing
 
+    def leave_out(self, path: str) -> None:
+        """Never list this file, which has not been listed yet."""
+        self._left_out.add(path)
+
     def _path_if_kept(self, folder: str, name: str, is_folder: bool, rules: Rules) -> str:
         is_ours = any(folder == home and own.fullmatch(name) for home, own in self._own)
         path = folder.removeprefix(self._top) + name
-        if is_ours or "\\" in name or NEVER.match_file(path.lower()) or holds_credentials(path):
+        if (
+            is_ours
+            or path in self._left_out
+            or "\\" in name
+            or NEVER.match_file(path.lower())
+            or holds_credentials(path)
+        ):
             return ""
         return path if folder + name in self._tracked or not _ignored(folder + name, is_folder, rules) else ""
 
@@ -208,19 +219,20 @@ def _ignored(path: str, is_folder: bool, rules: Rules) -> bool:
 def exclude_files(top: Path) -> list[Path]:
     """The user's global list, then the repository's own, which overrules it. With no git, the usual places."""
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
-    users = _git(top, "config", "--path", "core.excludesFile").removesuffix("\n") or settings / "git" / "ignore"
+    users = ask_git(top, "config", "--path", "core.excludesFile").removesuffix("\n") or settings / "git" / "ignore"
     if not (top / ".git").exists():
         return [top / users]
-    own = _git(top, "rev-parse", "--git-path", "info/exclude").removesuffix("\n") or ".git/info/exclude"
+    own = ask_git(top, "rev-parse", "--git-path", "info/exclude").removesuffix("\n") or ".git/info/exclude"
     return [top / users, top / own]
 
 
 def tracked_though_ignored(top: Path) -> list[str]:
     """No pattern applies to a file that git tracks."""
-    return _git(top, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
+    return ask_git(top, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def ask_git(folder: Path, *arguments: str) -> str:
+    """What git prints, or nothing if it fails or is not installed."""
     environment = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
     command = ["git", "-c", "core.fsmonitor=false", *arguments]
     try:

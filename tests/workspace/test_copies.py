@@ -60,7 +60,8 @@ def test_a_play_starts_from_the_recorded_files_wherever_the_project_is_now(model
     with pytest.raises(api.Diverged), api.play("../run.jsonl", tools="live"):
         work()
     monkeypatch.chdir(shutil.move(tmp_path / "work", tmp_path / "moved"))
-    with api.play("../run.jsonl", tools="live", copy=True) as play:
+    changed = pytest.warns(UserWarning, match="left as recorded: notes.txt")
+    with changed, api.play("../run.jsonl", tools="live", copy=True) as play:
         work()
     assert (Path("notes.txt").read_text(), play.workspace.exists()) == ("xxxx", False)
 

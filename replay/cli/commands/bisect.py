@@ -54,6 +54,8 @@ from replay.render.words import shell_word
 @options.tools
 @options.ignore
 @options.restore
+@options.current
+@options.trust
 @options.error_pattern
 @options.text_calls
 @options.price
@@ -69,8 +71,6 @@ def command(cassette: str, html: Path | None, as_json: bool, **arguments: Any) -
     With no --check, a fork is good if it finishes and has no spiral in any turn, replayed or live, so it is ended as
     soon as it has one. With no COMMAND, a built-in agent carries each fork on, and answers tool calls with the recorded
     results.
-
-    A check runs among files that came from the cassette, so give one only for a cassette that you trust.
     """
     given, inputs = Options(**arguments), [split_index(cassette)[0]]
     if html and given.files:

@@ -57,6 +57,8 @@ from replay.errors import InputError
 @options.tools
 @options.ignore
 @options.restore
+@options.current
+@options.trust
 @options.error_pattern
 @options.text_calls
 @options.price

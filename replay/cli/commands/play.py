@@ -25,6 +25,8 @@ from replay.commands.play import play
 )
 @options.ignore
 @options.restore
+@options.current
+@options.trust
 @options.error_pattern
 @options.text_calls
 @options.price

@@ -58,6 +58,8 @@ class WithAgent(click.Command):
 @options.tools
 @options.ignore
 @options.restore
+@options.current
+@options.trust
 @options.error_pattern
 @options.text_calls
 @options.price

@@ -15,16 +15,18 @@ from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.judging import Grade, Judge
 from replay.commands.forking.many import Forker, locked_folder
 from replay.commands.options import Options, PathLike, Warn, flag_for
+from replay.commands.trust import trusted_files
 from replay.engine.plan import Plan
 from replay.errors import UsageError
 from replay.guards.spiral import find_spirals
+from replay.model.entries import Snapshot
 from replay.model.prices import totals
 from replay.model.run import Run
 from replay.render.words import spend
 from replay.secrets.own_copies import require_whole_files
 from replay.values import plural
 
-OPTIONS_FOR_FILES = ("files", "check", "restore", "error_pattern", "text_calls")
+OPTIONS_FOR_FILES = ("files", "check", "restore", "current", "trust", "error_pattern", "text_calls")
 NOT_FOR_FILES = "--files runs only the check, and makes no forks. Leave out {}"
 
 
@@ -116,5 +118,10 @@ def _by_files(source: PathLike | Run, options: Options, caller: Caller) -> FileB
     if options.check is None:
         raise UsageError("--files needs a --check that fails on the last files, such as --check 'pytest -q'")
     run = options.with_secrets(options.load(source, caller.warn), caller.warn)
+    if run.first(Snapshot):
+        files = trusted_files(run, options, caller.confirm)
+        run = files.tape
+        for note in files.notes():
+            caller.warn(note)
     require_whole_files(run)
     return bisect_files(run, options.check, caller)

@@ -15,13 +15,13 @@ from replay.files import private_file
 from replay.model.entries import MAX_WORKSPACE_BYTES, Ending, Snapshot
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS, from_here
+from replay.runner.user_files import some_of
 from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, is_cache, is_installed
 from replay.values import dumps
 
 # What any `replay` command writes, such as a second bisection in the same folder.
 OURS = re.compile(r"/replay-fork-[^/]+/|/(?:fork-\d+-at-\d+|sample-\d+|control-\d+)\.[^/]+$|/bisect\.json$|/\.replay-")
 FILE_NAME = re.compile(r"\\[nrt]|([\w.@+-]+)")  # in a call's arguments, as JSON
-MOST_NAMES = 20
 EARLIER_MARK = ".before-fork"
 
 
@@ -178,9 +178,3 @@ def _stamp_of(path: Path) -> tuple[int, ...] | None:
 
 def _shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def some_of(names: Sequence[str]) -> str:
-    """A list of files that is short enough for a sentence."""
-    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more

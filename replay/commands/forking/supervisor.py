@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from replay.commands.agents import Caller, run_agent
 from replay.commands.forking.judging import Grade, Judge, spiral_in
-from replay.commands.forking.real_files import RealFiles, some_of
+from replay.commands.forking.real_files import RealFiles
 from replay.commands.options import Options
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
@@ -13,6 +13,7 @@ from replay.model.entries import Snapshot
 from replay.model.run import Entry, Run
 from replay.runner.child import Interruption
 from replay.runner.proxied_run import ProxiedRun, Setting
+from replay.runner.user_files import some_of
 from replay.secrets.redaction import known_secrets
 
 

@@ -32,7 +32,12 @@ def fork(site: Site, fields: Fields) -> Screen | GoTo:
     def propose() -> Proposal:
         path, guards = fields.text("path"), site.guards_in(fields)
         return site.workbench.fork(
-            path, site.catalog.open(path).run, breakpoints_in(fields), guards=guards, **_changes(fields)
+            path,
+            site.catalog.open(path).run,
+            breakpoints_in(fields),
+            guards=guards,
+            **_changes(fields),
+            **_trust(fields),
         )
 
     return _answer(site, fields, propose)
@@ -44,7 +49,12 @@ def bisect(site: Site, fields: Fields) -> Screen | GoTo:
         most = fields.number("forks", MOST_FORKS) or None
         confidence = max(percent, 50) / 100 if percent else None
         return site.workbench.bisection(
-            path, site.catalog.open(path).run, guards=site.guards_in(fields), max_forks=most, confidence=confidence
+            path,
+            site.catalog.open(path).run,
+            guards=site.guards_in(fields),
+            max_forks=most,
+            confidence=confidence,
+            **_trust(fields),
         )
 
     return _answer(site, fields, propose)
@@ -52,7 +62,7 @@ def bisect(site: Site, fields: Fields) -> Screen | GoTo:
 
 def go_back(site: Site, fields: Fields) -> Screen | GoTo:
     def propose() -> Proposal:
-        return site.workbench.going_back(run_job_in(site, fields), fields.number("turn") or 1)
+        return site.workbench.going_back(run_job_in(site, fields), fields.number("turn") or 1, **_trust(fields))
 
     return _answer(site, fields, propose)
 
@@ -62,9 +72,14 @@ def _answer(site: Site, fields: Fields, propose: Callable[[], Proposal]) -> Scre
         proposal = propose()
     except ReplayError as error:
         return Screen("proposal", ProposalScreen(None, str(error)), ["proposal"])
-    if "start" in fields:
+    if "start" in fields and not proposal.to_trust:
         return GoTo(address_of(site.workbench.start(proposal)))
     return Screen("proposal", ProposalScreen(proposal), ["proposal"])
+
+
+def _trust(fields: Fields) -> dict[str, Any]:
+    """The button under a warning about a stranger's files is the user's answer to it."""
+    return {"trust": True} if fields.text("start") == "trust" else {}
 
 
 def _changes(fields: Fields) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.sides import dearest
 from replay.commands.options import Options
+from replay.commands.trust import warning_about
 from replay.engine.budget import Budget
 from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan
@@ -37,6 +38,7 @@ class Proposal(NamedTuple):
     suffix: str
     make: Callable[[Path], Job]
     replaces: Job | None = None
+    to_trust: str | None = None  # the warning about a stranger's files, which the user has not yet agreed to
 
 
 class StartedJob(NamedTuple):
@@ -93,6 +95,7 @@ class Workbench:
             f"{Path(tape.source).stem.partition('-fork-')[0]}-fork",
             "" if options.is_experiment else ".jsonl",
             make,
+            to_trust=_to_trust(plan, options),
         )
 
     def bisection(self, source: str, tape: Run, **changes: Any) -> Proposal:
@@ -108,13 +111,16 @@ class Workbench:
             f"{Path(tape.source).stem}-bisect",
             "",
             lambda output: BisectJob(options, output, source),
+            to_trust=_to_trust(plan, options),
         )
 
-    def going_back(self, job: RunJob, turn: int) -> Proposal:
+    def going_back(self, job: RunJob, turn: int, **changes: Any) -> Proposal:
         """A fork of what the job has recorded so far, which pauses at `turn`. Starting it stops the job."""
         source, breakpoints = str(job.output), job.stepper.breakpoints
         breakpoints = replace(breakpoints, turns=breakpoints.turns | {turn})
-        proposal = self.fork(source, job.options.load(source), breakpoints, guards=job.options.guards, at=turn)
+        proposal = self.fork(
+            source, job.options.load(source), breakpoints, guards=job.options.guards, at=turn, **changes
+        )
         return proposal._replace(replaces=job)
 
     def start(self, proposal: Proposal) -> StartedJob:
@@ -146,3 +152,7 @@ class Workbench:
 
     def _cost(self, plan: Plan, count: int, noun: str) -> str:
         return ceiling_line(plan, self.options.price, self.budget.left if self.budget else None, count, noun)
+
+
+def _to_trust(plan: Plan, options: Options) -> str | None:
+    return warning_about(plan.tape, options) if plan.tape and options.command else None

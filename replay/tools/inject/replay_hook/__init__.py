@@ -22,7 +22,11 @@ def hush_rejections() -> None:
 
 def connect_from_environment() -> None:
     if link.current is None and link.URL_VARIABLE in os.environ:
-        link.current = link.Link(os.environ[link.URL_VARIABLE])
+        line = link.current = link.Link(os.environ[link.URL_VARIABLE])
+        if notice := os.environ.get(link.STARTING_VARIABLE):
+            from . import reading
+
+            reading.watch(notice, lambda name: line.ask("reads", name=name))
         loading.install(os.environ.get(link.NAMES_VARIABLE, "").split(), os.environ.get(link.HOME_VARIABLE))
         if os.environ.get(link.FRAMEWORKS_VARIABLE):
             from .attaching import Attachment

@@ -12,6 +12,7 @@ from typing import Any
 URL_VARIABLE = "REPLAY_PROXY"
 NAMES_VARIABLE = "REPLAY_HOOKS"
 HOME_VARIABLE = "REPLAY_HOME"
+STARTING_VARIABLE = "REPLAY_STARTING"  # in a copy of a workspace, a file that is there until the first request
 FRAMEWORKS_VARIABLE = "REPLAY_FRAMEWORKS"
 
 caller: ContextVar[str | None] = ContextVar("caller", default=None)  # this thread's or task's latest model request

@@ -35,7 +35,11 @@ def install(names: list[str], home: str | None) -> None:
         if not event.startswith("cpython.run_"):
             return
         if home and event in ("cpython.run_module", "cpython.run_command") and sys.path[0] in ("", os.getcwd()):  # noqa: PTH109
-            sys.path[0] = home  # in a fork's copy of the workspace, code still comes from the user's folder
+            notice = os.environ.get(link.STARTING_VARIABLE)
+            if notice and not os.path.exists(notice):  # noqa: PTH110
+                sys.path.append(home)  # a tool, such as `python -m pytest`, must find the copy's modules first
+            else:
+                sys.path[0] = home  # in a fork's copy of the workspace, code still comes from the user's folder
         if names and event == "cpython.run_file":
             path = os.fspath(args[0])
             _run_main(SourceFileLoader("__main__", path).get_data(path), path, names)
