@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from replay import langchain as langchain
     from replay import openai_agents as openai_agents
     from replay import pydantic_ai as pydantic_ai
-    from replay.api import Session, actions, backtest, bisect, diff, experiment, fork, load, play, record, tune
+    from replay.api import Session, actions, backtest, bisect, diff, experiment, fork, load, play, record, show, tune
     from replay.errors import Diverged, InputError, ReplayError, Stopped, UsageError
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
@@ -53,12 +53,26 @@ __all__ = [
     "load",
     "play",
     "record",
+    "show",
     "tool",
     "tune",
 ]
 
 _HOMES = {
-    "api": ("Session", "actions", "backtest", "bisect", "diff", "experiment", "fork", "load", "play", "record", "tune"),
+    "api": (
+        "Session",
+        "actions",
+        "backtest",
+        "bisect",
+        "diff",
+        "experiment",
+        "fork",
+        "load",
+        "play",
+        "record",
+        "show",
+        "tune",
+    ),
     "errors": ("Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
     "tools.in_place": ("tool",),

@@ -249,6 +249,14 @@ def bisect(
     return report
 
 
+def show(folder: PathLike) -> Any:
+    """The report in the folder of an experiment or a bisection, as that call returned it. This costs nothing."""
+    with python_messages(folder) as warn:
+        from replay.commands.kept_report import kept_report
+
+        return kept_report(folder, warn)
+
+
 def diff(
     a: "PathLike | Run",
     b: "PathLike | Run",

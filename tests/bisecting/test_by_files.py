@@ -1,6 +1,7 @@
 """`bisect --files`: the turn whose changes made a check start to fail."""
 
 import math
+import random
 import subprocess
 from pathlib import Path
 
@@ -56,3 +57,23 @@ def test_bisect_takes_as_few_checks_as_halving(case):
     finding = search(list(range(last + 1)), lambda turn: Grade(turn < broken, ""))
     assert finding.turn == broken
     assert len(finding.grades) <= 2 + math.ceil(math.log2(last))
+
+
+def test_a_check_that_fails_one_time_in_five_names_no_wrong_turn():
+    luck = random.Random(5)
+    found = [search(list(range(17)), lambda turn: Grade(turn < 11 and luck.random() > 0.2, "")) for _ in range(100)]
+    assert {each.turn for each in found} <= {11, None}
+    assert sum(each.turn == 11 for each in found) >= 95
+
+
+@pytest.mark.usefixtures("_recorded")
+def test_a_flaky_check_is_reported_and_the_folder_keeps_the_report():
+    count = Path("../count").resolve()
+    check = f"echo >> {count}; test $(wc -l < {count}) != 3 && ! grep -qs wrong total"
+    printed = report(["bisect", "../run.jsonl", "--files", "--check", check, "-o", "../kept"]).stdout
+    assert printed.startswith("Turn 6's changes made the check fail")
+    assert "The check is flaky: on the very same files, it passed 5 of 6 times after turn 4" in printed
+    Path("../run.jsonl").unlink()
+    assert (report("show ../kept").stdout, as_json("show ../kept")["flaky"]) == (printed, True)
+    report("show ../kept --html ../page.html")
+    assert "The check is flaky" in Path("../page.html").read_text()

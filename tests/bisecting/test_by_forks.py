@@ -146,8 +146,8 @@ def test_a_run_that_went_well_needs_a_check(model):
 
 def test_a_damaged_folder_of_forks_is_refused():
     report(f"{BISECT} {CHECK} --max-forks 1", 1)
-    Path("forks/bisect.json").write_text("[]")
-    assert "bisect.json cannot be read" in refusal(f"{BISECT} {CHECK}")
+    Path("forks/forks.ledger").write_text("[]")
+    assert "forks.ledger cannot be read" in refusal(f"{BISECT} {CHECK}")
 
 
 def held_after(model, calls):
@@ -193,7 +193,7 @@ def test_another_thread_can_watch_a_bisect_and_stop_it(model):
     search.join(60)
     assert (ends, len(model.seen)) == (["stopped"], 13)
     assert [sum(row.forks for row in each.evidence) for each in told] == list(range(len(told)))
-    assert len(told[-1].probes) == len(json.loads(Path("forks/bisect.json").read_text())["forks"]) > 0
+    assert len(told[-1].probes) == as_json("show forks")["forks"] > 0
 
 
 def test_recorded_text_stays_text(model):
@@ -203,7 +203,7 @@ def test_recorded_text_stays_text(model):
     assert "<img" not in Path("page.html").read_text()
 
 
-@pytest.mark.parametrize("extra", ["--jobs 2", "--budget 1", "-o forks", "--html page.html", "-- python agent.py"])
+@pytest.mark.parametrize("extra", ["--jobs 2", "--budget 1", "-- python agent.py"])
 def test_files_takes_no_option_for_forks(extra):
     assert "makes no forks" in refusal(f"bisect ../run.jsonl --files --check true {extra}")
 

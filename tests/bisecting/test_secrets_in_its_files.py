@@ -34,7 +34,7 @@ def test_no_file_of_a_bisection_holds_a_secret(model):
     done = replay(["bisect", "run.jsonl", "--check", check, *options, *command])
     written = {path.name: path.read_text() for path in Path("forks").iterdir()}
     assert "connecting with [REDACTED] [REDACTED]" in next(written[name] for name in written if name.endswith(".log"))
-    assert ("0 [REDACTED]" in written["bisect.json"], "DB_PASSWORD=[REDACTED]" in done.stdout) == (True, True)
+    assert ("0 [REDACTED]" in written["forks.ledger"], "DB_PASSWORD=[REDACTED]" in done.stdout) == (True, True)
     everything = "".join([*written.values(), done.stdout, done.stderr])
     assert ("hunter2" in everything, KEY[:12] in everything) == (False, False)
     assert {path.stat().st_mode & 0o777 for path in Path("forks").glob("[bf]*")} == {0o600}

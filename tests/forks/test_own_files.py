@@ -170,7 +170,7 @@ def test_two_bisections_with_default_names_keep_out_of_each_others_way(model):
     command = f"bisect ../run.jsonl --check true --max-forks 2 {COMMAND}"
     with waiting_for_the_model(model, command):
         assert as_json(command, 1)["changed_files"] == []
-    assert [len(json.loads(path.read_text())["forks"]) for path in Path("cassettes").glob("*/bisect.json")] == [2, 2]
+    assert [as_json(f"show {path}")["forks"] for path in Path("cassettes").glob("*-bisect*")] == [2, 2]
 
 
 def git(*arguments):

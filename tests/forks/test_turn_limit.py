@@ -1,6 +1,5 @@
 """No fork of an experiment or a bisection goes on for ever."""
 
-import json
 import re
 from pathlib import Path
 
@@ -63,7 +62,7 @@ def test_bisect_cuts_forks_and_its_folder_keeps_to_one_limit(model):
 def test_with_no_check_bisect_ends_a_fork_once_it_has_spiralled(model):
     recorded(model, brain=stubborn, turns=8)
     assert re.search(r"(\d+) of \1 forks spiralled, and were cut", report("bisect run.jsonl -o forks").stdout)
-    forks = json.loads(Path("forks/bisect.json").read_text())["forks"]
+    forks = [probe._asdict() for probe in library.show("forks").probes.values()]
     assert {(fork["good"], fork["why"].partition(" in ")[0]) for fork in forks} == {(False, "it spirals")}
     assert len(model.seen) == sum(max(4 - fork["turn"], 0) for fork in forks)
     assert max(len(library.load(path).turns) for path in Path("forks").glob("*.jsonl")) <= 8

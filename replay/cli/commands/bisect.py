@@ -6,10 +6,9 @@ import click
 
 from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import agent_runs, complain, options
-from replay.commands.bisect import NOT_FOR_FILES, bisect
+from replay.commands.bisect import bisect
 from replay.commands.bisect.report import BisectReport
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
-from replay.errors import UsageError
 from replay.importers import split_index
 from replay.render.words import shell_word
 
@@ -48,7 +47,7 @@ from replay.render.words import shell_word
     "--output",
     type=options.FILE,
     metavar="DIR",
-    help="Keep the forks in this folder. If it has some from an earlier bisect, carry on from them.",
+    help="Keep the forks and the answer in this folder. If it has forks from an earlier bisect, carry on from them.",
 )
 @options.hook
 @options.tools
@@ -73,16 +72,13 @@ def command(cassette: str, html: Path | None, as_json: bool, **arguments: Any) -
     results.
     """
     given, inputs = Options(**arguments), [split_index(cassette)[0]]
-    if html and given.files:
-        raise UsageError(NOT_FOR_FILES.format("--html"))
     if html:
         refuse_to_overwrite(html, given.force, inputs)
     report = bisect(cassette, given, agent_runs.terminal_caller(given, as_json))
     options.print_result(report, as_json)
-    if isinstance(report, BisectReport):
-        if html:
-            options.save(html, report.page(), given.force, inputs)
-        if report.cut_short:
-            again = f"give the same command with -o {shell_word(report.folder)}{report.needed_to_carry_on}"
-            complain(f"{report.cut_short}. To carry on, {again}")
+    if html:
+        options.save(html, report.page(), given.force, inputs)
+    if isinstance(report, BisectReport) and report.cut_short:
+        again = f"give the same command with -o {shell_word(report.folder)}{report.needed_to_carry_on}"
+        complain(f"{report.cut_short}. To carry on, {again}")
     sys.exit(report.exit_status)

@@ -1,5 +1,6 @@
 """The commands that read a run or two: `show`, `diff`, `import` and `export`. Each imports its work when it runs."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ def show(
     """Print a run. Failed calls and guard actions are marked, repeated turns are folded, and spirals are pointed out.
 
     CASSETTE may also be any log or trace that `replay import` reads. If a file holds many runs, FILE#0 is the first.
+
+    Given the folder of an experiment or a bisection, it prints that report again, for nothing.
     """
     from replay.commands import show as views
     from replay.render.console import Terminal
@@ -58,7 +61,16 @@ def show(
     _at_most_one(chosen | {"--html": bool(html)})
     _at_most_one({"--follow": follow, "--json": as_json})
     given = Options(**common)
-    if follow:
+    if os.path.isdir(cassette):  # noqa: PTH112  # Path raises on a long word
+        from replay.commands.kept_report import kept_report
+
+        _at_most_one({"a folder": True, "--turn": bool(turn)} | chosen)
+        kept = kept_report(cassette, complain)
+        if html:
+            options.save(html, kept.page(), given.force, [])
+        if as_json or not html:
+            options.print_result(kept, as_json)
+    elif follow:
         views.follow(cassette, given, complain, Terminal())
     elif grep is not None:
         options.print_result(views.grep(cassette, grep, given, complain), as_json)

@@ -8,11 +8,13 @@ from replay.cassette.paths import with_index
 from replay.commands.agents import Caller, fresh_output, require_posix
 from replay.commands.bisect.alternatives import fix_command, fix_for
 from replay.commands.bisect.by_files import FileBisectReport, bisect_files
-from replay.commands.bisect.by_forks import Bisection, Probe, ProbeFolder, question_of, reachable_turns
-from replay.commands.bisect.report import BisectReport, percent, report_of
+from replay.commands.bisect.by_forks import Bisection, reachable_turns
+from replay.commands.bisect.findings import Probe, outline_of
+from replay.commands.bisect.report import BisectReport, percent, report_of, verdict_of
 from replay.commands.fork import fitted_to_agent, turns_for_each_fork, unused_options
 from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.judging import Grade, Judge
+from replay.commands.forking.ledger import Ledger, open_ledger
 from replay.commands.forking.many import Forker, locked_folder
 from replay.commands.options import Options, PathLike, Warn, flag_for
 from replay.commands.trust import trusted_files
@@ -24,9 +26,10 @@ from replay.model.prices import totals
 from replay.model.run import Run
 from replay.render.words import spend
 from replay.secrets.own_copies import require_whole_files
+from replay.secrets.shown import shown_run
 from replay.values import plural
 
-OPTIONS_FOR_FILES = ("files", "check", "restore", "current", "trust", "error_pattern", "text_calls")
+OPTIONS_FOR_FILES = ("files", "check", "output", "force", "restore", "current", "trust", "error_pattern", "text_calls")
 NOT_FOR_FILES = "--files runs only the check, and makes no forks. Leave out {}"
 
 
@@ -42,9 +45,14 @@ def bisect(
         return _by_files(source, options, caller)
     recorded = options.load(source, caller.warn)
     output = options.output or fresh_output(recorded, "bisect")
-    with locked_folder(output):
-        folder = ProbeFolder(output, question_of(recorded, options))
-        bisection, forker = _set_up(recorded, folder, replace(options, output=output), caller)
+    warnings: list[str] = []  # they would only hide a refusal of the folder
+    plan, turns = plan_bisection(recorded, options, warnings.append)
+    outline = outline_of(shown_run(recorded))
+    about = {"turns": turns, "confidence": options.confidence, "fork_turns": plan.fork_turns, "run": outline}
+    with locked_folder(output), open_ledger(output, "bisection", options, caller, recorded, about) as ledger:
+        for warning in warnings:
+            caller.warn(warning)
+        bisection, forker = _set_up(plan, turns, ledger, replace(options, output=output), caller)
 
         def report_so_far() -> None:
             if on_progress:
@@ -57,10 +65,12 @@ def bisect(
         report_so_far()
         end = bisection.run(forker, on_probe)
         report = replace(report_of(bisection, options.price, caller.warn), end=end)
-        if report.recorded_turn is None:
-            return report
-        path = with_index(source.source, source.index) if isinstance(source, Run) else os.fspath(source)
-        return replace(report, fix=fix_command(path, options, fix_for(report.recorded_turn, report.instead), folder))
+        if report.recorded_turn:
+            path = with_index(source.source, source.index) if isinstance(source, Run) else os.fspath(source)
+            fixes = fix_for(report.recorded_turn, report.instead)
+            report = replace(report, fix=fix_command(path, options, fixes, output))
+        ledger.conclude(verdict_of(report))
+        return report
 
 
 def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, list[int]]:
@@ -76,14 +86,13 @@ def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, l
     return plan, turns
 
 
-def _set_up(recorded: Run, folder: ProbeFolder, options: Options, caller: Caller) -> tuple[Bisection, Forker]:
-    plan, turns = plan_bisection(recorded, options, caller.warn)
-    bisection = Bisection(plan, turns, folder, options)
-    if bisection.judged:
-        caller.tell(f"carrying on from {plural(len(bisection.judged), 'fork')} in {folder.path}")
+def _set_up(plan: Plan, turns: list[int], ledger: Ledger, options: Options, caller: Caller) -> tuple[Bisection, Forker]:
+    bisection = Bisection(plan, turns, ledger, options)
+    if judged := bisection.found.judged:
+        caller.tell(f"carrying on from {plural(len(judged), 'fork')} in {ledger.folder}")
     if count := bisection.forks_left():
         caller.tell(f"up to {ceiling_line(plan, options.price, options.budget, count, 'fork')}")
-        like_recording = spend(totals(recorded.turns, options.price))
+        like_recording = spend(totals(bisection.found.tape.turns, options.price))
         caller.tell(f"a fork at turn 1 that goes as the recording did takes {like_recording}")
     else:
         options = replace(options, shared_folder=True)  # no fork is made, so no copy is needed
@@ -103,8 +112,8 @@ def _limits_without_a_command(options: Options) -> Iterator[str]:
 
 
 def _progress_line(bisection: Bisection, probe: Probe) -> str:
-    answer = bisection.answer()
-    where = f"turn {probe.turn}" if probe.turn <= len(bisection.tape.turns) else "the end"
+    answer = bisection.found.answer()
+    where = f"turn {probe.turn}" if probe.turn <= len(bisection.found.tape.turns) else "the end"
     leader = f"turn {answer.likeliest_turn}" if answer.kind in ("turn", "undecided") else answer.kind
     grade = Grade(probe.good, probe.why).in_words()
     return f"fork {probe.number}, at {where}: {grade}. Likeliest: {leader}, {percent(answer.probability)}."
@@ -124,4 +133,11 @@ def _by_files(source: PathLike | Run, options: Options, caller: Caller) -> FileB
         for note in files.notes():
             caller.warn(note)
     require_whole_files(run)
-    return bisect_files(run, options.check, caller)
+    if options.output is None:
+        return bisect_files(run, options.check, caller)
+    about = {"source": run.source, "index": run.index}
+    with (
+        locked_folder(options.output),
+        open_ledger(options.output, "bisection of files", options, caller, about=about) as ledger,
+    ):
+        return bisect_files(run, options.check, caller, ledger)

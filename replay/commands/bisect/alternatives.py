@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from replay.commands.bisect.by_forks import ProbeFolder
+from replay.cassette.paths import write_text
 from replay.commands.command_lines import command_line
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
 from replay.model.run import Run
@@ -76,7 +77,7 @@ def _advice(recorded: Turn, other: Turn) -> Fix:
     return Fix("--say", str(recorded.number), f"Call {calls} next." if calls else "Give your answer now.")
 
 
-def fix_command(path: str, options: Options, fixes: Iterable[Fix], folder: ProbeFolder) -> str:
+def fix_command(path: str, options: Options, fixes: Iterable[Fix], folder: Path) -> str:
     """The experiment that tries a bisection's fix. A text that is unfit for a command line goes into the folder."""
     edits: dict[str, list[str]] = {}
     scrub = known_secrets().scrub
@@ -84,7 +85,9 @@ def fix_command(path: str, options: Options, fixes: Iterable[Fix], folder: Probe
         text = scrub(recorded)
         # Recorded text that starts with @ must not be taken for the name of a file.
         if len(text) > LONGEST_INLINE or text.startswith("@") or not text.isprintable():
-            text = f"@{folder.write(f'fix-{place}.txt', text)}"
+            file = folder / f"fix-{place}.txt"
+            write_text(file, text, True, [])
+            text = f"@{file}"
         edits.setdefault(flag, []).append(f"{place}={text}")
     options = replace(options, samples=FIX_SAMPLES, control=True, max_forks=MAX_FORKS, confidence=CONFIDENCE)
     return command_line("fork", [path], options, edits)

@@ -1,28 +1,31 @@
 """Finds the turn whose changes to the workspace made a check start to fail. No model is needed."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import count
 
 from replay.commands.agents import Caller
-from replay.commands.forking.judging import BROKEN_OFF, CASSETTE_VARIABLE, Grade, run_check
-from replay.commands.printed import Scrub
+from replay.commands.forking.judging import Grade
+from replay.commands.forking.ledger import Ledger
+from replay.commands.forking.regrading import check_recorded
 from replay.errors import UsageError
-from replay.files import remove_folder
 from replay.model.entries import Snapshot
 from replay.model.run import Run
 from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
 from replay.render.file_changes import file_changes
-from replay.runner.workspace import Workspace
-from replay.secrets.redaction import known_secrets
 from replay.secrets.shown import shown_text
 from replay.values import Object, plural
 
 MOST_LOOKS_FOR_A_PASS = 32
 LINES_SHOWN = 40
+# After a change to any of these, run benchmarks/flaky_check_simulation.py.
+CONFIRMING_RUNS = 6  # on each side of the turn
+LEAD = 4  # once a check is known to be flaky, a state passes or fails when that is so many runs ahead
+MOST_RUNS = 20  # on one state
+STEADY_RUNS = 10  # a flaky check names a turn only if it gives one answer so many times on one side of it
 
 
 @dataclass(frozen=True)
@@ -30,66 +33,110 @@ class FileFinding:
     """`suspects` are the turns that may have broken the check: one, unless it could not tell about some."""
 
     suspects: list[int]
-    grades: dict[int, Grade]  # by the turn after which the files were checked. 0 is the start
+    runs: Mapping[int, Sequence[Grade]]  # by the turn after which the files were checked. 0 is the start
     states: list[int]  # the start, and each turn that changed something
 
     @property
     def turn(self) -> int | None:
         return self.suspects[0] if len(self.suspects) == 1 else None
 
+    @property
+    def grades(self) -> dict[int, Grade]:
+        """The commonest grade of each state that was checked."""
+        return {turn: _commonest(runs) for turn, runs in self.runs.items()}
 
-def bisect_files(run: Run, check: str, caller: Caller) -> "FileBisectReport":
+    @property
+    def flaky(self) -> list[int]:
+        """The states on which the check both passed and failed."""
+        return [turn for turn, runs in sorted(self.runs.items()) if _is_mixed(runs)]
+
+
+def bisect_files(run: Run, check: str, caller: Caller, ledger: Ledger | None = None) -> "FileBisectReport":
     snapshots = run.all(Snapshot)
     if not snapshots:
-        raise UsageError(f"--files: {run.source} holds no files. Record the run with --workspace DIR")
-    secrets = known_secrets()
-    secrets.add(run.secrets)
+        raise UsageError(
+            f"--files makes no forks, and {run.source} holds no files to check. Record the run with --workspace DIR"
+        )
+    states, numbers = sorted({0, *(snapshot.turn for snapshot in snapshots)}), count(1)
+    if ledger:
+        ledger.about["states"] = states
 
     def grade_after(turn: int) -> Grade:
-        grade = _checked(run, snapshots, turn, check, secrets.scrub, caller)
-        if grade is BROKEN_OFF:
-            raise KeyboardInterrupt
-        caller.tell(f"the files {f'after turn {turn}' if turn else 'at the start'}: {grade.in_words()}")
+        grade = check_recorded(run, turn, check, caller)
+        caller.tell(f"the files {_when(turn)}: {grade.in_words()}")
+        if ledger:
+            ledger.add(f"check-{next(numbers):03}", grade, {"turn": turn})
         return grade
 
-    found = search(sorted({0, *(snapshot.turn for snapshot in snapshots)}), grade_after)
-    return FileBisectReport(found.suspects, found.grades, found.states, run)
+    found = search(states, grade_after)
+    calls = [str(call) for call in run.turns[found.turn - 1].calls] if found.turn else []
+    changes = file_changes(run, found.turn) if found.turn else []
+    lines = [line for change in changes for line in change.lines][:LINES_SHOWN]
+    report = FileBisectReport(found.suspects, found.runs, states, run, calls, lines)
+    if ledger:
+        ledger.conclude({"summary": report.headline(), "suspects": found.suspects, "calls": calls, "changes": lines})
+    return report
 
 
-def _checked(run: Run, snapshots: Sequence[Snapshot], turn: int, check: str, scrub: Scrub, caller: Caller) -> Grade:
-    """Check the files after a turn, in a fresh copy, so that what one check leaves does not reach the next."""
-    copy = Workspace.copy_of(snapshots)
-    try:
-        copy.restore(turn)
-        if copy.gap:
-            return Grade(None, f"the files were not kept: {copy.gap.gap}")
-        return run_check(
-            check, copy.root, {CASSETTE_VARIABLE: str(Path(run.source).absolute())}, scrub, caller.interruption
-        )
-    finally:
-        remove_folder(copy.root)
+def report_in(ledger: Ledger) -> "FileBisectReport":
+    """The report of the search in a folder, as far as it got."""
+    about, verdict = ledger.about, ledger.verdict or {"suspects": [], "calls": [], "changes": []}
+    runs: dict[int, list[Grade]] = {}
+    for each in ledger.forks.values():
+        runs.setdefault(int(each.facts["turn"]), []).append(each.grade)
+    return FileBisectReport(
+        list(map(int, verdict["suspects"])),
+        runs,
+        list(map(int, about["states"])),
+        Run((), str(about["source"]), int(about["index"])),
+        list(map(str, verdict["calls"])),
+        list(map(str, verdict["changes"])),
+        is_finished=ledger.verdict is not None,
+    )
 
 
 def search(states: list[int], grade_after: Callable[[int], Grade]) -> FileFinding:
-    """Halve between a state that passes and a later one that fails, stepping round those that cannot be told."""
-    grades: dict[int, Grade] = {}
+    """Halve, and check again what the answer rests on. If the check contradicts itself, halve again by its majority."""
+    runs: dict[int, list[Grade]] = {}
 
-    def passes(at: int) -> bool | None:
-        if states[at] not in grades:
-            grades[states[at]] = grade_after(states[at])
-        return grades[states[at]].good
+    def run_until(at: int, enough: Callable[[list[Grade]], bool]) -> list[Grade]:
+        grades = runs.setdefault(states[at], [])
+        while not grades or not (enough(grades) or len(grades) >= MOST_RUNS or grades[0].good is None):
+            grades.append(grade_after(states[at]))
+        return grades
 
-    bad = next((at for at in reversed(range(len(states))) if passes(at) is not None), None)
+    def once(at: int) -> bool | None:
+        return run_until(at, lambda grades: True)[0].good
+
+    def by_majority(at: int) -> bool | None:
+        lead = _lead(run_until(at, lambda grades: abs(_lead(grades)) >= LEAD))
+        return lead > 0 if abs(lead) >= LEAD else None
+
+    def is_steady(at: int, times: int) -> bool:
+        return not _is_mixed(run_until(at, lambda grades: len(grades) >= times or _is_mixed(grades)))
+
+    good, bad = _halve(len(states), once)
+    # With no pass, the start is where a lone failure is likeliest to have hidden one.
+    if not all(is_steady(at, CONFIRMING_RUNS) for at in (bad, good or 0) if at is not None):
+        good, bad = _halve(len(states), by_majority)
+        if good is not None and bad is not None and not (is_steady(bad, STEADY_RUNS) or is_steady(good, STEADY_RUNS)):
+            good = None
+    return FileFinding([] if good is None or bad is None else states[good + 1 : bad + 1], runs, states)
+
+
+def _halve(states: int, passes: Callable[[int], bool | None]) -> tuple[int | None, int | None]:
+    """A state that passes, and the next that fails, stepping round those that cannot be told. Either may be lacking."""
+    bad = next((at for at in reversed(range(states)) if passes(at) is not None), None)
     if bad is None or passes(bad):
-        return FileFinding([], grades, states)
+        return bad, None
     # An agent often starts from a failing check, so it may have passed only for a while.
     looks = [0, *_middles(0, bad)][:MOST_LOOKS_FOR_A_PASS]
     good = next((at for at in looks if passes(at)), None)
     if good is None:
-        return FileFinding([], grades, states)
+        return None, bad
     while (middle := next((at for at in _middles(good, bad) if passes(at) is not None), None)) is not None:
         good, bad = (middle, bad) if passes(middle) else (good, middle)
-    return FileFinding(states[good + 1 : bad + 1], grades, states)
+    return good, bad
 
 
 def _middles(low: int, high: int) -> Iterator[int]:
@@ -103,11 +150,35 @@ def _middles(low: int, high: int) -> Iterator[int]:
             spans += [(middle, high), (low, middle)]
 
 
+def _lead(grades: Sequence[Grade]) -> int:
+    """The passes less the failures."""
+    return sum(1 if grade.good else -1 for grade in grades if grade.good is not None)
+
+
+def _is_mixed(grades: Sequence[Grade]) -> bool:
+    return {True, False} <= {grade.good for grade in grades}
+
+
+def _commonest(grades: Sequence[Grade]) -> Grade:
+    return next((grade for grade in grades if grade.good is (_lead(grades) > 0)), grades[0])
+
+
+def _passes(grades: Sequence[Grade]) -> int:
+    return sum(bool(grade.good) for grade in grades)
+
+
+def _when(turn: int) -> str:
+    return f"after turn {turn}" if turn else "at the start"
+
+
 @dataclass(frozen=True, repr=False)
 class FileBisectReport(FileFinding):
     """What `bisect --files` found in a run."""
 
     tape: Run
+    calls: Sequence[str]  # of the turn that broke the check
+    changed_lines: Sequence[str]  # the start of that turn's changes, as a diff
+    is_finished: bool = True
 
     @property
     def exit_status(self) -> int:
@@ -115,11 +186,15 @@ class FileBisectReport(FileFinding):
 
     def headline(self) -> str:
         grades = self.grades
+        if not self.is_finished:
+            return f"The search is not finished. The check was run on {plural(len(grades), 'state')} of the files."
         if self.turn is not None:
             return f"Turn {self.turn}'s changes made the check fail: {grades[self.turn].why}."
         if self.suspects:
             turns = ", ".join(map(str, self.suspects))
             return f"One of the turns {turns} made the check fail. It could not tell about the files between them."
+        if self.flaky:
+            return "No turn can be named, because the check is flaky."
         if any(grade.good for grade in grades.values()):
             return "The check passes on the last files that it can judge, so there is no turn to find."
         if all(grade.good is None for grade in grades.values()):
@@ -127,14 +202,20 @@ class FileBisectReport(FileFinding):
         looked = f"{len(grades):,} of the {plural(len(self.states), 'state')} of the files"
         return f"The check never passed, not even at the start. It was run on {looked}."
 
-    def calls(self) -> list[str]:
-        """The calls of the turn that broke the check."""
-        return [str(call) for call in self.tape.turns[self.turn - 1].calls] if self.turn else []
+    def evidence(self) -> str | None:
+        """How the check did on both sides of the suspects."""
+        if not self.suspects:
+            return None
+        sides = (self.states[self.states.index(self.suspects[0]) - 1], self.suspects[-1])
+        return f"It passed {', and '.join(map(self._score, sides))}."
 
-    def changed_lines(self) -> list[str]:
-        """The start of that turn's changes, as a diff."""
-        changes = file_changes(self.tape, self.turn) if self.turn else []
-        return [line for change in changes for line in change.lines][:LINES_SHOWN]
+    def flaky_line(self) -> str | None:
+        if not self.flaky:
+            return None
+        return f"The check is flaky: on the very same files, it passed {self._score(self.flaky[0])}."
+
+    def _score(self, turn: int) -> str:
+        return f"{_passes(self.runs[turn])} of {plural(len(self.runs[turn]), 'time')} {_when(turn)}"
 
     def to_dict(self) -> Object:
         """What `--json` prints: the keys of any bisect, in which a check of the files after a turn counts as a fork."""
@@ -143,8 +224,8 @@ class FileBisectReport(FileFinding):
             {
                 "turn": turn,
                 "probability": share if turn in self.suspects else 0,
-                "forks": int(turn in self.grades),
-                "good": int(turn in self.grades and bool(self.grades[turn].good)),
+                "forks": len(self.runs.get(turn, ())),
+                "good": _passes(self.runs.get(turn, ())),
             }
             for turn in self.states
         ]
@@ -152,7 +233,8 @@ class FileBisectReport(FileFinding):
             {
                 "turn": self.turn,
                 "probability": share,
-                "forks": len(self.grades),
+                "forks": sum(map(len, self.runs.values())),
+                "flaky": bool(self.flaky),
                 "turns": turns,
                 "summary": self.headline(),
             }
@@ -160,17 +242,26 @@ class FileBisectReport(FileFinding):
 
     def show(self, out: Terminal) -> None:
         out.line((self.headline(), "bold"))
-        for call in self.calls():
+        if evidence := self.evidence():
+            out.line(evidence)
+        if flaky := self.flaky_line():
+            out.line((flaky, "yellow"))
+        for call in self.calls:
             out.line(f"  {call}")
-        for line in self.changed_lines():
+        for line in self.changed_lines:
             out.block(line, style={"+": "green", "-": "red"}.get(line[:1], ""))
         if self.turn:
             out.line((f"To see all of it: {words.show_command(self.tape.source)} --turn {self.turn}", "dim"))
 
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame, page_templates
+    def page(self) -> str:
+        from replay.render.html import page_templates
 
-        return notebook_frame(page_templates().get_template("bisect_files.html").render(report=self))
+        return page_templates().get_template("bisect_files.html").render(report=self)
+
+    def _repr_html_(self) -> str:
+        from replay.render.html import notebook_frame
+
+        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<Bisect of files: {shown_text(self.headline())}>"

@@ -1,12 +1,16 @@
 """What a bisection by forks found: in the terminal, as JSON and as a page."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import get_args
 
 from replay.commands.bisect.alternatives import Alternative, alternatives
-from replay.commands.bisect.by_forks import Bisection, Cut, End, Probe
+from replay.commands.bisect.by_forks import Bisection, End
+from replay.commands.bisect.findings import Cut, Findings, Probe, probes_in, run_from
 from replay.commands.bisect.search import Answer, TurnEvidence
 from replay.commands.diff.report import gist_of
+from replay.commands.forking.ledger import Ledger
 from replay.commands.forking.many import copy_line, cut_line
 from replay.commands.forking.supervisor import changes_line
 from replay.errors import BudgetSpent, InputError
@@ -32,7 +36,7 @@ class BisectReport:
     answer: Answer
     evidence: Sequence[TurnEvidence]
     unjudged: int  # forks that could not be judged
-    paid: Totals  # by this command
+    paid: Totals | None  # by this command. None in a report that is read from its folder
     folder: str
     instead: Sequence[Alternative] = ()
     blind_turns: Sequence[int] = ()  # where forks kept failing to be judged
@@ -43,6 +47,7 @@ class BisectReport:
     copies: Mapping[str, str] = field(default_factory=dict)  # the folders that were kept, by their fork's cassette
     end: End | None = None  # None while the search goes on
     gave_up: str | None = None  # why forks stopped adding to the evidence, if they did
+    in_doubt: int = 0  # unjudged forks, if they are all that stands in the way of an answer
 
     @property
     def judged(self) -> int:
@@ -89,6 +94,8 @@ class BisectReport:
         if self.blind_turns:
             turns = f"turn{'s' * (len(self.blind_turns) > 1)} {', '.join(map(str, self.blind_turns))}"
             return f"Undecided: forks at {turns} could not be judged, and the cause may lie there."
+        if self.in_doubt:
+            return f"Undecided: the answer depends on {plural(self.in_doubt, 'fork')} that could not be judged."
         return f"Undecided: the likeliest is {suspects} {sure}." if self.judged else "Undecided: no fork was judged."
 
     def explanation(self) -> str:
@@ -103,7 +110,7 @@ class BisectReport:
                 f"{good} of {plural(self.judged, 'fork')} went well, with no sudden fall: "
                 f"about {answer.before:.0%} from the first turn, and {answer.after:.0%} from the last."
             )
-        if answer.kind == "undecided" and self.blind_turns:
+        if answer.kind == "undecided" and (self.blind_turns or self.in_doubt):
             return f"Of the forks that could be judged, {good} of {self.judged} went well."
         live = [row for row in self.evidence if row.turn <= answer.likeliest_turn]
         kept = self.evidence[len(live) :]
@@ -117,16 +124,19 @@ class BisectReport:
         if count := self.cuts.count("spiral"):
             verb = "was" if count == 1 else "were"
             lines.append(f"{count} of {plural(forks, 'fork')} spiralled, and {verb} cut there.")
+        if self.paid is None and self.end != "settled":
+            lines.append(f"The search is not finished{f': {self.cut_short}' if self.cut_short else ''}.")
         if self.changed_files:
             lines.append(changes_line(self.changed_files))
         return lines + [copy_line(*pair) for pair in self.copies.items()]
 
     def spending(self) -> str:
         unjudged = f", of which {self.unjudged} could not be judged" if self.unjudged else ""
+        has = f"{self.folder} has {plural(self.judged + self.unjudged, 'fork')}{unjudged}."
+        if self.paid is None:
+            return has
         paid = f"{plural(self.paid.turns, 'model call')}: {words.spend(self.paid)}" if self.paid.turns else "nothing"
-        return (
-            f"{self.folder} has {plural(self.judged + self.unjudged, 'fork')}{unjudged}. This command paid for {paid}."
-        )
+        return f"{has} This command paid for {paid}."
 
     def label(self, row: TurnEvidence) -> str:
         return str(row.turn) if row.turn <= len(self.tape.turns) else "end"
@@ -239,33 +249,67 @@ class BisectReport:
 
 def report_of(bisection: Bisection, price: Price | None, warn: Callable[[str], object]) -> BisectReport:
     """What is known so far. It lacks the command to try a fix, since making that may write files."""
-    search, folder, answer = bisection.search, bisection.folder, bisection.answer()
-
-    def good_forks(live_turn: int) -> Iterator[Run]:
-        for probe in sorted(bisection.judged, key=lambda probe: -probe.turn):
-            if probe.good and probe.turn <= live_turn:
-                try:
-                    yield load_run(str(folder.cassette(probe.number, probe.turn)))
-                except InputError as error:
-                    warn(str(error))
-
-    unjudged, paid = len(folder.probes) - len(bisection.judged), totals(bisection.paid_turns, price)
-    instead = alternatives(bisection.tape, answer.turn, good_forks(answer.turn)) if answer.turn else []
-    blind = sorted({probe.turn for probe in bisection.blind_spots})
-    return BisectReport(
-        bisection.tape,
-        answer,
-        search.by_turn(),
-        unjudged,
-        paid,
-        str(folder.path),
-        instead=instead,
-        blind_turns=blind,
-        probes={str(folder.cassette(probe.number, probe.turn)): probe for probe in folder.probes},
+    return replace(
+        _report_on(bisection.found, warn),
+        paid=totals(bisection.paid_turns, price),
         fork_turns=bisection.fork_turns,
         changed_files=bisection.changed_files,
         copies=dict(bisection.copies),
         gave_up=bisection.gave_up,
+    )
+
+
+def verdict_of(report: BisectReport) -> Object:
+    """For the ledger: the answer, and what `report_in` cannot work out from the forks."""
+    kept = {name: getattr(report, name) for name in ("turn", "probability", "end", "gave_up", "fix", "changed_files")}
+    copies = {Path(cassette).name: copy for cassette, copy in report.copies.items()}
+    return {"summary": report.headline(), **kept, "copies": copies, "turns": [row.turn for row in report.evidence]}
+
+
+def report_in(ledger: Ledger, warn: Callable[[str], object]) -> BisectReport:
+    """The report of the search in a folder, as far as it got."""
+    about, verdict = ledger.about, ledger.verdict
+    tape, turns = run_from(about["run"]), about["turns"]
+    found = Findings(tape, turns, ledger.folder, probes_in(ledger), about["confidence"])
+    for turn in set(turns) - set(verdict["turns"] if verdict else turns):
+        found.leave_out(turn)
+    report = replace(_report_on(found, warn), fork_turns=int(about["fork_turns"]))
+    if verdict is None:
+        return replace(report, end=None if report.answer.kind == "undecided" else "settled")
+    if verdict["end"] not in get_args(End):
+        raise ValueError('the verdict\'s "end" is unknown')
+    return replace(
+        report,
+        end=verdict["end"],
+        gave_up=verdict["gave_up"] and str(verdict["gave_up"]),
+        fix=verdict["fix"] and str(verdict["fix"]),
+        changed_files=list(map(str, verdict["changed_files"])),
+        copies={str(ledger.folder / name): str(copy) for name, copy in verdict["copies"].items()},
+    )
+
+
+def _report_on(found: Findings, warn: Callable[[str], object]) -> BisectReport:
+    answer = found.answer()
+
+    def good_forks(live_turn: int) -> Iterator[Run]:
+        for probe in sorted(found.judged, key=lambda probe: -probe.turn):
+            if probe.good and probe.turn <= live_turn:
+                try:
+                    yield load_run(str(found.cassette(probe.number, probe.turn)))
+                except InputError as error:
+                    warn(str(error))
+
+    return BisectReport(
+        found.tape,
+        answer,
+        found.search.by_turn(),
+        len(found.probes) - len(found.judged),
+        None,
+        str(found.folder),
+        instead=alternatives(found.tape, answer.turn, good_forks(answer.turn)) if answer.turn else [],
+        blind_turns=sorted({probe.turn for probe in found.blind_spots}),
+        probes={str(found.cassette(probe.number, probe.turn)): probe for probe in found.probes},
+        in_doubt=len(found.in_doubt) if found.search.is_settled and answer.kind == "undecided" else 0,
     )
 
 

@@ -210,7 +210,7 @@ def open_ledger(
     if options.force and kind in ("experiment", "experiment on many runs"):  # a bisection's --force is for its page
         with suppress(OSError):
             ledger.path.unlink()
-    elif earlier := Ledger.read(folder):
+    elif (earlier := Ledger.read(folder)) and not earlier.kind == kind == "bisection of files":  # which costs nothing
         ledger._carry_on_from(earlier, options, caller)
     try:
         yield ledger

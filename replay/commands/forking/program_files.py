@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from replay.runner.child import SCRIPTS
+from replay.runner.named_files import named_files
 from replay.runner.workspace_listing import is_cache, is_installed
 from replay.tools.inject.replay_hook import link
 
@@ -40,7 +41,7 @@ def program_files(command: Sequence[str] | str) -> list[Path]:
     """Absolute paths. A text is a line for the shell."""
     words = _words_in(command) if isinstance(command, str) else [*command, *_words_in(" ".join(command))]
     found: dict[Path, None] = {}
-    waiting, roots = list(_run_by(words, Path.cwd())), _import_roots()
+    waiting, roots = [*named_files(command), *_run_by(words, Path.cwd())], _import_roots()
     while waiting and len(found) < MOST_FILES:
         path = Path(os.path.normpath(waiting.pop()))
         if path not in found and _is_the_users(path):

@@ -20,7 +20,7 @@ from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, is_cache, 
 from replay.values import dumps
 
 # What any `replay` command writes, such as a second bisection in the same folder.
-OURS = re.compile(r"/replay-fork-[^/]+/|/(?:fork-\d+-at-\d+|sample-\d+|control-\d+)\.[^/]+$|/bisect\.json$|/\.replay-")
+OURS = re.compile(r"/replay-fork-[^/]+/|/(?:fork-\d+-at-\d+|sample-\d+|control-\d+)\.[^/]+$|/forks\.ledger$|/\.replay-")
 FILE_NAME = re.compile(r"\\[nrt]|([\w.@+-]+)")  # in a call's arguments, as JSON
 EARLIER_MARK = ".before-fork"
 

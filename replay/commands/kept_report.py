@@ -1,0 +1,47 @@
+"""`show FOLDER`: the report of an experiment or a bisection again, from its folder alone."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from replay.commands.options import PathLike, Warn
+from replay.errors import InputError
+from replay.render.console import Terminal
+from replay.values import Object
+
+if TYPE_CHECKING:
+    from replay.commands.forking.ledger import Ledger
+
+
+class KeptReport(Protocol):
+    def to_dict(self) -> Object: ...
+
+    def show(self, out: Terminal) -> None: ...
+
+    def page(self) -> str: ...
+
+
+def kept_report(folder: PathLike, warn: Warn) -> KeptReport:
+    """No agent, check or model is run, and nothing is written."""
+    from replay.commands.forking.ledger import Ledger
+
+    ledger = Ledger.read(Path(folder))
+    if ledger is None:
+        what = "Is a directory, and holds no experiment or bisection" if Path(folder).is_dir() else "it is no folder"
+        raise InputError(f"{folder}: {what}. Name the folder that took the forks")
+    with ledger.understood():
+        report = _report_in(ledger, warn)
+        report.to_dict()  # what is missing from a damaged ledger shows here, and not halfway through the report
+    return report
+
+
+def _report_in(ledger: "Ledger", warn: Warn) -> KeptReport:
+    match ledger.kind:
+        case "bisection":
+            from replay.commands.bisect import report
+
+            return report.report_in(ledger, warn)
+        case "bisection of files":
+            from replay.commands.bisect import by_files
+
+            return by_files.report_in(ledger)
+    raise InputError(f"{ledger.path} is of a kind that this replay cannot show")
