@@ -31,6 +31,10 @@ class UpstreamError(ReplayError):
     """The model's server cannot be reached."""
 
 
+class BrokenSetup(ReplayError):
+    """Forks fail for a reason outside the model, such as a crash of the agent, so their grades would mean nothing."""
+
+
 class HookError(ReplayError):
     """Tools cannot be held still as asked."""
 

@@ -96,7 +96,7 @@ def planned_forks(plan: Plan, folder: Path, options: Options) -> list[PlannedFor
 
 
 class Sample(NamedTuple):
-    """One fork. Turns and cost count its live turns only. With an `error`, it counts only as good or bad."""
+    """One fork. Turns and cost count its live turns only."""
 
     output: str | None
     error: str | None = None
@@ -109,6 +109,11 @@ class Sample(NamedTuple):
     why: str = ""
     workspace: str | None = None
     cut: bool = False  # at the limit on live turns
+
+    @property
+    def has_figures(self) -> bool:
+        """An agent that fails at a limit of its own is judged, and its turns and cost count as any other's."""
+        return self.error is None or self.good is not None
 
 
 @dataclass(frozen=True, repr=False)
@@ -137,8 +142,8 @@ class Experiment:
 
     @property
     def counted(self) -> list[Sample]:
-        """The samples that ran with no error."""
-        return [sample for sample in self.samples if sample.error is None]
+        """The samples whose turns and cost are known."""
+        return [sample for sample in self.samples if sample.has_figures]
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -183,7 +188,7 @@ class Experiment:
         """Why not all the forks were made, if the user or the budget ended them."""
         if not (self.interrupted or self.budget_spent):
             return None
-        done = sum(sample.error is None for sample in self.made)
+        done = sum(sample.has_figures for sample in self.made)
         why = "interrupted" if self.interrupted else "the budget is spent"
         return f"{why}, after {done} of {plural(len(self.forks), 'sample')}"
 
@@ -193,7 +198,7 @@ class Experiment:
             return 130
         if self.budget_spent:
             return self.budget_spent.exit_status
-        return 0 if self.counted else 1
+        return 0 if self.effect or any(sample.error is None for sample in self.samples) else 1
 
     def to_dict(self) -> Object:
         """What `--json` prints."""
@@ -256,7 +261,7 @@ class Experiment:
         for word, samples in (("Sample", self.samples), ("Control", self.controls or [])):
             for number, sample in enumerate(samples, 1):
                 if sample.error:
-                    graded = "cannot be judged" if sample.good is None else f"counts only as {GRADES[sample.good]}"
+                    graded = "cannot be judged" if sample.good is None else f"is {GRADES[sample.good]}"
                     out.line((f"{word} {number} failed, and {graded}: ", "red"), sample.error)
                 elif sample.good is None:
                     out.line((f"{word} {number} is neither good nor bad: ", "yellow"), sample.why)
@@ -296,7 +301,7 @@ def looping_call(run: Run) -> ToolCall | None:
 
 
 def sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -> Sample:
-    """A guard's stop is a result. After any other problem, a sample's turns and cost are left out of the figures."""
+    """What is kept of a fork. A guard's stop is a result, and no error."""
     outcome, run, live = fork.outcome, fork.outcome.run, fork.outcome.live
     sample = Sample(
         outcome.output, good=fork.grade.good, why=fork.grade.why, workspace=outcome.workspace, cut=was_cut(outcome)
@@ -305,7 +310,10 @@ def sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -
     if fork.grade is BROKEN_OFF:
         return sample._replace(error=BROKEN_OFF.why)
     if not stopped_by_guard and (outcome.problem or outcome.command_status):
-        return sample._replace(error=str(outcome.problem or f"the command's exit status was {outcome.command_status}"))
+        error = str(outcome.problem or f"the command's exit status was {outcome.command_status}")
+        sample = sample._replace(error=sample.why if fork.fault and fork.fault.is_plain else error)
+    if not sample.has_figures:
+        return sample
     # A call that a guard refused was made all the same. The first time that it is made is no repeat.
     made = [call.turn for call in run.calls if looping and call.signature == looping.signature]
     escaped = {turn.number for turn in live}.isdisjoint(made[1:]) if looping and live else None

@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from replay.cassette.paths import cannot_write
 from replay.files import private_file
@@ -21,8 +22,9 @@ LONGEST_KEY_BYTES = 2**14
 class Printed:
     """A process's output. Give it `pipe`. `take` gets the scrubbed text in large pieces, all by the block's end."""
 
-    def __init__(self, scrub: Scrub, take: Callable[[str], object]) -> None:
-        self.scrub, self._take = scrub, take
+    def __init__(self, scrub: Scrub, take: Callable[[str], object], echo: IO[bytes] | None = None) -> None:
+        """`echo` gets the output at once and as it is, as if the process wrote there itself."""
+        self.scrub, self._take, self._echo = scrub, take, echo
         # A process that is left running keeps the pipe open, so the end of the block is marked in it.
         self._end_mark = os.urandom(16)
         self._ended = threading.Event()
@@ -56,8 +58,10 @@ class Printed:
             while chunk := pipe.read(2**16):
                 waiting += chunk
                 if (end := waiting.find(self._end_mark, -len(chunk) - len(self._end_mark))) >= 0:
+                    self._show(waiting[len(waiting) - len(chunk) : end])
                     del waiting[end:]
                     break
+                self._show(chunk)
                 if len(waiting) > PIECE_BYTES:
                     end = _safe_end(waiting)
                     self._pass_on(waiting[:end])
@@ -66,6 +70,12 @@ class Printed:
             self._ended.set()
             while pipe.read(2**16):
                 continue
+
+    def _show(self, piece: bytes | bytearray) -> None:
+        if self._echo:
+            with suppress(OSError, ValueError):  # its reader has gone
+                self._echo.write(piece)
+                self._echo.flush()
 
     def _pass_on(self, piece: bytearray) -> None:
         try:

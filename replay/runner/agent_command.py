@@ -35,7 +35,7 @@ def run_command(
     run = ProxiedRun(plan, setting)
     try:
         words = with_task(from_here(command) if run.copy else command, plan.tape)
-        child = Child(words, _variables(run), run.copy, quiet, setting.log)
+        child = Child(words, _variables(run), run.copy, quiet, setting.log, setting.errors)
     except UsageError:
         run.finish()
         raise

@@ -86,8 +86,12 @@ class Child:
         folder: Path | None,
         quiet: bool,
         log: IO[bytes] | None = None,
+        errors: IO[bytes] | None = None,
     ) -> None:
-        """With `quiet`, the child's output goes to standard error. With `log`, it all goes there and has no input."""
+        """With `quiet`, the child's output goes to standard error. With `log`, it all goes there and has no input.
+
+        `errors` takes its standard error in any case.
+        """
         self.signalled: int | None = None
         self._ending: threading.Thread | None = None
         self._exited = threading.Event()
@@ -102,7 +106,7 @@ class Child:
                 cwd=folder,
                 stdin=subprocess.DEVNULL if log else None,
                 stdout=log or (sys.__stderr__ if quiet else None),
-                stderr=log,
+                stderr=errors or log,
                 process_group=0 if self._own_group else None,
             )
         except OSError as error:

@@ -53,6 +53,7 @@ class Setting(NamedTuple):
     left_out: tuple[Path, ...] = ()  # of that copy
     user_files: "UserFiles | None" = None  # for a copy of the tape's files, which is made only once they are trusted
     log: IO[bytes] | None = None  # takes the agent's output
+    errors: IO[bytes] | None = None  # takes its standard error, in place of the log
     waits_to_replace: bool = False  # the caller has a say on whether the run replaces an older cassette
 
 

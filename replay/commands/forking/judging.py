@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from replay.commands.forking.faults import PRINTED_KEPT, why_check_cannot_work
 from replay.commands.printed import Printed, Scrub, Tail
 from replay.engine.outcome import Outcome
 from replay.errors import BudgetSpent, Stopped, UsageError
@@ -12,12 +13,14 @@ from replay.guards.trials import BISECT_CUT, FORK_TURNS
 from replay.model.run import Run
 from replay.runner.child import Child, Interruption
 from replay.runner.proxied_run import ends_in_a_failed_call
+from replay.runner.task import task_variables
 from replay.values import clip, plural
 
 CANNOT_TELL = 125  # as in git bisect
 CANNOT_RUN = (126, 127)
 INTERRUPTED = (129, 130, 143)
 CASSETTE_VARIABLE = "REPLAY_CASSETTE"
+CANNOT_WORK = ", and it cannot work: "
 GRADES = {True: "good", False: "bad", None: "cannot tell"}
 
 
@@ -28,6 +31,10 @@ class Grade(NamedTuple):
     @property
     def is_broken_off(self) -> bool:
         return self is BROKEN_OFF
+
+    @property
+    def is_of_a_broken_check(self) -> bool:
+        return self.good is None and CANNOT_WORK in self.why
 
     def in_words(self) -> str:
         return GRADES[True] if self.good else f"{GRADES[self.good]} ({self.why.rstrip('.')})"
@@ -57,7 +64,7 @@ class Judge(NamedTuple):
             return Grade(good, scrub(why))
         folder = Path(outcome.workspace) if outcome.workspace else None
         variables = {CASSETTE_VARIABLE: str(Path(outcome.output or "").absolute())}
-        grade = run_check(self.check, folder, variables, scrub, interruption)
+        grade = run_check(self.check, folder, variables, scrub, interruption, outcome.run)
         if grade.good is False and outcome.lacks_result:  # it had no chance to do well
             return Grade(None, "it ended early, at a call that the recording has no result for")
         return grade
@@ -112,10 +119,11 @@ def run_check(
     variables: Mapping[str, str],
     scrub: Scrub,
     interruption: Interruption | None = None,
+    run: Run | None = None,
 ) -> Grade:
-    """Run the user's shell command. Its last line of output says why."""
-    variables = {**variables, "PWD": str(folder or Path.cwd())}
-    tail = Tail(2000)
+    """Run the user's shell command on what a `run` has done. Its last line of output says why."""
+    variables = {**task_variables(run), **variables, "PWD": str(folder or Path.cwd())}
+    tail = Tail(PRINTED_KEPT)
     with Printed(scrub, tail.add) as printed:
         child = Child(["/bin/sh", "-c", check], variables, folder, quiet=True, log=printed.pipe)
         with child.passing_signals_on(interruption):
@@ -127,6 +135,8 @@ def run_check(
         hint = ". It runs in the fork's files, so give a script that is not among them by its full path"
         raise UsageError(f"--check cannot be run ({said or f'exit status {status}'}){hint if folder else ''}")
     why = f"the check's exit status was {status}"
+    if run and status not in (0, CANNOT_TELL) and (error := why_check_cannot_work(check, tail.text, run)):
+        return Grade(None, why + CANNOT_WORK + error)
     if said and status:
         why += f": {said}"
     return Grade(None if status == CANNOT_TELL else status == 0, why)

@@ -4,10 +4,11 @@ What the forks add up to is left to the experiment or the bisection that asks fo
 """
 
 import os
+import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from signal import SIGTERM
@@ -15,10 +16,13 @@ from typing import NamedTuple
 
 from replay.cassette.paths import cannot_write
 from replay.commands.agents import Caller, setting_for
+from replay.commands.forking.faults import PRINTED_KEPT, Fault, fault_of_agent, fault_of_server
 from replay.commands.forking.judging import BROKEN_OFF, Grade, Judge
+from replay.commands.forking.probation import Probation
 from replay.commands.forking.real_files import RealFiles
 from replay.commands.forking.supervisor import Supervisor, real_files_for
 from replay.commands.options import Options, Warn
+from replay.commands.printed import Printed, Tail
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, InputError, OutputError, UsageError
@@ -27,7 +31,11 @@ from replay.runner.child import Interruption, signals_handled
 from replay.runner.proxied_run import Setting
 from replay.runner.proxy import ProxyServer
 from replay.runner.workspace import Workspace
+from replay.secrets.redaction import known_secrets
+from replay.secrets.shown import shown_text
 from replay.values import plural
+
+MOST_HELD = 16  # forks that are kept back, each with its run in memory
 
 
 class PlannedFork(NamedTuple):
@@ -39,6 +47,7 @@ class JudgedFork(NamedTuple):
     planned: PlannedFork
     outcome: Outcome
     grade: Grade
+    fault: Fault | None = None
 
     @property
     def never_went_live(self) -> bool:
@@ -72,13 +81,32 @@ class Forker:
         self.budget_spent: BudgetSpent | None = None
         self._options, self._caller, self._judge = options, caller, judge
         self._has_told_notes = False
+        self._probation = Probation(has_many_runs=bool(run_files))
         self._left_out = (options.output, *run_files)
         self._own_files: Snapshot | None = None
         self._site = self._new_site(plan)
         self.real_files = self._site.real_files  # watched since before the first fork
 
     def run(self, forks: Iterable[PlannedFork]) -> Generator[JudgedFork, None, None]:
-        """Each fork as it ends. One is taken from `forks` only when it can start, so it may depend on the others."""
+        """Each fork as it ends. One is taken from `forks` only when it can start, so it may depend on the others.
+
+        Raises BrokenSetup if the first forks fail alike for a reason outside the model. Those are never given.
+        """
+        held: list[JudgedFork] = []
+        with closing(self._ended(forks)) as ended:
+            for fork in ended:
+                self._probation.take(fork.planned.plan, fork.outcome, fork.grade, fork.fault)
+                waiting, held = [*held, fork], []
+                for each in waiting:
+                    if self._probation.doubts(each.planned.plan, each.fault) and len(held) < MOST_HELD:
+                        held.append(each)
+                    else:
+                        yield each
+        if not self.interruption.number:
+            self._probation.conclude()
+        yield from held
+
+    def _ended(self, forks: Iterable[PlannedFork]) -> Generator[JudgedFork, None, None]:
         waiting, running = iter(forks), set[Future[JudgedFork]]()
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
@@ -128,7 +156,8 @@ class Forker:
         setting = site.setting._replace(output=planned.output, server=server)
         supervisor, keeps_copy = Supervisor(self._judge, site.real_files), False
         try:
-            outcome = supervisor.run(planned.plan, setting, self._options, self._caller)
+            with self._listening(setting) as (setting, printed):
+                outcome = supervisor.run(planned.plan, setting, self._options, self._caller)
             if isinstance(outcome.problem, BudgetSpent):
                 self.budget_spent = outcome.problem
             grade = BROKEN_OFF if self.interruption.number else supervisor.grade(outcome, self.interruption)
@@ -141,7 +170,34 @@ class Forker:
         outcome = outcome if keeps_copy else outcome._replace(workspace=None)
         if grade is BROKEN_OFF and not self.interruption.number:
             self.interruption.happen(SIGTERM)  # someone has ended the agent itself
-        return JudgedFork(planned, outcome, grade)
+        fault = self._fault_of(planned.plan, outcome, grade, printed.text)
+        if fault and fault.is_plain:
+            grade = Grade(None, fault.what)
+        return JudgedFork(planned, outcome, grade, fault)
+
+    @contextmanager
+    def _listening(self, setting: Setting) -> Iterator[tuple[Setting, Tail]]:
+        """A setting whose agent prints where it would. After the block, the tail has the last of its errors."""
+        tail = Tail(PRINTED_KEPT)
+        if self._options.command and not self._caller.prints_to_file:
+            shown_in = setting.log or (sys.__stderr__.buffer if sys.__stderr__ else None)
+            with Printed(known_secrets().scrub, tail.add, shown_in) as printed:
+                yield setting._replace(errors=printed.pipe, watch=printed.before(setting.watch)), tail
+            return
+        yield setting, tail
+        assert setting.output is not None
+        with suppress(OSError), setting.output.with_suffix(".log").open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - PRINTED_KEPT, 0))
+            tail.add(log.read().decode(errors="replace"))
+
+    def _fault_of(self, plan: Plan, outcome: Outcome, grade: Grade, printed: str) -> Fault | None:
+        assert plan.tape is not None
+        if grade is BROKEN_OFF or (grade.good and outcome.run.finished):
+            return None
+        fault = fault_of_server(outcome) or fault_of_agent(outcome, plan.tape, printed, bool(self._judge.check))
+        if fault is None and grade.is_of_a_broken_check:
+            fault = Fault("check", grade.why, is_plain=True)
+        return fault and fault._replace(what=shown_text(fault.what))
 
 
 # The files that forks work in, and the folder that takes their cassettes
