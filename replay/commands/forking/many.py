@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from signal import SIGTERM
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 from replay.cassette.paths import cannot_write
 from replay.commands.agents import Caller, setting_for
@@ -180,7 +180,7 @@ class Forker:
         """A setting whose agent prints where it would. After the block, the tail has the last of its errors."""
         tail = Tail(PRINTED_KEPT)
         if self._options.command and not self._caller.prints_to_file:
-            shown_in = setting.log or (sys.__stderr__.buffer if sys.__stderr__ else None)
+            shown_in = setting.log or cast("IO[bytes] | None", sys.__stderr__ and sys.__stderr__.buffer)
             with Printed(known_secrets().scrub, tail.add, shown_in) as printed:
                 yield setting._replace(errors=printed.pipe, watch=printed.before(setting.watch)), tail
             return
