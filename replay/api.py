@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from replay.commands.corpus import Sources
     from replay.commands.diff import DiffResult
     from replay.commands.experiment import Experiment
+    from replay.commands.folder_experiment.report import FolderExperiment
     from replay.commands.tune.report import TuneResult
     from replay.guards.spec import GuardLike
     from replay.model.run import Run
@@ -164,6 +165,7 @@ def experiment(
     set_args: EditsLike = (),
     say: EditsLike = (),
     check: str | None = None,
+    labels: PathLike | None = None,
     budget: float | None = None,
     price: PriceLike | None = None,
     jobs: int = 1,
@@ -181,20 +183,28 @@ def experiment(
     upstream: str | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
-) -> "Experiment":
-    """Fork a run many times, as `replay fork --samples` does, and report how the forks went.
+) -> "Experiment | FolderExperiment":
+    """Fork a run many times, as `replay fork --samples` does, or each run of a folder, and report how the forks went.
 
     `command` starts your agent for each fork. With none, the built-in agent carries the run on.
     """
     given = dict(locals())
     with python_messages(given) as warn:
         require_posix()
+        from replay.commands.corpus import is_folder
         from replay.commands.experiment import experiment as run_experiment
+        from replay.commands.folder_experiment import folder_experiment
 
         del given["run"]
-        result = run_experiment(run, Options.of(**given), _quiet_caller(warn))
-        if result.failed_start and result.failed_start.problem:
-            raise result.failed_start.problem
+        result: Experiment | FolderExperiment
+        if not isinstance(run, Run) and is_folder(run):
+            result = folder_experiment(run, Options.of(**given), _quiet_caller(warn))
+        elif labels is not None:
+            raise UsageError("--labels is for a folder of runs")
+        else:
+            result = run_experiment(run, Options.of(**given), _quiet_caller(warn))
+            if result.failed_start and result.failed_start.problem:
+                raise result.failed_start.problem
         if result.cut_short:
             warn(f"{result.cut_short}. The forks are in {result.folder}")
     if result.interrupted:
@@ -365,6 +375,8 @@ class Session:
                     raise UsageError(f"give the path of the cassette to write, and not {path!r:.80}")
                 options, tape = Options.of(hooks=names, output=path, **given), None
             else:
+                if mode == "fork" and isinstance(path, str | os.PathLike) and Path(path).is_dir():
+                    raise UsageError(f"{path} is a folder, and a block forks one run. For all, call replay.experiment")
                 options = Options.of(hooks=names, **given)
                 tape = options.with_secrets(options.load(path, warn), warn)
                 self._quotable.append(tape)

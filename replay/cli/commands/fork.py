@@ -1,15 +1,19 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import agent_runs, complain, options
 from replay.commands.agents import has_own_agent
+from replay.commands.corpus import is_folder
 from replay.commands.experiment import experiment
 from replay.commands.fork import fork
 from replay.commands.options import Options
-from replay.errors import InputError
+from replay.errors import InputError, UsageError
+from replay.importers import split_index
 
 
 @click.command("fork")
@@ -38,7 +42,14 @@ from replay.errors import InputError
 @click.option(
     "--control",
     is_flag=True,
-    help="Make as many forks again without the edits, --model and --append-system, and compare the two groups.",
+    help="Make as many forks again without your change, and compare the two groups. The change is the edits, --model "
+    "and --append-system, or with none of those, the guards.",
+)
+@click.option(
+    "--labels",
+    type=options.FILE,
+    metavar="FILE",
+    help="For a folder, a CSV that says which runs were solved, as for `replay backtest`.",
 )
 @options.jobs
 @options.shared_folder
@@ -51,7 +62,7 @@ from replay.errors import InputError
     "--output",
     type=options.FILE,
     metavar="OUT",
-    help="The cassette to write, or with --samples the folder for them.",
+    help="The cassette to write, or with --samples or a folder of runs, the folder for them.",
 )
 @options.hook
 @options.tools
@@ -64,10 +75,11 @@ from replay.errors import InputError
 @options.price
 @agent_runs.port
 @agent_runs.progress
+@options.html
 @options.force
 @options.as_json
 @options.agent
-def command(cassette: str, progress: bool | None, as_json: bool, **arguments: Any) -> None:
+def command(cassette: str, progress: bool | None, html: Path | None, as_json: bool, **arguments: Any) -> None:
     """Replay a run up to a fork point at no cost, then let the live model carry on, and record the new run.
 
     Example: replay fork run.jsonl --at 5 -- python agent.py
@@ -82,11 +94,26 @@ def command(cassette: str, progress: bool | None, as_json: bool, **arguments: An
 
     With no COMMAND, a built-in agent carries the run on, and answers tool calls with the recorded results. It works
     with every API that replay records, and with an imported log or trace that includes the tool definitions.
+
+    CASSETTE can be a folder. Each run in it is then forked, and the report says how many bad runs were rescued and how
+    many good runs were broken. An argument of COMMAND that is exactly {task} becomes the run's first user message. The
+    same command again carries on where it was broken off.
+
+    Example: replay fork runs/ --guard spiral --control --samples 3 --budget 5 -- python agent.py {task}
     """
     edits = {name: [_from_file(each) for each in arguments[name]] for name in ("set_result", "set_args", "say")}
     given = Options.of(**arguments | edits)
     stderr = has_own_agent(given)
+    if given.labels and not is_folder(cassette):
+        raise UsageError(f"--labels is for a folder of runs, and {cassette} is no folder")
+    inputs = [split_index(cassette)[0], str(given.labels or "")]
+    if html:
+        refuse_to_overwrite(html, given.force, inputs)
+    if is_folder(cassette):
+        _fork_folder(cassette, given, html, as_json)
     if not given.is_experiment:
+        if html:
+            raise UsageError("--html draws an experiment, so give --samples, --control or a folder of runs")
         agent_runs.conclude(
             fork(cassette, given, agent_runs.terminal_caller(given, as_json, progress)), as_json, stderr
         )
@@ -94,8 +121,24 @@ def command(cassette: str, progress: bool | None, as_json: bool, **arguments: An
     if result.failed_start:
         agent_runs.conclude(result.failed_start, as_json, stderr)
     options.print_result(result, as_json, stderr)
+    if html:
+        options.save(html, result.page(), given.force, inputs)
     if result.cut_short:
         complain(result.cut_short)
+    sys.exit(result.exit_status)
+
+
+def _fork_folder(folder: str, given: Options, html: Path | None, as_json: bool) -> NoReturn:
+    from replay.commands.folder_experiment import folder_experiment
+
+    # A --force that the page needs must not throw away forks that were paid for.
+    for_forks = replace(given, force=False) if html and html.exists() else given
+    result = folder_experiment(folder, for_forks, agent_runs.terminal_caller(given, as_json))
+    options.print_result(result, as_json)
+    if result.cut_short:  # a page would now stand in the way of the same command
+        complain(f"{result.cut_short}. To carry on, give the same command again{' without --force' * for_forks.force}")
+    elif html:
+        options.save(html, result.page(), given.force, [split_index(row.recording.path)[0] for row in result.runs])
     sys.exit(result.exit_status)
 
 

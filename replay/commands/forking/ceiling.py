@@ -1,5 +1,6 @@
 """The most that runs can spend, said before they start."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from replay.apis import DIALECTS
@@ -7,23 +8,10 @@ from replay.engine.plan import Plan
 from replay.guards.counting import MaxTurns
 from replay.guards.spending import MaxCost, MaxTotalTokens
 from replay.model.entries import Bound
-from replay.model.prices import Price, worst_cost
+from replay.model.prices import Price, Sum, worst_cost
 from replay.model.run import Run
 from replay.render import words
 from replay.values import plural
-
-
-def ceiling_line(plan: Plan, price: Price | None, budget: float | None, count: int, noun: str) -> str:
-    """A sentence on what `count` runs of this plan can cost."""
-    ceiling = _ceiling(plan, price)
-    start = f"{plural(count, noun)} can"
-    if budget is not None and (ceiling.dollars is None or budget <= ceiling.dollars * count):
-        return f"{start} cost at most {words.money(budget)}, by --budget."
-    if ceiling.dollars is not None:
-        return f"{start} cost at most {words.money(ceiling.dollars * count)}, {ceiling.basis}."
-    if ceiling.tokens is not None:
-        return f"{start} use at most {ceiling.tokens * count:,} tokens, {ceiling.basis}. For dollars, give --price."
-    return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --budget USD."
 
 
 class Ceiling(NamedTuple):
@@ -34,7 +22,29 @@ class Ceiling(NamedTuple):
     basis: str
 
 
-def _ceiling(plan: Plan, price: Price | None) -> Ceiling:
+def ceiling_line(plan: Plan, price: Price | None, budget: float | None, count: int, noun: str) -> str:
+    """A sentence on what `count` runs of this plan can cost."""
+    return ceilings_line({ceiling_of(plan, price): count}, budget, noun)
+
+
+def ceilings_line(counts: Mapping[Ceiling, int], budget: float | None, noun: str) -> str:
+    """A sentence on what runs can cost together, given how many have each ceiling."""
+    dollars = Sum.of([None if each.dollars is None else each.dollars * count for each, count in counts.items()]).whole
+    tokens = Sum.of([None if each.tokens is None else each.tokens * count for each, count in counts.items()]).whole
+    basis, *others = {each.basis for each in counts}
+    if others:
+        basis = "if no turn's reply and results are longer than its recording's"
+    start = f"{plural(sum(counts.values()), noun)} can"
+    if budget is not None and (dollars is None or budget <= dollars):
+        return f"{start} cost at most {words.money(budget)}, by --budget."
+    if dollars is not None:
+        return f"{start} cost at most {words.money(dollars)}, {basis}."
+    if tokens is not None:
+        return f"{start} use at most {tokens:,} tokens, {basis}. For dollars, give --price."
+    return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --budget USD."
+
+
+def ceiling_of(plan: Plan, price: Price | None) -> Ceiling:
     tape = plan.tape or Run(())
     made = [spec.make() for spec in plan.guards]
     if caps := [guard.limit for guard in made if isinstance(guard, MaxCost)]:
