@@ -11,7 +11,21 @@ if TYPE_CHECKING:
     from replay import langchain as langchain
     from replay import openai_agents as openai_agents
     from replay import pydantic_ai as pydantic_ai
-    from replay.api import Session, actions, backtest, bisect, diff, experiment, fork, load, play, record, show, tune
+    from replay.api import (
+        Session,
+        actions,
+        backtest,
+        bisect,
+        diff,
+        experiment,
+        fork,
+        load,
+        play,
+        play_folder,
+        record,
+        show,
+        tune,
+    )
     from replay.errors import Diverged, InputError, ReplayError, Stopped, UsageError
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
@@ -52,6 +66,7 @@ __all__ = [
     "fork",
     "load",
     "play",
+    "play_folder",
     "record",
     "show",
     "tool",
@@ -69,6 +84,7 @@ _HOMES = {
         "fork",
         "load",
         "play",
+        "play_folder",
         "record",
         "show",
         "tune",

@@ -38,8 +38,10 @@ if TYPE_CHECKING:
     from replay.commands.bisect.report import BisectReport
     from replay.commands.corpus import Sources
     from replay.commands.diff import DiffResult
+    from replay.commands.diff.folders import FolderDiff
     from replay.commands.experiment import Experiment
     from replay.commands.folder_experiment.report import FolderExperiment
+    from replay.commands.play_folder import FolderPlay
     from replay.commands.tune.report import TuneResult
     from replay.guards.spec import GuardLike
     from replay.model.run import Run
@@ -116,7 +118,43 @@ def play(
     force: bool = False,
 ) -> "Session":
     """Answer the block's model calls from a recording. Raises `Diverged` if the block does something else."""
+    if isinstance(path, str | os.PathLike) and os.path.isdir(path):  # noqa: PTH112  # Path raises on a long name
+        raise UsageError(f"{path} is a folder, and a block plays one run. For all its runs, call replay.play_folder")
     return Session("play", **locals())
+
+
+def play_folder(
+    folder: PathLike,
+    *,
+    command: CommandLike = (),
+    guards: GuardsLike = (),
+    expect: Literal["acts", "quiet"] | None = None,
+    jobs: int = 1,
+    hooks: str | Sequence[str] = (),
+    tools: ToolMode | None = None,
+    ignore: str | Sequence[str] = (),
+    restore: str | Sequence[str] = (),
+    keep_going: bool = False,
+    copy: bool = False,
+    output: PathLike | None = None,
+    force: bool = False,
+    price: PriceLike | None = None,
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+) -> "FolderPlay":
+    """Play every run in a folder, as `replay play FOLDER` does. A run that fails raises nothing, and is in `failed`.
+
+    `command` starts your agent for each run. With none, the runs are played only to the guards.
+    """
+    given = dict(locals())
+    with _python_call(given) as warn:
+        from replay.commands.play_folder import play_folder
+
+        del given["folder"]
+        result = play_folder(folder, Options.of(**given), _quiet_caller(warn)._replace(prints_to_file=False))
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result
 
 
 def fork(
@@ -275,13 +313,13 @@ def diff(
     error_pattern: str | None = None,
     text_calls: str | None = None,
     price: PriceLike | None = None,
-) -> "DiffResult":
-    """Compare two runs turn by turn. Each is a path, or a run from `replay.load`."""
-    from replay.commands.diff import diff
+) -> "DiffResult | FolderDiff":
+    """Compare two runs turn by turn. Each is a path, or a run from `replay.load`. Two folders are paired by name."""
+    from replay.commands.diff.folders import diff_runs_or_folders
 
     with _python_call(a, b, ignore) as warn:
         options = Options.of(ignore=ignore, error_pattern=error_pattern, text_calls=text_calls, price=price)
-        return diff(a, b, options, warn)
+        return diff_runs_or_folders(a, b, options, warn)
 
 
 def backtest(

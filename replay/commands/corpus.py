@@ -51,7 +51,7 @@ class NamedRun(NamedTuple):
 
 
 def is_folder(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112  # Path raises on a long name
 
 
 class Corpus:

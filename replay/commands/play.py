@@ -30,8 +30,7 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
         refuse_to_overwrite(options.output, options.force, [tape.source])
     if has_own_agent(options):
         return _play_to_agent(tape, options, caller)
-    if options.hooks or options.tools or options.copy:
-        raise UsageError("--hook, --tools and --copy are for an agent; add its command, as in: -- python agent.py")
+    check_agent_options(options)
     specs = options.specs()
     actions, diverged = try_guards(tape, specs)
     problem = unmet(options.expect, actions)
@@ -43,6 +42,11 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
             raise outcome.problem
         diverged = outcome.diverged or diverged
     return PlayResult(tape, [spec.label for spec in specs], actions, diverged, problem, options.price)
+
+
+def check_agent_options(options: Options) -> None:
+    if not has_own_agent(options) and (options.hooks or options.tools or options.copy):
+        raise UsageError("--hook, --tools and --copy are for an agent; add its command, as in: -- python agent.py")
 
 
 def _play_to_agent(tape: Run, options: Options, caller: Caller) -> "RunResult":

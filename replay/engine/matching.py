@@ -3,6 +3,7 @@
 `Playback.locate` notices a divergence with these, and `Tape.divergence` words it.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, zip_longest
@@ -27,6 +28,7 @@ LOOKS_LIKE = (
     ("an id", r"[0-9a-f]{8,}"),
     ("an id", r"\b[a-z]+[_-][A-Za-z0-9]{6,}\b"),
 )
+TASK_VARIABLE = "REPLAY_TASK"
 # A tool that prints the environment shows what we set there. That differs in a play, and is not the agent's doing.
 SET_BY_US = "|".join((r"REPLAY_\w+", *(each.url_variable for each in PROVIDERS.values()), *SET_ONLY_IN_PLAY))
 OUR_VARIABLES = re.compile(rf"(?:\n|\\n)(?:{SET_BY_US})=[^\n\\]*")
@@ -63,23 +65,32 @@ class Difference(NamedTuple):
         return cut(before), cut(after)
 
 
-def _without_our_variables(text: str) -> str:
-    kept = OUR_VARIABLES.sub("", "\n" + text)[1:]
-    return Redacted.of(kept, _without_our_variables(text.pattern)) if isinstance(text, Redacted) else kept
+def _without_our_variables(text: str, task: str) -> str:
+    kept = text
+    if task and f"{TASK_VARIABLE}=" in text:  # only its value tells where it ends, since it may have many lines
+        for spelling in (task, dumps(task)[1:-1], json.dumps(task)[1:-1]):
+            kept = kept.replace(f"{TASK_VARIABLE}={spelling}", f"{TASK_VARIABLE}=")
+    kept = OUR_VARIABLES.sub("", "\n" + kept)[1:]
+    return Redacted.of(kept, _without_our_variables(text.pattern, task)) if isinstance(text, Redacted) else kept
 
 
 class Masks:
     """The patterns of `--ignore`, and the comparisons that allow for them and for redacted secrets."""
 
-    def __init__(self, patterns: Iterable[str] = ()) -> None:
+    def __init__(self, patterns: Iterable[str] = (), task: str = "") -> None:
         self._patterns = [users_pattern(pattern, "--ignore") for pattern in patterns]
+        self._task = task
 
     @property
     def is_empty(self) -> bool:
         return not self._patterns
 
     def also(self, pattern: str) -> "Masks":
-        return Masks([*(each.pattern for each in self._patterns), pattern])
+        return Masks([*(each.pattern for each in self._patterns), pattern], self._task)
+
+    def with_task(self, task: str) -> "Masks":
+        """The same masks, for an agent that has this task in its environment."""
+        return Masks((each.pattern for each in self._patterns), task)
 
     def apply(self, text: str) -> str:
         """The text with what is ignored masked, and with all secrets spelt alike."""
@@ -93,10 +104,10 @@ class Masks:
     def same_text(self, recorded: str, actual: str) -> bool:
         if matches_recorded(recorded, actual, self._masked):
             return True
-        without_ours = _without_our_variables(actual)
+        without_ours = _without_our_variables(actual, self._task)
         if without_ours == actual:
             return False
-        return matches_recorded(_without_our_variables(recorded), without_ours, self._masked)
+        return matches_recorded(_without_our_variables(recorded, self._task), without_ours, self._masked)
 
     def difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
         """The first place where two JSON values differ."""

@@ -25,6 +25,11 @@ def label(kind: str, content: Json) -> str:
     return f"[{kind} sha256:{digest[:12]}]"
 
 
+def without_labels(text: str) -> str:
+    """The text without the lines that are only a label."""
+    return "\n".join(line for line in text.split("\n") if not LABEL.fullmatch(line))
+
+
 def digest_in(labelled: str) -> str:
     return labelled.removesuffix("]").rpartition(":")[2]
 

@@ -14,7 +14,7 @@ from replay.errors import UsageError
 from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
 from replay.runner.proxied_run import ProxiedRun, Setting, check_playable
-from replay.runner.task import task_variables, with_task
+from replay.runner.task import task_of, task_variables, with_task
 from replay.tools.inject.replay_hook import link
 
 LAST_WORDS_SECONDS = 1
@@ -32,6 +32,8 @@ def run_command(
     check_playable(plan)
     require_tool_choice(plan)
     with_task(command, plan.tape)  # so that a task which cannot be passed is refused before anything is made
+    if plan.tape:
+        plan = plan._replace(masks=plan.masks.with_task(task_of(plan.tape) or ""))
     run = ProxiedRun(plan, setting)
     try:
         words = with_task(from_here(command) if run.copy else command, plan.tape)

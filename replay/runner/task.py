@@ -4,24 +4,25 @@ import os
 from collections.abc import Sequence
 
 from replay.apis import DIALECTS
+from replay.engine.matching import TASK_VARIABLE
 from replay.errors import InputError
+from replay.model.marks import without_labels
 from replay.model.run import Run
 
 TASK_ARGUMENT = "{task}"
-TASK_VARIABLE = "REPLAY_TASK"
 LONGEST_TASK_BYTES = 131_000  # Linux starts no program with an argument or a variable over 128 KiB
 
 
 def task_of(run: Run) -> str | None:
-    """The run's first user message, as its agent sent it."""
+    """The run's first user message, as its agent sent it, without any image or file in it."""
     for turn in run.turns:
         if turn.exchange is None:
             task = turn.prompt
         else:
             request = turn.exchange.request
             task = next(filter(None, map(DIALECTS[request.api].user_text, request.messages())), None)
-        if task:
-            return task
+        if text := without_labels(task or ""):
+            return text
     return None
 
 

@@ -28,7 +28,8 @@ ARGUMENTS = {
 }
 NAMES = """
 Action Advise Curate Diverged Guard Guards InputError NextTurn Referee Refuse ReplayError Ruling Run Session Stop
-Stopped ToolCall Turn Usage UsageError actions backtest bisect diff experiment fork load play record show tool tune
+Stopped ToolCall Turn Usage UsageError actions backtest bisect diff experiment fork load play play_folder record
+show tool tune
 """
 # Of classes that replay makes itself, and properties.
 ATTRIBUTES = {

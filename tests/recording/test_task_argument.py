@@ -74,3 +74,12 @@ def test_a_secret_in_the_task_is_restored_where_it_can_be(model, monkeypatch):
     monkeypatch.delenv("SHOP_TOKEN")
     assert "SHOP_TOKEN was not restored" in replay("play run.jsonl -- python agent.py {task}").stderr
     assert secret not in given()[1]
+
+
+def test_a_tool_that_prints_the_environment_does_not_diverge_over_a_task_of_many_lines(model):
+    model.brain = script()
+    printed = "''.join(f'{k}={v}\\n' for k, v in os.environ.items() if k.startswith(('PATH', 'REPLAY_')))"
+    messages = f"[{{'role': 'user', 'content': text}} for text in (sys.argv[1], {printed})]"
+    agent = ["python", "-c", f"import os, sys, bare_agent; bare_agent.ask({messages})"]
+    replay(["record", "-o", "run.jsonl", "--", *agent, "One.\nTwo \\ three."])
+    assert as_json(["play", "run.jsonl", "--", *agent, "{task}"])["diverged"] is None

@@ -1,10 +1,12 @@
+import os
+import sys
 from typing import Any
 
 import click
 
 from replay.cli import agent_runs, options
 from replay.commands.agents import has_own_agent
-from replay.commands.options import EXPECTATIONS, Options
+from replay.commands.options import EXPECTATIONS, MOST_JOBS, Options
 from replay.commands.play import play
 
 
@@ -17,7 +19,13 @@ from replay.commands.play import play
     help="acts: exit with status 1 unless a guard refuses a call or stops the run. quiet: exit with 1 if one does.",
 )
 @click.option("--keep-going", is_flag=True, help="Keep serving recorded replies after a difference or a refusal.")
-@click.option("-o", "--output", type=options.FILE, metavar="OUT", help="Record this play as a cassette.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    metavar="OUT",
+    help="Record this play as a cassette. For a folder of runs, OUT is a folder.",
+)
 @options.hook
 @options.tools
 @click.option(
@@ -37,6 +45,13 @@ from replay.commands.play import play
     help="Run the proxy at the same address as record --port N. With no COMMAND, it serves an agent that you start "
     "yourself, until Ctrl-C.",
 )
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, MOST_JOBS),
+    default=1,
+    metavar="N",
+    help="For a folder, run COMMAND this many times side by side.",
+)
 @options.force
 @options.as_json
 @options.agent
@@ -46,8 +61,17 @@ def command(cassette: str, as_json: bool, **arguments: Any) -> None:
     Example: replay play run.jsonl --guard spiral
 
     With COMMAND, your agent runs and gets the recorded replies. If it sends a request that differs from the recorded
-    one, the play ends there with exit status 1.
+    one, the play ends there with exit status 1. An argument that is exactly {task} becomes the run's first user
+    message.
+
+    CASSETTE may be a folder. Each run in it is then played, and gets a row.
     """
     given = Options(**arguments)
+    if os.path.isdir(cassette):  # noqa: PTH112  # Path raises on a long name
+        from replay.commands.play_folder import play_folder
+
+        played = play_folder(cassette, given, agent_runs.terminal_caller(given, as_json))
+        options.print_result(played, as_json)
+        sys.exit(played.exit_status)
     result = play(cassette, given, agent_runs.terminal_caller(given, as_json))
     agent_runs.conclude(result, as_json, stderr=has_own_agent(given))

@@ -105,15 +105,17 @@ def diff(a: str, b: str, html: Path | None, as_json: bool, **common: Any) -> Non
 
     Ids, timings, token usage and streaming are ignored. A text that differs only in a time or a duration counts as a
     difference, but other differences are reported first. The exit status is 1 if the runs differ.
+
+    A and B may be two folders. Their runs are then paired by name, and each pair gets a row.
     """
-    from replay.commands.diff import diff
+    from replay.commands.diff.folders import diff_runs_or_folders
 
     given = Options(**common)
-    result = diff(a, b, given, complain)
+    result = diff_runs_or_folders(a, b, given, complain)
     if html:
-        options.save(html, result.page(), given.force, [result.comparison.a.source, result.comparison.b.source])
+        options.save(html, result.page(), given.force, result.sources)
     options.print_result(result, as_json)
-    sys.exit(0 if result.same else 1)
+    sys.exit(result.exit_status)
 
 
 @click.command("import", help=f"Convert files or folders to cassettes, one for each run.\n\nIt reads {READ}.")

@@ -42,6 +42,15 @@ class DiffResult:
         self.kind = first.changes[0].kind if first else None
 
     @property
+    def exit_status(self) -> int:
+        return 0 if self.same else 1
+
+    @property
+    def sources(self) -> list[str]:
+        """The files that were read."""
+        return [self.comparison.a.source, self.comparison.b.source]
+
+    @property
     def differences(self) -> list[TurnDifference]:
         return [
             TurnDifference(
