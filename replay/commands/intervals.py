@@ -13,7 +13,7 @@ Z = 1.96
 RISK = 0.05
 RESAMPLES = 2000
 RATES_TRIED = 100
-HALVINGS = 40
+HALVINGS = 30
 
 
 class Estimate(NamedTuple):
@@ -114,16 +114,21 @@ def bounded_mean(figures: Sequence[float], least: float, most: float) -> Estimat
     It assumes nothing of how they are spread. Each end allows for one more figure, unseen, at its limit, so a few
     figures that happen to agree do not give a narrow interval.
     """
-    low, high = _lowest_mean(figures, least), -_lowest_mean([-figure for figure in figures], -most)
+    low = least + _lowest_mean(frozenset(Counter([0, *(figure - least for figure in figures)]).items()))
+    high = most - _lowest_mean(frozenset(Counter([0, *(most - figure for figure in figures)]).items()))
     return Estimate(fmean(figures), low, high)
 
 
-def _lowest_mean(figures: Sequence[float], least: float) -> float:
-    """The 2.5th percentile of the mean of the figures and `least` under random weights, by the saddlepoint method."""
-    heights = Counter(figure - least for figure in (*figures, least))
+@lru_cache(maxsize=256)
+def _lowest_mean(counted: frozenset[tuple[float, int]]) -> float:
+    """The 2.5th percentile of a mean under random weights, by the saddlepoint method.
+
+    `counted` has each figure's height above the limit, and how many figures have that height.
+    """
+    heights = dict(sorted(counted))
     if len(heights) == 1:
-        return least
-    count = heights.total()
+        return 0
+    count = sum(heights.values())
     too_steep, too_flat = 0.0, 1.0
     for _ in range(HALVINGS):
         # Tilt the weights towards the low figures, until chance would tilt them so far one time in forty.
@@ -137,4 +142,4 @@ def _lowest_mean(figures: Sequence[float], least: float) -> float:
             too_steep = flatness
         else:
             too_flat = flatness
-    return least + sum(height * times * weight for height, times, weight in weights) / count
+    return sum(height * times * weight for height, times, weight in weights) / count
