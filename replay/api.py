@@ -136,6 +136,8 @@ def play_folder(
     restore: str | Sequence[str] = (),
     keep_going: bool = False,
     copy: bool = False,
+    current: Paths = (),
+    trust: bool = False,
     output: PathLike | None = None,
     force: bool = False,
     price: PriceLike | None = None,

@@ -16,6 +16,7 @@ from replay.values import utf8
 
 POLL_SECONDS = 0.1
 DEFAULT_FOLDER = Path("cassettes")
+LEDGER = "forks.ledger"  # in a folder of forks. No command takes a file with this suffix for a run
 DRAFT_MARK = ".new"
 ELSEWHERE = "..."  # stands for the folders that a fork's header leaves out of its parent's path
 

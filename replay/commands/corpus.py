@@ -6,10 +6,11 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from replay.cassette.paths import LEDGER
 from replay.commands.options import Options, PathLike, Warn
 from replay.errors import InputError, UnknownFormatError, UsageError
 from replay.importers import damage_in_words, read_runs, split_index
@@ -88,7 +89,7 @@ class Corpus:
         paths = self._last_paths = list(map(_path_text, self._sources))
         runs = labelled = 0
         unused_globs = {*self._options.solved, *self._options.unsolved}
-        for found in files_in(paths):
+        for found in (found for path in paths for found in files_of_runs(path, self._warn)):
             if self._is_labels_file(found.path) or (leave_out and _is_under(found.path, leave_out)):
                 continue
             file = FileResult[None](found.path)
@@ -209,6 +210,22 @@ def _path_text(source: object) -> str:
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"give paths, or runs from replay.load, and not {source!r:.80}")
     return os.fsdecode(source)
+
+
+def files_of_runs(path: str, warn: Warn) -> Iterator[FoundFile]:
+    """The files under a path. The forks of an experiment or a bisection count only if their own folder is given."""
+    top, passed_over = Path(path), set[Path]()
+    is_of_forks = os.path.isfile(top / LEDGER)  # noqa: PTH113  # Path raises on a long name
+    for found in files_in([path]):
+        file = Path(found.path)
+        between = takewhile(lambda folder: folder != top and folder.is_relative_to(top), file.parents)
+        of_forks = [folder for folder in between if not is_of_forks and (folder / LEDGER).is_file()]
+        if of_forks:
+            passed_over.add(of_forks[-1])
+        elif not (is_of_forks and (file.name == LEDGER or file.suffix == ".log")):
+            yield found
+    if passed_over:
+        warn(f"passed over {plural(len(passed_over), 'folder')} of earlier forks, such as {min(passed_over)}")
 
 
 def name_below(path: str, folders: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from signal import SIGTERM
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from replay.commands.corpus import Corpus, NamedRun, unread_files
 from replay.commands.options import Options, PathLike
 from replay.commands.play import PlayResult, check_agent_options, play
 from replay.commands.run_result import RunResult
-from replay.errors import OutputError, ReplayError, UsageError
+from replay.errors import InputError, OutputError, ReplayError, UsageError
 from replay.model.run import Action, Run
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
@@ -41,6 +41,10 @@ class PlayedRun(NamedTuple):
 def play_folder(folder: PathLike, options: Options, caller: Caller) -> "FolderPlay":
     """Play every run under a folder. With `output`, the plays are recorded in that folder under the same names."""
     _check(options)
+    if options.copy:
+        from replay.commands.trust import trusting_all
+
+        options = trusting_all(_tapes_in(folder, options), options, caller.confirm)
     corpus, interruption = Corpus(folder, options, caller.warn), caller.interruption or Interruption()
     rows = []
     with ExitStack() as stack:
@@ -65,6 +69,14 @@ def _check(options: Options) -> None:
     if options.command:
         require_posix()
         check_command(options.command)
+
+
+def _tapes_in(folder: PathLike, options: Options) -> Iterator[Run]:
+    """The runs as an agent would get them. What is wrong with any is told later, when it is played."""
+    for named in Corpus(folder, options, lambda warning: None).each(leave_out=options.output):
+        with suppress(InputError):
+            if named.run:
+                yield options.with_secrets(named.run, lambda warning: None)
 
 
 def _rows(runs: Iterable[NamedRun], options: Options, caller: Caller) -> Iterator[PlayedRun]:

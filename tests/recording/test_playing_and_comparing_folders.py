@@ -77,6 +77,17 @@ def test_a_damaged_run_is_a_row_and_a_stray_file_is_not():
     assert found["skipped_files"] == 1
 
 
+def test_earlier_forks_count_only_if_their_own_folder_is_given():
+    fill("runs", a=SPIRAL)
+    fill("runs/forks/a", sample=SPIRAL)
+    for name in ("forks.ledger", "a/sample.log"):
+        Path("runs/forks", name).write_text("Not a run.")
+    assert statuses(as_json("play runs")) == statuses(as_json("play runs/../runs/")) == {"a.jsonl": 0}
+    assert [row["name"] for row in as_json("diff runs ./runs")["runs"]] == ["a.jsonl"]
+    found = as_json("play runs/forks")
+    assert (statuses(found), found["skipped_files"]) == ({"a/sample.jsonl": 0}, 0)
+
+
 def test_each_run_of_a_file_is_named_by_its_place():
     Path("runs").mkdir()
     run = {"messages": json.loads(Path(message_list([[("read", {}, "ok")], "Done."])).read_text())}

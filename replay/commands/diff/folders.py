@@ -9,13 +9,13 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from replay.commands.corpus import Corpus, NamedRun, is_folder, name_below, no_runs_in, unread_files
+from replay.commands.corpus import Corpus, NamedRun, files_of_runs, is_folder, name_below, no_runs_in, unread_files
 from replay.commands.diff import DiffResult, diff
 from replay.commands.options import Options, PathLike, Warn
 from replay.engine.matching import Masks
 from replay.errors import ReplayError, UsageError
 from replay.importers import split_index
-from replay.importers.folders import FoundFile, files_in
+from replay.importers.folders import FoundFile
 from replay.model.run import Run
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
@@ -64,7 +64,7 @@ def diff_folders(a: PathLike, b: PathLike, options: Options, warn: Warn) -> "Fol
     corpus = Corpus(folders, options, warn)
     rows: list[ComparedRuns] = []
     alone: tuple[list[str], list[str]] = ([], [])
-    for files in _paired_files(*folders):
+    for files in _paired_files(*folders, warn):
         sides = (corpus.runs_in(*file) if file else () for file in files)
         for one, other_run in zip_longest(*sides):
             for names, named, partner in zip(alone, (one, other_run), (other_run, one), strict=True):
@@ -78,9 +78,11 @@ def diff_folders(a: PathLike, b: PathLike, options: Options, warn: Warn) -> "Fol
     return FolderDiff(*folders, rows, *alone, unread_files(corpus.skipped, corpus.damaged))
 
 
-def _paired_files(a: str, b: str) -> Iterator[tuple[NamedFile | None, NamedFile | None]]:
+def _paired_files(a: str, b: str, warn: Warn) -> Iterator[tuple[NamedFile | None, NamedFile | None]]:
     """Files of the same name. Of the rest, two that differ only in their ending pair up, as a log and its cassette."""
-    in_a, in_b = ({name_below(found.path, [folder]): found for found in files_in([folder])} for folder in (a, b))
+    in_a, in_b = (
+        {name_below(found.path, [folder]): found for found in files_of_runs(folder, warn)} for folder in (a, b)
+    )
     partners = {name: name for name in in_a if name in in_b}
     stems_a, stems_b = (group_by(side.keys() - partners.keys(), _stem_of) for side in (in_a, in_b))
     for stem, names in stems_a.items():

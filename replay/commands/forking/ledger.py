@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, get_args
 
-from replay.cassette.paths import cannot_write
+from replay.cassette.paths import LEDGER, cannot_write
 from replay.commands.agents import Caller
 from replay.commands.forking.fingerprints import Fingerprints
 from replay.commands.forking.judging import Grade
@@ -23,7 +23,6 @@ from replay.model.run import Run
 from replay.secrets.shown import shown_document
 from replay.values import SHAPE_ERRORS, Json, Object, canonical, loads, plural, shape_problem, utf8
 
-LEDGER = "forks.ledger"  # with a suffix that no command takes for a run's
 LEDGER_FORMAT = 1
 OLD_INDEX = "bisect.json"
 ELSEWHERE = "Name another folder with -o"
