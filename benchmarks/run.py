@@ -9,6 +9,7 @@ from contextlib import chdir
 import big_runs
 import coding
 import corpus
+import folders
 import growth
 import guard_hook
 import overhead
@@ -25,6 +26,7 @@ PARTS = (
     proxy.big_recording,
     proxy.long_recording,
     proxy.late_fork,
+    folders.folder_of_forks,
     workspaces.many_files,
     workspaces.large_file,
     guard_hook.hook,

@@ -1,4 +1,4 @@
-"""Tells two stories against the scripted model, in temporary folders. It needs no key.
+"""Tells three stories against the scripted model, in temporary folders. It needs no key.
 
 For only one, name it: `python demo.py expenses`.
 """
@@ -70,6 +70,19 @@ def expenses() -> None:
     run(f"replay fork claim.jsonl {edit} --control --samples 4 -o fixed --jobs 2 --budget 1 -- python agent.py")
 
 
+def parcels() -> None:
+    tell(
+        "One run proves little. A third agent tracks parcels, and its scripted model often spirals. Record twelve runs:"
+    )
+    recording = 'replay record -o runs/{0:02}.jsonl --hook run_tool -- python agent.py "Where is parcel {0}?"'
+    print(f"$ {recording.format(1)}\n(and so on, up to parcel 12)", flush=True)
+    for number in range(1, 13):
+        subprocess.run(shlex.split(recording.format(number)), capture_output=True, check=True)
+
+    tell("How many does a guard rescue, and does it break a good one? Fork them all, with the guard and without.")
+    run("replay fork runs --guard no-retry --control -o forks --jobs 2 --budget 1 -- python agent.py {task}")
+
+
 @contextmanager
 def scripted_model_in_place() -> Iterator[None]:
     """Serve the scripted model, and point the SDKs of the agents that are started at it."""
@@ -80,12 +93,12 @@ def scripted_model_in_place() -> Iterator[None]:
         yield
 
 
-STORIES = {"invoices": invoices, "expenses": expenses}
+STORIES = {"invoices": invoices, "expenses": expenses, "parcels": parcels}
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(STORIES)
     if not set(names) <= set(STORIES):
-        sys.exit(f"The stories are {' and '.join(STORIES)}.")
+        sys.exit(f"The stories are {', '.join(STORIES)}.")
     examples = Path(__file__).absolute().parent
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with scripted_model_in_place():

@@ -90,7 +90,20 @@ def expenses(request: dict) -> list[dict]:
     return [call("submit", dollars=round(euros * rate))]
 
 
+def parcels(request: dict) -> list[dict]:
+    """Tries again for as long as it is told to. After any other error, it asks the depot."""
+    parcel, done = re.sub(r"\D", "", request["messages"][0]["content"]), steps(request)
+    if not done:
+        return [call("track", parcel=parcel)]
+    last, result = done[-1]
+    if result.startswith("It "):
+        return [say(result)]
+    return [call(last["name"] if "Please try again" in result else "ask_depot", parcel=parcel)]
+
+
 def decide(request: dict) -> list[dict]:
+    if any(tool.get("name") == "ask_depot" for tool in request.get("tools", ())):
+        return parcels(request)
     return (perfectionist if "perfect" in str(request["messages"][0]) else invoices)(request)
 
 

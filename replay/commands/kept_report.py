@@ -44,4 +44,8 @@ def _report_in(ledger: "Ledger", warn: Warn) -> KeptReport:
             from replay.commands.bisect import by_files
 
             return by_files.report_in(ledger)
+        case "experiment on many runs":
+            from replay.commands.folder_experiment.report import report_in
+
+            return report_in(ledger)
     raise InputError(f"{ledger.path} is of a kind that this replay cannot show")

@@ -256,6 +256,24 @@ def test_python_forks_a_folder_too(spirals):
         library.experiment("runs/a.jsonl", guards="no-retry", labels="labels.csv")
 
 
+def test_show_gives_the_report_again_without_the_runs(spirals, model):
+    Path("runs/c.jsonl").write_text("{")
+    printed, document = report(f"{GUARDED} -o out", 2).stdout, as_json(f"{GUARDED} -o out", 2)
+    shutil.rmtree("runs")
+    assert (report("show out").stdout, as_json("show out")) == (printed, document)
+    assert len(model.seen) == 2 * 5
+
+
+@pytest.mark.parametrize("runs", [1, 5])
+def test_a_broken_set_up_gives_no_verdict_and_leaves_no_grade(model, runs):
+    add_runs(model, heeding, *(f"{number}.jsonl" for number in range(runs)))
+    model.brain = lambda seen: failure(401)
+    assert "401" in as_json(GUARDED, 2)["error"]
+    assert len(model.seen) <= 3
+    model.brain = heeding
+    assert as_json(GUARDED)["rescued"] == runs
+
+
 def test_a_name_stays_text(model):
     add_runs(model, heeding, HOSTILE.replace("/", "") + ".jsonl")
     assert "\x1b" not in report(f"{GUARDED} --html page.html").output

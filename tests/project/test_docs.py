@@ -83,6 +83,14 @@ def test_the_demo_tells_its_story():
     assert "Traceback" not in told
 
 
+@pytest.mark.slow
+def test_the_demo_ends_with_a_guards_rescue_rate():
+    told = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py", "parcels"], text=True)
+    rescued, verdict = told.splitlines()[-2:]
+    assert rescued == "Rescued 9 of 10 bad runs, and broke 0 of 2 good runs."
+    assert verdict.startswith("The change helped")
+
+
 def test_the_command_reference_is_current():
     assert runpy.run_path(ROOT / "docs" / "generate.py")["page"]() == (ROOT / "docs" / "commands.md").read_text()
 

@@ -13,7 +13,7 @@ from replay.commands.agents import Caller, require_posix
 from replay.commands.experiment import CONTROL, SAMPLE, planned_forks, sample_of
 from replay.commands.folder_experiment.report import FolderExperiment, report_in
 from replay.commands.folder_experiment.rows import ForkFacts, fork_names, forks_folder
-from replay.commands.folder_experiment.survey import Recording, Survey
+from replay.commands.folder_experiment.survey import Survey, SurveyedRun
 from replay.commands.forking.ceiling import Ceiling, ceilings_line
 from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge
 from replay.commands.forking.ledger import Ledger, _question_in, open_ledger
@@ -125,7 +125,7 @@ class FolderForks:
 
     def __init__(self, survey: Survey, ledger: Ledger, options: Options, caller: Caller) -> None:
         self._survey, self._ledger, self._options, self._caller = survey, ledger, options, caller
-        self._under_way: dict[Path, Recording] = {}
+        self._under_way: dict[Path, SurveyedRun] = {}
         self._diverged: set[str] = set()
         self._wanted = {each.name: self._lacking(each) for each in survey.recordings.values() if each.can_be_forked}
 
@@ -135,6 +135,8 @@ class FolderForks:
         planned = self._planned()
         if (first := next(planned, None)) is None:
             return None
+        if len(self._wanted) == 1:
+            run_files = []  # or the Forker would wait for a second run, to be sure that a set-up is broken
         forker = Forker(first.plan, self._options, self._caller, Judge(self._options.check), run_files)
         total = sum(map(len, self._wanted.values()))
         try:
@@ -146,11 +148,11 @@ class FolderForks:
             self._remove_empty_folders()
         return forker
 
-    def _lacking(self, recording: Recording) -> set[str]:
+    def _lacking(self, recording: SurveyedRun) -> set[str]:
         names = fork_names(recording.name, self._options.samples or 1, self._options.control)
         return {name for name in chain(*names) if not self._is_finished(name, recording)}
 
-    def _is_finished(self, name: str, recording: Recording) -> bool:
+    def _is_finished(self, name: str, recording: SurveyedRun) -> bool:
         if (kept := self._ledger.forks.get(name)) is None:
             return False
         with self._ledger.understood():
@@ -194,6 +196,8 @@ class FolderForks:
             misfit = str(outcome.problem)
         if misfit and isinstance(outcome.problem, Diverged):
             self._diverged.add(recording.name)  # and so would its other forks
+        # To repeat the forks whose model failed late would favour short ones, so those stay as they are.
+        had_no_chance = fork.grade.good is None and (fork.fault is not None or not outcome.live)
         replaced = totals(tape.turns[len(outcome.run.turns) - len(outcome.live) :], price)
         facts = ForkFacts(
             sample._replace(output=sample.output and fork.planned.output.name),
@@ -202,8 +206,7 @@ class FolderForks:
             replaced.cost.whole,
             totals(outcome.live, price).cost.whole,
             misfit,
-            # To repeat only the forks that failed late would favour short ones, so those stay as they are.
-            is_unfinished=out_of_money or (fork.grade.good is None and not outcome.live),
+            is_unfinished=out_of_money or had_no_chance,
         )
         if fork.grade is not BROKEN_OFF and (outcome.live or not out_of_money):
             self._ledger.add(self._name_of(fork.planned), fork.grade, facts.to_dict(), outcome)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from replay.commands.folder_experiment.rows import NOT_COUNTED, Result, RunRow
-from replay.commands.folder_experiment.survey import Recording
+from replay.commands.folder_experiment.survey import SurveyedRun
 from replay.commands.forking.evidence import Counts, Evidence, weigh
 from replay.commands.forking.ledger import Ledger
 from replay.commands.forking.many import copy_line
@@ -27,7 +27,7 @@ def report_in(ledger: Ledger) -> "FolderExperiment":
     """The report of the experiment that a ledger keeps. It reads no run."""
     about = ledger.about
     return FolderExperiment(
-        [RunRow.in_ledger(Recording(**each), ledger) for each in about["runs"]],
+        [RunRow.in_ledger(SurveyedRun(**each), ledger) for each in about["runs"]],
         about["source"],
         str(ledger.folder),
         about["sides"],
@@ -232,9 +232,9 @@ class FolderExperiment:
         runs = plural(sum(row.turns_saved is not None for row in self.forked), "run")
         in_turns = f"saves {turns:,.1f} turns" if turns >= 0 else f"takes {-turns:,.1f} more turns"
         if cost is None:
-            return f"Against {against}, the change {in_turns} in {runs}. For dollars, give --price."
-        in_money = f"saves {words.money(cost)}" if cost >= 0 else f"costs {words.money(-cost)} more"
-        return f"Against {against}, the change {in_turns} and {in_money}, in {runs}."
+            return f"Against {against}, the change {in_turns}, over {runs}. For dollars, give --price."
+        in_money = f"{'saves ' * (turns < 0)}{words.money(cost)}" if cost >= 0 else f"costs {words.money(-cost)} more"
+        return f"Against {against}, the change {in_turns} and {in_money}, over {runs}."
 
     def remarks(self) -> list[str]:
         """What else the reader of the figures must know."""

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple, Self
 
 from replay.commands.experiment import CONTROL, SAMPLE, Sample, counts_of
-from replay.commands.folder_experiment.survey import Recording
+from replay.commands.folder_experiment.survey import SurveyedRun
 from replay.commands.forking.evidence import Counts, weigh
 from replay.commands.forking.ledger import Ledger
 from replay.values import Object
@@ -51,7 +51,9 @@ class ForkFacts(NamedTuple):
     recorded_cost: float | None
     paid: float | None  # for its live turns, however it ended
     misfit: str | None  # why the agent did not follow this run up to the fork point
-    is_unfinished: bool  # it had no money or no model, so it is made again when the command is repeated
+    is_unfinished: (
+        bool  # it lacked money, a model or a working set-up, so it is made again when the command is repeated
+    )
 
     @classmethod
     def of(cls, kept: Object) -> Self:
@@ -65,13 +67,13 @@ class ForkFacts(NamedTuple):
 class RunRow:
     """A run, and how its forks went. `controls` is None in an experiment with no control."""
 
-    recording: Recording
+    recording: SurveyedRun
     sample_facts: Sequence[ForkFacts]
     control_facts: Sequence[ForkFacts] | None
     has_check: bool
 
     @classmethod
-    def in_ledger(cls, recording: Recording, ledger: Ledger) -> Self:
+    def in_ledger(cls, recording: SurveyedRun, ledger: Ledger) -> Self:
         def facts_of(names: Sequence[str]) -> list[ForkFacts]:
             found = []
             for name in filter(ledger.forks.__contains__, names):
@@ -202,5 +204,5 @@ def _most(some: int, forks: Counts) -> bool:
 
 
 def _ran_to_an_end(forks: Sequence[ForkFacts]) -> list[ForkFacts]:
-    """A fork that crashed or was cut short would seem to save what it never got to."""
-    return [each for each in forks if each.sample.error is None and each.sample.good is not None]
+    """A fork that could not be judged would seem to save what it never got to."""
+    return [each for each in forks if each.sample.good is not None]

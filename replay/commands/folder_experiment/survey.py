@@ -30,7 +30,7 @@ MOST_WARNINGS = 10
 ANY_RUN = "\0"  # stands for a run's path, so that messages about different runs can be compared
 
 
-class Recording(NamedTuple):
+class SurveyedRun(NamedTuple):
     """What is kept of a run while the others are forked."""
 
     name: str
@@ -51,7 +51,7 @@ class Survey:
     """The runs under a folder, of which only one is in memory at a time. Going through `tapes` fills in the rest."""
 
     def __init__(self, folder: Path, options: Options, warn: Warn) -> None:
-        self.recordings: dict[str, Recording] = {}
+        self.recordings: dict[str, SurveyedRun] = {}
         self.ceilings: dict[str, Ceiling] = {}  # of one fork, for each run that can be forked
         self.earlier_forks = 0
         self.skipped_files = 0
@@ -64,7 +64,7 @@ class Survey:
         first_refusal: ReplayError | None = None
         for named in corpus.each(leave_out=self._options.output):
             if named.run is None:
-                self.recordings[named.name] = Recording(named.name, named.path, error=str(named.error))
+                self.recordings[named.name] = SurveyedRun(named.name, named.path, error=str(named.error))
             elif _is_a_fork(named.run):
                 self.earlier_forks += 1
             else:
@@ -84,7 +84,7 @@ class Survey:
         if first_refusal and not isinstance(first_refusal, InputError) and len(causes) == 1:
             raise first_refusal  # every run is refused alike, so the options are to blame
 
-    def plans(self, names: set[str]) -> Iterator[tuple[Recording, Plan]]:
+    def plans(self, names: set[str]) -> Iterator[tuple[SurveyedRun, Plan]]:
         """Read these runs again, each only when its turn has come."""
         for named in Corpus(self._folder, self._options, lambda told: None).each(leave_out=self._options.output):
             if named.name not in names:
@@ -100,7 +100,7 @@ class Survey:
 
     def _take(self, named: NamedRun, run: Run) -> Run:
         ended_well = run.finished and spiral_in(run) is None
-        self.recordings[named.name] = Recording(named.name, named.path, digest_of(run), run.solved, ended_well)
+        self.recordings[named.name] = SurveyedRun(named.name, named.path, digest_of(run), run.solved, ended_well)
         warnings: list[str] = []
         plan = _plan_for(run, self._options, warnings.append)
         self._warnings.update(warning.replace(run.source, ANY_RUN) for warning in warnings)

@@ -55,7 +55,7 @@ class JudgedFork(NamedTuple):
         return self.outcome.problem is not None and self.outcome.output is None
 
 
-class Site(NamedTuple):
+class ForkSite(NamedTuple):
     """What the forks of one run share. `run` is its file, and its place there."""
 
     run: tuple[str, int]
@@ -134,14 +134,14 @@ class Forker:
                 self._has_told_notes = True
                 self._caller.warn(note)
 
-    def _site_for(self, plan: Plan) -> Site:
+    def _site_for(self, plan: Plan) -> ForkSite:
         """Only the latest is kept, so memory does not grow with the number of runs."""
         assert plan.tape is not None
         if self._site.run != (plan.tape.source, plan.tape.index):
             self._site = self._new_site(plan)
         return self._site
 
-    def _new_site(self, plan: Plan) -> Site:
+    def _new_site(self, plan: Plan) -> ForkSite:
         tape, options = plan.tape, self._options
         assert tape is not None
         in_copies = bool(options.command) and not (options.shared_folder or tape.first(Snapshot))
@@ -150,9 +150,9 @@ class Forker:
         setting = setting_for(plan, options, self._caller)._replace(
             own_files=self._own_files if in_copies else None, left_out=self._left_out, interruption=self.interruption
         )
-        return Site((tape.source, tape.index), setting, real_files_for(tape, options, in_copies))
+        return ForkSite((tape.source, tape.index), setting, real_files_for(tape, options, in_copies))
 
-    def _make(self, planned: PlannedFork, site: Site, server: ProxyServer) -> JudgedFork:
+    def _make(self, planned: PlannedFork, site: ForkSite, server: ProxyServer) -> JudgedFork:
         setting = site.setting._replace(output=planned.output, server=server)
         supervisor, keeps_copy = Supervisor(self._judge, site.real_files), False
         try:
