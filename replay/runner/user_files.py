@@ -210,4 +210,5 @@ def _own_folder(tape: Run, names: Sequence[str]) -> Path:
     folders = [folder for folder in folders if tape.has_own_files or folder.is_relative_to(here)]
     sample = names[:NAMES_TO_FIND_A_FOLDER_BY]
     found = {folder: sum(os.path.isfile(folder / name) for name in sample) for folder in folders}  # noqa: PTH113
-    return next(folder for folder in folders if 2 * found[folder] > max(found.values()) or not any(found.values()))
+    likely = (folder for folder in folders if 2 * found[folder] > max(found.values()))
+    return next(likely, recorded if recorded in folders else here)

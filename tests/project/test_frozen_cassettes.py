@@ -93,7 +93,7 @@ def test_a_frozen_recording_plays_exactly_and_runs_no_tool(version, api):
 @pytest.mark.slow
 def test_a_frozen_recording_forks_with_its_files(model, version, api):
     model.brain = retrying
-    forked = as_json(["fork", sample(version, api), "--at", 3, *agent_on(api)])
+    forked = as_json(["fork", sample(version, api), "--at", 3, "--trust", *agent_on(api)])
     assert (forked["live_turns"], len(model.seen)) == (2, 2)
     assert Path(forked["workspace"], "notes.txt").read_text() == "start\nbad\nother\n"
 
@@ -105,6 +105,8 @@ def test_the_frozen_recording_with_deltas_gives_its_files_to_a_fork(model):
     assert forms == [("text", True), ("base64", None), ("delta", None), ("delta", None)]
 
     model.brain = retrying
-    copy = Path(as_json(["fork", frozen, "--at", 4, "--", "python", FORMATS / "agent.py", "anthropic"])["workspace"])
+    copy = Path(
+        as_json(["fork", frozen, "--at", 4, "--trust", "--", "python", FORMATS / "agent.py", "anthropic"])["workspace"]
+    )
     assert (copy / "notes.txt").read_text() == "".join(f"note {number}\n" for number in range(2000)) + "bad\nother\n"
     assert (copy / "zeros.bin").read_bytes() == bytes(600)
