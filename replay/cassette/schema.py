@@ -174,6 +174,7 @@ class ToolLine(Struct):
     turn: Whole | None = None
     call: Whole | None = None
     context: list[list[str | Whole]] = []
+    left: list[tuple[str, str]] | None = None
 
 
 class StoredError(Struct):

@@ -6,7 +6,8 @@ from dataclasses import replace
 from replay.cassette.paths import refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output, has_own_agent, require_posix, setting_for
 from replay.commands.forking.judging import GRADES, Grade, Judge, was_cut
-from replay.commands.forking.sides import control_of, require_guards_to_matter
+from replay.commands.forking.missing_state import require_state
+from replay.commands.forking.sides import control_of, first_live_turn, require_guards_to_matter
 from replay.commands.forking.supervisor import Supervisor, changes_line, real_files_for
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.run_result import RunResult
@@ -72,6 +73,8 @@ def plan_fork(recorded: Run, options: Options, warn: Warn) -> Plan:
         require_guards_to_matter(plan)
     if options.control and options.command:
         require_tool_choice(control_of(plan, options))  # it replays the call that an edit replaces, or a guard refuses
+    if options.is_experiment and (turn := first_live_turn(plan)):
+        require_state(plan, options, [turn], warn)
     return plan
 
 

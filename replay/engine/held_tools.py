@@ -161,11 +161,17 @@ class HeldTools:
         }
 
     def end(
-        self, number: int, outcome: Object | None, seconds: float, changed: Sequence[Sequence[str | int]] = ()
+        self,
+        number: int,
+        outcome: Object | None,
+        seconds: float,
+        changed: Sequence[Sequence[str | int]] = (),
+        left: Sequence[tuple[str, str]] | None = None,
     ) -> list[RecordedRequest]:
         """Record how a run ended, and give the model calls that it did not make because it was held.
 
-        With no `outcome` it gave the recorded one. `changed` has the paths to what it changed in place.
+        With no `outcome` it gave the recorded one. `changed` has the paths to what it changed in place, and `left`
+        the files and variables that it changed.
         """
         function, args, context, call, recorded, _ = self._begun.pop(number)
         context |= set(map(tuple, changed))
@@ -174,13 +180,15 @@ class HeldTools:
             assert recorded is not None
             outcome, seconds, skipped = recorded.outcome, recorded.seconds, self._made_inside(recorded)
             context |= set(map(tuple, recorded.context))
+            left = recorded.left
         if "unrecordable" in outcome:
             self._journal.warn(_unrecordable(function, outcome))
         if kinds := outcome.get("as_text"):
             self._journal.warn(f"{function} gave a {clip(', '.join(kinds))}, of which only the text can be replayed.")
         turn, position = call.place if call else (None, None)
         paths = sorted(map(list, context), key=str)
-        self._journal.sink.write(ToolRun(number, function, args, outcome, round(seconds, 4), turn, position, paths))
+        run = ToolRun(number, function, args, outcome, round(seconds, 4), turn, position, paths, left)
+        self._journal.sink.write(run)
         return skipped
 
     def first_unmade(self, hooked_now: Collection[str]) -> Diverged | None:

@@ -219,6 +219,7 @@ class ToolRun(NamedTuple):
     turn: int | None = None
     call: int | None = None
     context: Sequence[Sequence[str | int]] = ()
+    left: Sequence[tuple[str, str]] | None = None  # each file or variable that it changed, and how, if that was seen
 
 
 class File(NamedTuple):

@@ -77,3 +77,12 @@ def test_a_flaky_check_is_reported_and_the_folder_keeps_the_report():
     assert (report("show ../kept").stdout, as_json("show ../kept")["flaky"]) == (printed, True)
     report("show ../kept --html ../page.html")
     assert "The check is flaky" in Path("../page.html").read_text()
+
+
+@pytest.mark.usefixtures("_recorded")
+def test_a_check_that_cannot_work_gives_no_answer_unless_a_turn_made_it_so():
+    broken = "python -S -c 'import no_such_module'"
+    assert (
+        "No module named 'no_such_module'" in report(["bisect", "../run.jsonl", "--files", "--check", broken], 2).stderr
+    )
+    assert as_json(["bisect", "../run.jsonl", "--files", "--check", f"! grep -qs wrong total || {broken}"])["turn"] == 6

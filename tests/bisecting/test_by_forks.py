@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -99,12 +100,13 @@ def test_forks_that_cannot_be_judged_are_not_taken_for_a_hopeless_run(model, che
 
 def test_bisect_gives_up_on_a_model_that_fails(model):
     model.brain = lambda seen: failure(400)
-    assert as_json(BISECT, 1)["turn"] is None
+    assert "trouble 400" in as_json(BISECT, 2)["error"]
 
 
 def test_bisect_gives_up_on_an_agent_that_cannot_start_and_keeps_its_output():
-    said = replay(f"{BISECT} --tools live -- python -c 'import no_such_module'", 1).stderr
-    assert "no_such_module" in Path(re.search(r"printed is in (\S+)", said)[1]).read_text()
+    said = replay(f"{BISECT} --tools live -- python -c 'import no_such_module'", 2).stderr
+    assert "No module named 'no_such_module'" in said
+    assert "Traceback" in next(Path("forks").glob("*.log")).read_text()
 
 
 @pytest.mark.parametrize("budget", [0.015, 0.025])
@@ -220,3 +222,39 @@ def test_a_run_with_one_turn_to_choose_is_refused():
 def test_a_file_is_no_folder_for_forks():
     Path("forks").touch()
     assert "forks is a file; name a folder" in refusal(BISECT)
+
+
+def test_a_broken_set_up_is_no_hopeless_run(model):
+    done = report(f"""{BISECT} --check "python -S -c 'import no_such_module'" """, 2)
+    assert ("No module named 'no_such_module'" in done.stderr, done.stdout) == (True, "")
+    model.brain = lambda seen: failure(401)
+    done = report(BISECT, 2)
+    assert ("401" in done.stderr, done.stdout) == (True, "")
+
+
+def test_an_agent_that_always_crashes_is_no_hopeless_run(model):
+    Path("agent.py").write_text("import bare_agent\nbare_agent.loop(lambda name, args: 'ok')\nopen('logs/out', 'w')")
+    Path("logs").mkdir()
+    model.brain = slipping(1)
+    replay("record --force -o ../run.jsonl -- python agent.py")
+    shutil.rmtree("logs")
+    model.brain = slipping(0)
+    done = replay(f"{BISECT} --tools live -- python agent.py", 2)
+    assert ("logs/out" in done.stderr, done.stdout) == (True, "")
+
+
+@pytest.mark.slow
+def test_a_turn_is_not_blamed_because_the_good_forks_after_it_could_not_be_judged():
+    count = Path("../count").resolve()
+    # Half of the late forks cannot be judged, and they may all be good. Of the early ones, half are.
+    late = f"echo >> {count}; test $(($(wc -l < {count}) % 2)) = 0 && exit 125; exit 1"
+    early = f"echo >> {count}; test $(($(wc -l < {count}) % 2)) = 0"
+    check = f"case $REPLAY_CASSETTE in *-at-[123].jsonl) {early};; *) {late};; esac"
+    found = as_json(["bisect", "../run.jsonl", "-o", "forks", "--max-forks", "40", "--check", check], 1)
+    assert (found["answer"], found["turn"], found["unjudged"] > 3) == ("undecided", None, True)
+
+
+def test_a_few_unjudged_forks_do_not_stand_in_the_way():
+    check = 'case $REPLAY_CASSETTE in *fork-00[25]-*) exit 125;; esac; grep -q Done "$REPLAY_CASSETTE"'
+    found = as_json(["bisect", "../run.jsonl", "-o", "forks", "--check", check])
+    assert (found["turn"], found["unjudged"] >= 2) == (2, True)

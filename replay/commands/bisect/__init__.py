@@ -16,6 +16,7 @@ from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.judging import Grade, Judge
 from replay.commands.forking.ledger import Ledger, open_ledger
 from replay.commands.forking.many import Forker, locked_folder
+from replay.commands.forking.missing_state import require_state
 from replay.commands.options import Options, PathLike, Warn, flag_for
 from replay.commands.trust import trusted_files
 from replay.engine.plan import Plan
@@ -81,6 +82,7 @@ def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, l
     plan = options.plan("fork", options.with_secrets(recorded, warn))
     plan = fitted_to_agent(plan._replace(at=1, fork_turns=turns_for_each_fork(recorded, options)), options, warn)
     turns, reasons = reachable_turns(plan, bool(options.command))
+    require_state(plan, options, turns, warn)
     for warning in (*reasons, *_limits_without_a_command(options), *unused_options(options)):
         warn(warning)
     return plan, turns

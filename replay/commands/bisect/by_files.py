@@ -9,7 +9,7 @@ from replay.commands.agents import Caller
 from replay.commands.forking.judging import Grade
 from replay.commands.forking.ledger import Ledger
 from replay.commands.forking.regrading import check_recorded
-from replay.errors import UsageError
+from replay.errors import BrokenSetup, UsageError
 from replay.model.entries import Snapshot
 from replay.model.run import Run
 from replay.render import words
@@ -58,17 +58,23 @@ def bisect_files(run: Run, check: str, caller: Caller, ledger: Ledger | None = N
             f"--files makes no forks, and {run.source} holds no files to check. Record the run with --workspace DIR"
         )
     states, numbers = sorted({0, *(snapshot.turn for snapshot in snapshots)}), count(1)
+    broken: list[Grade] = []
     if ledger:
         ledger.about["states"] = states
 
     def grade_after(turn: int) -> Grade:
         grade = check_recorded(run, turn, check, caller)
+        if grade.is_of_a_broken_check:  # which a turn may have caused, as by importing what is not there
+            grade = Grade(False, grade.why)
+            broken.append(grade)
         caller.tell(f"the files {_when(turn)}: {grade.in_words()}")
         if ledger:
             ledger.add(f"check-{next(numbers):03}", grade, {"turn": turn})
         return grade
 
     found = search(states, grade_after)
+    if broken and not any(map(_passes, found.runs.values())):
+        raise BrokenSetup(f"there is no answer, because the check never passed: {broken[0].why}")
     calls = [str(call) for call in run.turns[found.turn - 1].calls] if found.turn else []
     changes = file_changes(run, found.turn) if found.turn else []
     lines = [line for change in changes for line in change.lines][:LINES_SHOWN]

@@ -11,7 +11,6 @@ from replay.commands.bisect.findings import CUTS, Findings, Probe, probes_in
 from replay.commands.forking.judging import BROKEN_OFF, Grade, stopped_by
 from replay.commands.forking.ledger import Ledger
 from replay.commands.forking.many import Forker, JudgedFork, PlannedFork
-from replay.commands.forking.regrading import ENDED_EARLY
 from replay.commands.options import Options
 from replay.engine.plan import Plan
 from replay.errors import BudgetSpent, NotReachedError, UsageError
@@ -147,7 +146,7 @@ class Bisection:
             if log.exists():
                 raise NotReachedError(f"{str(outcome.problem).rstrip('.')}. What the agent printed is in {log}")
             raise outcome.problem
-        grade = _grade_at(turn, fork, self._options.check)
+        grade = _grade_at(turn, fork)
         had_a_say = bool(outcome.live) or (outcome.output is not None and turn > len(self.found.tape.turns))
         probe = Probe(number, turn, grade.good, grade.why, CUTS.get(stopped_by(outcome)), had_a_say)
         self._ledger.add(fork.planned.output.name, grade, probe.facts(), outcome if _kept(fork) == turn - 1 else None)
@@ -170,10 +169,8 @@ class Bisection:
             self.found.leave_out(probe.turn)
 
 
-def _grade_at(turn: int, fork: JudgedFork, check: str | None) -> Grade:
-    """A fork is evidence on its turn only if it kept exactly the turns before that, and got the chance to do well."""
-    if check and fork.grade.good is False and fork.outcome.lacks_result:
-        return ENDED_EARLY
+def _grade_at(turn: int, fork: JudgedFork) -> Grade:
+    """A fork is evidence on its turn only if it kept exactly the turns before that."""
     if fork.grade.good is None or _kept(fork) == turn - 1:
         return fork.grade
     return Grade(None, f"it left the recording at turn {_kept(fork) + 1}, and not at turn {turn}")

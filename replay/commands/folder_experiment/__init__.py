@@ -16,7 +16,7 @@ from replay.commands.folder_experiment.rows import ForkFacts, fork_names, forks_
 from replay.commands.folder_experiment.survey import Survey, SurveyedRun
 from replay.commands.forking.ceiling import Ceiling, ceilings_line
 from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge
-from replay.commands.forking.ledger import Ledger, _question_in, open_ledger
+from replay.commands.forking.ledger import Ledger, open_ledger, question_in
 from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, locked_folder
 from replay.commands.forking.sides import sides_line
 from replay.commands.options import Options, PathLike
@@ -115,7 +115,7 @@ def _ledger_for(runs: Path, options: Options, caller: Caller, about: Object) -> 
 def _default_folders(runs: Path, options: Options, question: Object) -> Iterator[Path]:
     """Named by the runs, the options and the model's server. A later one is for an agent that has changed since."""
     servers = [public(url) for url in upstreams_for(options.upstream).values()]
-    asked = shown_document([str(runs.resolve()), _question_in(options), question, servers])
+    asked = shown_document([str(runs.resolve()), question_in(options), question, servers])
     name = f"{runs.resolve().name}-forks-{hashlib.sha256(utf8(canonical(asked))).hexdigest()[:8]}"
     return (DEFAULT_FOLDER / (name if number == 1 else f"{name}-{number}") for number in count(1))
 

@@ -10,7 +10,7 @@ from replay.commands.forking.program_files import is_code, program_files
 from replay.commands.options import Options
 from replay.model.entries import Snapshot
 from replay.model.run import Run
-from replay.runner.workspace_listing import holds_credentials
+from replay.runner.workspace_listing import holds_credentials, is_cache
 
 GONE = ""
 
@@ -63,6 +63,8 @@ class Fingerprints:
 def _names_of(options: Options, folder: Path) -> tuple[set[str], set[str]]:
     guard_files = [name.partition(":")[0] for name in options.guard_names if ".py:" in name]
     agent = [*program_files(options.command), *program_files(["python", *guard_files] if guard_files else [])]
+    taken = (each.absolute() for path in options.current for each in (path, *path.rglob("*")))
+    agent += [path for path in taken if path.is_file() and not is_cache(path.parent.name)]
     here, forks = Path.cwd(), folder.absolute()
 
     def names(paths: Iterable[Path]) -> set[str]:

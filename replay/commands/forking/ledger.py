@@ -17,7 +17,7 @@ from replay.commands.forking.judging import Grade
 from replay.commands.forking.regrading import Evidence, evidence_left_by, graded_again
 from replay.commands.options import Options, flag_for
 from replay.engine.outcome import Outcome
-from replay.errors import InputError, UsageError
+from replay.errors import BrokenSetup, InputError, UsageError
 from replay.files import written_whole
 from replay.model.run import Run
 from replay.secrets.shown import shown_document
@@ -182,6 +182,9 @@ class Ledger:
         for name, fork in again.items():
             assert fork.evidence is not None
             self.forks[name] = fork._replace(grade=graded_again(self.folder / name, fork.evidence, options, caller))
+        grades = [self.forks[name].grade for name in again]
+        if grades and all(grade.is_of_a_broken_check for grade in grades):
+            raise BrokenSetup(f"there is no verdict, because {grades[0].why}")
         self._append()
 
     def _agrees(self, other: "Ledger", name: str) -> bool:
@@ -202,7 +205,7 @@ def open_ledger(
 
     `tape` is the run that is forked, if there is just one. `question` is what forks must share beyond the options.
     """
-    asked = {"cassette": tape and digest_of(tape), **_question_in(options), **(question or {})}
+    asked = {"cassette": tape and digest_of(tape), **question_in(options), **(question or {})}
     asked = {name: value for name, value in asked.items() if value}
     ledger = Ledger(folder, kind, _redacted(asked), _redacted(about or {}))
     ledger._files = Fingerprints.of(options, tape, folder)
@@ -224,11 +227,12 @@ def digest_of(tape: Run) -> str:
     return hashlib.sha256(utf8(canonical(turns))).hexdigest()[:16]
 
 
-def _question_in(options: Options) -> Object:
+def question_in(options: Options) -> Object:
     return {
         "check": options.check,
         "command": list(options.command),
         "set of guards": options.guard_names,
+        "--current": list(map(str, options.current)),
         "set of edits": [[edit.option, edit.args if edit.change == "args" else edit.text] for edit in options.edits],
         **{flag_for(name): getattr(options, name) for name in DECIDING},
     }

@@ -18,6 +18,7 @@ from replay.cassette.paths import cannot_write
 from replay.commands.agents import Caller, setting_for
 from replay.commands.forking.faults import PRINTED_KEPT, Fault, fault_of_agent, fault_of_server
 from replay.commands.forking.judging import BROKEN_OFF, Grade, Judge
+from replay.commands.forking.missing_state import grade_for_lacking_state
 from replay.commands.forking.probation import Probation
 from replay.commands.forking.real_files import RealFiles
 from replay.commands.forking.supervisor import Supervisor, real_files_for
@@ -170,6 +171,8 @@ class Forker:
         outcome = outcome if keeps_copy else outcome._replace(workspace=None)
         if grade is BROKEN_OFF and not self.interruption.number:
             self.interruption.happen(SIGTERM)  # someone has ended the agent itself
+        if grade.good is False and self._options.command:
+            grade = grade_for_lacking_state(planned.plan, outcome) or grade
         fault = self._fault_of(planned.plan, outcome, grade, printed.text)
         if fault and fault.is_plain:
             grade = Grade(None, fault.what)

@@ -7,6 +7,7 @@ from typing import Literal
 from replay.commands.agents import Caller
 from replay.commands.forking.judging import BROKEN_OFF, CASSETTE_VARIABLE, Grade, run_check
 from replay.commands.options import Options
+from replay.commands.trust import trusted_files
 from replay.engine.outcome import Outcome
 from replay.errors import InputError
 from replay.files import remove_folder
@@ -39,6 +40,8 @@ def evidence_left_by(outcome: Outcome, grade: Grade, has_files: bool) -> Evidenc
 def graded_again(cassette: Path, evidence: Evidence, options: Options, caller: Caller) -> Grade:
     try:
         fork = options.with_secrets(options.load(cassette), lambda warning: None)
+        if evidence == "files":
+            fork = trusted_files(fork, options, caller.confirm).tape  # with the check's script as it is now
         require_whole_files(fork)
     except InputError as error:
         return Grade(None, f"it could not be graded again: {error}")
@@ -58,7 +61,7 @@ def check_recorded(run: Run, after_turn: int | None, check: str, caller: Caller)
             copy.restore(after_turn or 0)
             if copy.gap:
                 return Grade(None, f"the files were not kept: {copy.gap.gap}")
-        grade = run_check(check, copy.root if copy else None, variables, secrets.scrub, caller.interruption)
+        grade = run_check(check, copy.root if copy else None, variables, secrets.scrub, caller.interruption, run)
     finally:
         if copy:
             remove_folder(copy.root)

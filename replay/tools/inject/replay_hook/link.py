@@ -67,6 +67,7 @@ def quiet_exit(cause: object) -> SystemExit:
 class Link:
     def __init__(self, url: str, halt: Callable[[object], BaseException] = quiet_exit) -> None:
         self.url = url
+        self.folder = os.getcwd()  # noqa: PTH109  # where the agent started
         self.reroutes: dict[str, str] = {}  # base URLs whose requests belong to the proxy
         self.endpoints: dict[str, str] = {}  # and ends of URLs, on whatever host
         self._halt = halt

@@ -10,12 +10,12 @@ import os
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
-from . import link, values
+from . import effects, link, values
 from .arguments import Arguments, changes_in
 from .tracebacks import GENERATED_FILE, hide_ours
 
@@ -96,8 +96,10 @@ class ReportedRun:
         started = time.monotonic()
         failure: BaseException | None = None
         inside = link.inside.set(self.order["number"])
+        watched = effects.Effects(self._link.folder, self.variables()) if self.order["mode"] == "live" else None
         try:
-            yield
+            with link.setting(effects.watching, watched):
+                yield
         except link.Halt:
             raise
         except BaseException as error:
@@ -108,7 +110,10 @@ class ReportedRun:
         self.replaying = self.order["mode"] == "recorded" or bool(dry_run and dry_run.was_cut)
         if self.order["mode"] != "recorded":
             seconds, outcome = time.monotonic() - started, None if self.replaying else self.outcome(failure)
-            self._link.ask("end", number=self.order["number"], outcome=outcome, seconds=seconds, changed=self.changed())
+            left = watched and watched.left()
+            self._link.ask(
+                "end", number=self.order["number"], outcome=outcome, seconds=seconds, changed=self.changed(), left=left
+            )
         if failure is not None and not self.replaying:
             raise failure
 
@@ -121,6 +126,10 @@ class ReportedRun:
     def changed(self) -> list[tuple[str | int, ...]]:
         """The paths to what the tool changed in its arguments."""
         return []
+
+    def variables(self) -> Mapping[str, Any]:
+        """Where the tool can keep something for its next run."""
+        return {}
 
     def result(self) -> Any:
         return values.replayed(self.order["outcome"]) if self.replaying else self.value
@@ -160,6 +169,14 @@ class _FunctionRun(ReportedRun):
             runnable = dryrun.resumable(runnable) if isinstance(runnable, FunctionType) else runnable
         with self.reported(dry_run), link.setting(link.dry_run, dry_run):
             yield None if mode == "recorded" else runnable
+
+    def variables(self) -> Mapping[str, Any]:
+        function = inspect.unwrap(self._function)
+        cells = {}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it has no value yet
+                cells[name] = cell.cell_contents
+        return {**function.__globals__, **getattr(self._owner, "__dict__", {}), **cells}
 
     def changed(self) -> list[tuple[str | int, ...]]:
         return list(changes_in(self._arguments.described, self._read_arguments().described))
