@@ -130,8 +130,8 @@ class Simulation:
             "Half of the control's, at random",
             "All the change's good forks",
         ):
-            worst = (max(self.false_verdicts(world, *size, lost) for world in (spread, lopsided)) for size in FOLDERS)
-            yield f"Unjudged: {lost.lower()}", *map(percent, worst)
+            shares = (self.false_verdicts(lopsided, *size, lost) for size in FOLDERS)
+            yield f"The same, with unjudged forks: {lost.lower()}", *map(percent, shares)
 
     def power(self) -> Iterator[Row]:
         sizes = (5, 10, 20, 50, 100)
@@ -165,7 +165,7 @@ def main() -> None:
     parts = ("one_run", "folders", "power")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--seed", default="docs")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -119,7 +119,7 @@ def bounded_mean(figures: Sequence[float], least: float, most: float) -> Estimat
     return Estimate(fmean(figures), low, high)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _lowest_mean(counted: frozenset[tuple[float, int]]) -> float:
     """The 2.5th percentile of a mean under random weights, by the saddlepoint method.
 
