@@ -168,3 +168,16 @@ def test_the_page_has_each_row_and_recorded_text_stays_text():
     assert "&lt;i&gt;.json" in page
     assert "&lt;script&gt;document.title" in page
     assert "<img src=x" not in page
+
+
+def test_a_strangers_files_are_refused_once_before_any_agent_runs(model, monkeypatch, tmp_path):
+    model.brain = script()
+    Path("agent.py").write_text(AGENT)
+    Path("Makefile").write_text("all:\n")
+    for name in ("a", "b"):
+        with package.record(f"../runs/{name}.jsonl", workspace="."):
+            ask([{"role": "user", "content": name}])
+    Path("Makefile").unlink()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    assert "--trust" in refusal("play ../runs --copy -- python agent.py {task}")
+    assert package.play_folder("../runs", command="python agent.py {task}", copy=True, trust=True).failed == []
