@@ -1,6 +1,7 @@
 """What the commands that run an agent share: some options, what they say while they run, and how they end."""
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
@@ -65,15 +66,23 @@ def terminal_caller(given: Options, as_json: bool, progress: bool | None = False
         for name in () if as_json else SLOW_LIBRARIES:
             import_module(name)
 
-    confirm = _confirm if all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) else None
+    confirm = _asking_once() if all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) else None
     return Caller(complain, complain, watch, load_libraries, prints_to_stderr=as_json, confirm=confirm)
 
 
-def _confirm(warning: str) -> bool:
-    """Click's own question writes to standard output, which may be a document."""
-    complain(f"{warning}.")
-    click.echo("Trust these files? [y/N] ", nl=False, err=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+def _asking_once() -> Callable[[str], bool]:
+    """One answer holds for a whole command, which may check a run's earlier forks and then make new ones."""
+    answer: str | None = None
+
+    def confirm(warning: str) -> bool:
+        nonlocal answer
+        if answer is None:  # Click's own question writes to standard output, which may be a document
+            complain(f"{warning}.")
+            click.echo("Trust these files? [y/N] ", nl=False, err=True)
+            answer = sys.stdin.readline()
+        return answer.strip().lower() in ("y", "yes")
+
+    return confirm
 
 
 def conclude(result: "RunResult | PlayResult", as_json: bool, stderr: bool) -> NoReturn:

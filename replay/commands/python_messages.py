@@ -34,7 +34,7 @@ COMMAND_PHRASES = {
 ARGUMENTS = {"--guard": "guards", "--hook": "hooks", "-o": "output"}  # those that are not named as their flags
 OTHER_ARGUMENTS = ("false_alarms",)  # of one function only, and so no field of `Options`
 EDITS = ("set_result", "set_args", "say")
-PLACEHOLDERS = ("DIR", "N", "NAME", "PATH", "REGEX", "TEXT", "TURN", "URL", "USD")
+PLACEHOLDERS = ("DIR", "N", "NAME", "REGEX", "TEXT", "TURN", "URL", "USD")
 
 
 @contextmanager

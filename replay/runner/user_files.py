@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from replay.cassette.paths import DEFAULT_FOLDER
+from replay.cassette.paths import DEFAULT_FOLDER, LEDGER
 from replay.errors import InputError, UsageError
 from replay.model.entries import MAX_WORKSPACE_FILE_BYTES, Ending, File, Snapshot
 from replay.model.run import Run, header_of
@@ -146,7 +146,7 @@ class UserFiles:
         path = self.folder / name
         if any(path.is_relative_to(output) for output in self._outputs if output != self.folder):
             return True
-        return path.suffix in (".jsonl", ".log") and _is_cassette(path.with_suffix(".jsonl"))
+        return path.name == LEDGER or (path.suffix in (".jsonl", ".log") and _is_cassette(path.with_suffix(".jsonl")))
 
     def _was_written_during_the_run(self, name: str) -> bool:
         """For a file that the recording lacks, this is the only sign that the run changed it."""

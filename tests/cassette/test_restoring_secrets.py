@@ -244,11 +244,11 @@ def test_a_tools_http_is_redacted_and_restored(model, monkeypatch):
             return json.load(response)["data"][0]["id"]
 
     model.brain = script()
-    with replay.record("run.jsonl"), recorded_http(Path("http.yaml"), recording=True):
+    with replay.record("run.jsonl"), recorded_http(Path("http.yaml"), True, (), pytest.fail):
         agent()
         fetch(PASSWORD)
     assert not re.search(f"scripted|{PASSWORD}", Path("http.yaml").read_text())
-    with replay.play("run.jsonl"), recorded_http(Path("http.yaml"), recording=False):
+    with replay.play("run.jsonl"), recorded_http(Path("http.yaml"), False, (), pytest.fail):
         agent()
         assert fetch("another-key") == "scripted"
     assert len(model.others) == 1

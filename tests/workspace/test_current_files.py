@@ -87,7 +87,7 @@ def test_a_block_gets_what_it_reads_first_unless_the_run_changed_it(model, recor
     assert model.seen[0].system == "newstart"
     assert [str(each.message) for each in notes] == [
         "Changed since the run, and taken from your folder: prompt.txt.",
-        "Changed since the run, but left as recorded: data/a.txt. To use your own, give current=PATH.",
+        'Changed since the run, but left as recorded: data/a.txt. To use your own, give current="PATH".',
     ]
     assert not any("prompt.txt" in each.files for each in fork.run.all(Snapshot) if each.turn)
 

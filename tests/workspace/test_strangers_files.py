@@ -160,3 +160,25 @@ def test_a_stranger_cannot_name_the_folder_that_counts_as_the_users(model, monke
     (tmp_path / "mine").mkdir()
     monkeypatch.chdir(tmp_path / "mine")
     assert "--trust" in replay("bisect ../work/run.jsonl --files --check 'sh build'", 2).stderr
+
+
+def test_a_folder_of_runs_is_refused_before_any_fork(model, strangers_at_start):
+    Path("../runs").mkdir()
+    Path("run.jsonl").rename("../runs/b.jsonl")
+    with api.record("../runs/a.jsonl", workspace="."):
+        agent()
+    model.seen.clear()
+    said = refusal(f"fork ../runs --append-system Think. --check 'sh build' -- python {BARE_AGENT}")
+    assert ("b.jsonl" in said, "a.jsonl" in said, "--trust" in said, model.seen) == (True, False, True, [])
+
+
+@pytest.mark.slow
+def test_earlier_forks_are_graded_again_by_the_mended_check_and_only_if_trusted(model, strangers_at_start):
+    forks = f"fork run.jsonl --at 1 --samples 1 --check 'sh check.sh' -o ../forks {{}} -- python {BARE_AGENT}"
+    Path("check.sh").write_text("true")
+    replay(forks.format("--trust"))
+    Path("check.sh").write_text("sh build")
+    assert "--trust" in replay(forks.format(""), 2).stderr
+    assert not has_run()
+    replay(forks.format("--trust"))
+    assert (has_run(), len(model.seen)) == (True, 1)
