@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         show,
         tune,
     )
-    from replay.errors import Diverged, InputError, ReplayError, Stopped, UsageError
+    from replay.errors import BrokenSetup, Diverged, InputError, ReplayError, Stopped, UsageError
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
     from replay.integrations.referee import Referee, Ruling
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Action",
     "Advise",
+    "BrokenSetup",
     "Curate",
     "Diverged",
     "Guard",
@@ -89,7 +90,7 @@ _HOMES = {
         "show",
         "tune",
     ),
-    "errors": ("Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
+    "errors": ("BrokenSetup", "Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
     "tools.in_place": ("tool",),
     "integrations.loop": ("Guards",),

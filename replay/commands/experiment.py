@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import convert
 
 from replay.cassette.paths import refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output
@@ -14,14 +16,16 @@ from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.evidence import Counts, Evidence, weigh
 from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge, was_cut
+from replay.commands.forking.ledger import LEDGER, Graded, Ledger, open_ledger
 from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, copy_line, cut_line, locked_folder
+from replay.commands.forking.regrading import BY_THE_CHECK
 from replay.commands.forking.sides import control_of, dearest, sides_line
 from replay.commands.forking.supervisor import changes_line
 from replay.commands.intervals import Estimate, mean, share
 from replay.commands.options import Options, PathLike
 from replay.commands.run_result import RunResult
 from replay.engine.plan import Plan
-from replay.errors import BudgetSpent, Stopped, UsageError
+from replay.errors import BrokenSetup, BudgetSpent, Stopped, UsageError
 from replay.guards.spiral import find_spirals
 from replay.model.prices import Price, totals
 from replay.model.run import Run
@@ -31,6 +35,7 @@ from replay.render.documents import as_printed
 from replay.values import Object, plural
 
 SAMPLE, CONTROL = "sample", "control"  # how the names of their cassettes start
+KEPT_VERDICT = ("verdict", "good", "control", "effect", "changed_files")
 
 
 def experiment(
@@ -47,39 +52,77 @@ def experiment(
     assert plan.tape is not None
     folder = options.output or fresh_output(recorded, "fork")
     planned = planned_forks(plan, folder, options)
-    looping, sides = looping_call(plan.tape), sides_line(plan, options)
-    made: dict[str, Sample | None] = {each.output.stem: None for each in planned}
-
-    def so_far() -> Experiment:
-        samples, controls = (
-            [sample for name, sample in made.items() if sample and name.startswith(side)] for side in (SAMPLE, CONTROL)
-        )
-        compared = controls if options.control else None
-        return Experiment(looping, samples, compared, plan.fork_turns, dict(made), str(folder), sides)
-
-    on_progress(so_far())
+    looping = looping_call(plan.tape)
+    about: Object = {
+        "forks": [each.output.stem for each in planned],
+        "looping_call": looping and {"name": looping.name, "args": looping.args},
+        "fork_turns": plan.fork_turns,
+        "sides": sides_line(plan, options),
+    }
+    on_progress(report_in(Ledger(folder, "experiment", {}, about)))
     with locked_folder(folder):
+        is_ours = (folder / LEDGER).exists()
         for each in planned:
-            refuse_to_overwrite(each.output, options.force, [recorded.source])
-        forker = Forker(plan, replace(options, output=folder), caller, Judge(options.check))
-        noun = "fork" if options.control else "sample"
-        caller.tell(ceiling_line(dearest(plan, options), options.price, options.budget, len(planned), noun))
-        with closing(forker.run(planned)) as forks:
-            for count, fork in enumerate(forks, 1):
-                if count == 1 and fork.never_went_live:
-                    return replace(so_far(), failed_start=RunResult(fork.outcome, plan, options.price))
-                forker.tell_notes(fork)
-                name = fork.planned.output.stem
-                sample = made[name] = sample_of(fork, looping, options.price)
-                which = f"fork {count} of {len(planned)}{', a control' if name.startswith(CONTROL) else ''}"
-                caller.tell(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
-                on_progress(so_far())
+            refuse_to_overwrite(each.output, options.force or is_ours, [recorded.source])
+        with open_ledger(folder, "experiment", options, caller, recorded, about) as ledger:
+            options = replace(options, output=folder, force=options.force or is_ours)
+            try:
+                result = _carry_out(plan, planned, ledger, options, caller, on_progress)
+            except BrokenSetup as error:
+                if any(each.output.exists() for each in planned):
+                    ledger.begin()  # so that the same command can take the folder again, once the fault is mended
+                ledger.conclude({"broken": str(error)})
+                raise
+            document = result.to_dict()
+            ledger.conclude({name: document.get(name) for name in KEPT_VERDICT})
+    return result
+
+
+def _carry_out(
+    plan: Plan,
+    planned: Sequence[PlannedFork],
+    ledger: Ledger,
+    options: Options,
+    caller: Caller,
+    on_progress: Callable[["Experiment"], object],
+) -> "Experiment":
+    """Make the forks that the ledger lacks."""
+    assert plan.tape is not None
+    with ledger.understood():
+        wanted = [each for each in planned if not _is_done(ledger.forks.get(each.output.name))]
+        on_progress(so_far := report_in(ledger))
+    if done := len(planned) - len(wanted):
+        caller.tell(f"carrying on from {plural(done, 'fork')} in {ledger.folder}. To start afresh, give --force")
+    if not wanted:
+        return so_far
+    looping, forker = looping_call(plan.tape), Forker(plan, options, caller, Judge(options.check))
+    noun = "fork" if options.control else "sample"
+    caller.tell(ceiling_line(dearest(plan, options), options.price, options.budget, len(wanted), noun))
+    with closing(forker.run(map(_with_its_place_cleared, wanted))) as forks:
+        for count, fork in enumerate(forks, done + 1):
+            if count == done + 1 and fork.never_went_live:
+                return replace(so_far, failed_start=RunResult(fork.outcome, plan, options.price))
+            forker.tell_notes(fork)
+            name, sample = fork.planned.output.name, sample_of(fork, looping, options.price)
+            ledger.add(name, fork.grade, _facts_of(fork, sample), fork.outcome)
+            which = f"fork {count} of {len(planned)}{', a control' if name.startswith(CONTROL) else ''}"
+            caller.tell(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
+            so_far = so_far.with_forks({fork.planned.output.stem: _sample_in(ledger, name)})
+            on_progress(so_far)
     return replace(
-        so_far(),
+        so_far,
         changed_files=forker.real_files.changes(),
         interrupted=forker.interruption.number is not None,
         budget_spent=forker.budget_spent,
     )
+
+
+def _with_its_place_cleared(planned: PlannedFork) -> PlannedFork:
+    """An earlier try at this fork has no grade that counts, and must not pass for the new one."""
+    for path in (planned.output, planned.output.with_suffix(".log")):
+        with suppress(OSError):
+            path.unlink()
+    return planned
 
 
 def planned_forks(plan: Plan, folder: Path, options: Options) -> list[PlannedFork]:
@@ -90,6 +133,48 @@ def planned_forks(plan: Plan, folder: Path, options: Options) -> list[PlannedFor
         for number in range(1, (options.samples or 1) + 1)
         for side, side_plan in sides.items()
     ]
+
+
+# What the folder keeps
+
+
+def report_in(ledger: Ledger) -> "Experiment":
+    """The experiment as its folder has it."""
+    about, concluded = ledger.about, ledger.verdict or {}
+    call = about["looping_call"]
+    empty = Experiment(
+        call and ToolCall(call["name"], call["args"]),
+        [],
+        [] if any(name.startswith(CONTROL) for name in about["forks"]) else None,
+        fork_turns=about["fork_turns"],
+        folder=str(ledger.folder),
+        sides=str(about["sides"]),
+        changed_files=[str(name) for name in concluded.get("changed_files", ())],
+        broken=str(concluded["broken"]) if "broken" in concluded else None,
+    )
+    return empty.with_forks({name: _sample_in(ledger, f"{name}.jsonl") for name in about["forks"]})
+
+
+def _facts_of(fork: JudgedFork, sample: "Sample") -> Object:
+    had_no_chance = fork.grade is BROKEN_OFF or isinstance(fork.outcome.problem, BudgetSpent)
+    return {
+        "figures": {name: value for name, value in sample._asdict().items() if name not in ("output", "good", "why")},
+        "has_cassette": sample.output is not None,
+        "again": had_no_chance or bool(fork.fault and fork.fault.is_plain),
+    }
+
+
+def _sample_in(ledger: Ledger, name: str) -> "Sample | None":
+    if (kept := ledger.forks.get(name)) is None:
+        return None
+    output = str(ledger.folder / name) if kept.facts["has_cassette"] else None
+    sample = Sample(output, good=kept.grade.good, why=kept.grade.why, **kept.facts["figures"])
+    return convert(list(sample), Sample)  # which checks the types
+
+
+def _is_done(kept: Graded | None) -> bool:
+    """A fork that merely could not be judged is done. To try until it can be would be to drop it."""
+    return kept is not None and not (kept.grade.good is None and kept.facts["again"])
 
 
 # The result
@@ -131,6 +216,14 @@ class Experiment:
     interrupted: bool = False
     budget_spent: BudgetSpent | None = None
     failed_start: RunResult | None = None  # the first fork, if it failed before its first live turn
+    broken: str | None = None  # the error that ended it, if its set-up was broken
+
+    def with_forks(self, more: Mapping[str, Sample | None]) -> "Experiment":
+        forks = {**self.forks, **more}
+        samples, controls = (
+            [sample for name, sample in forks.items() if sample and name.startswith(side)] for side in (SAMPLE, CONTROL)
+        )
+        return replace(self, forks=forks, samples=samples, controls=None if self.controls is None else controls)
 
     @property
     def made(self) -> list[Sample]:
@@ -162,7 +255,7 @@ class Experiment:
     @property
     def effect(self) -> Estimate | None:
         """The samples' share of good forks less the controls'."""
-        return self.evidence.effect
+        return None if self.broken else self.evidence.effect
 
     @property
     def escaped(self) -> Estimate | None:
@@ -241,6 +334,10 @@ class Experiment:
     def remarks(self) -> list[str]:
         """What else the reader of the figures must know."""
         lines = []
+        judged = [each for each in self.made if each.good is not None]
+        is_alike = len(judged) > 1 and len({each.why for each in judged}) == 1
+        if is_alike and not judged[0].good and judged[0].why.startswith(BY_THE_CHECK):
+            lines.append(f"Every fork failed alike, so make sure that the check can pass: {judged[0].why}")
         if self.cut:
             controls = sum(each.cut for each in self.controls or ())
             among = "" if self.controls is None else f", {controls} of them in the control"
@@ -252,6 +349,8 @@ class Experiment:
     @property
     def verdict(self) -> str | None:
         """Whether the change helped, in a sentence. Only an experiment with a control can say."""
+        if self.broken:
+            return self.broken[:1].upper() + self.broken[1:]
         return None if self.controls is None else self.evidence.sentence
 
     def show(self, out: Terminal) -> None:
@@ -265,6 +364,8 @@ class Experiment:
                     out.line((f"{word} {number} failed, and {graded}: ", "red"), sample.error)
                 elif sample.good is None:
                     out.line((f"{word} {number} is neither good nor bad: ", "yellow"), sample.why)
+        if unmade := sum(sample is None for sample in self.forks.values()):
+            out.line((f"Not made: {unmade} of {plural(len(self.forks), 'fork')}.", "yellow"))
         for remark in self.remarks():
             out.line((remark, "yellow"))
         if self.verdict:

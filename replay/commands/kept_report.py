@@ -40,6 +40,10 @@ def _report_in(ledger: "Ledger", warn: Warn) -> KeptReport:
             from replay.commands.bisect import report
 
             return report.report_in(ledger, warn)
+        case "experiment":
+            from replay.commands import experiment
+
+            return experiment.report_in(ledger)
         case "bisection of files":
             from replay.commands.bisect import by_files
 

@@ -134,7 +134,7 @@ def test_forks_run_side_by_side_each_in_its_own_files(model, workspace):
 def test_a_budget_holds_over_all_jobs(model, recorded):
     model.brain = endless
     document = as_json(f"fork ../run.jsonl --at 2 --samples 9 --jobs 4 --budget 0.02 --price 3/15 -o forks {AGENT}", 3)
-    live = [turn.usage for path in Path("forks").iterdir() for turn in library.load(path).turns[1:]]
+    live = [turn.usage for path in Path("forks").glob("*.jsonl") for turn in library.load(path).turns[1:]]
     assert len(live) == len(model.seen) > 4
     assert sum(3 * used.input_tokens + 15 * used.output_tokens for used in live) / 1e6 <= 0.02
     assert set(grades(document)) == {None}

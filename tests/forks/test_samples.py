@@ -44,7 +44,7 @@ def test_samples_say_the_most_they_can_cost_first(model, spiral):
     model.brain = stubborn
     done = report("fork run.jsonl --at 3 --samples 2 -o samples")
     most = float(done.stderr.splitlines()[0].partition("at most $")[2].partition(",")[0])
-    assert 0 < sum(as_json(["show", path])["totals"]["cost"] for path in Path("samples").iterdir()) <= most
+    assert 0 < sum(as_json(["show", path])["totals"]["cost"] for path in Path("samples").glob("*.jsonl")) <= most
     assert "0 of 2, 0%" in done.stdout
     assert (
         "3 samples can cost at most $0.0300" in report("fork run.jsonl --at 3 --samples 3 --guard max-cost=0.01").stderr

@@ -67,6 +67,10 @@ class Ledger:
         self._append(_line_for(name, fork))
         self.forks[name], self.verdict = fork, None
 
+    def begin(self) -> None:
+        """Write the settings, although there may be no fork to keep."""
+        self._append()
+
     def conclude(self, verdict: Object) -> None:
         """Keep what the forks came to. Where there are none, nothing is written."""
         if self.forks:
