@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from msgspec import convert
 
-from replay.cassette.paths import refuse_to_overwrite
+from replay.cassette.paths import LEDGER, refuse_to_overwrite
 from replay.commands.agents import Caller, fresh_output
 from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.evidence import Counts, Evidence, weigh
 from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge, was_cut
-from replay.commands.forking.ledger import LEDGER, Graded, Ledger, open_ledger
+from replay.commands.forking.ledger import Graded, Ledger, open_ledger
 from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, copy_line, cut_line, locked_folder
 from replay.commands.forking.regrading import BY_THE_CHECK
 from replay.commands.forking.sides import control_of, dearest, sides_line

@@ -67,6 +67,20 @@ def test_both_sides_replay_the_same_turns_whatever_the_guard_does(model, guard, 
     assert (sides[1]["turns"], guards_that_acted(sides[1])) == (1, set())
 
 
+@pytest.mark.parametrize(("turns_by_itself_after", "control"), [(7, 0), (3, 1)])
+def test_a_fork_that_leaves_its_spiral_at_the_first_refusal_is_good(model, turns_by_itself_after, control):
+    def brain(limit):
+        return lambda seen: (
+            [say("Done.")] if len(seen.steps) == limit or "refused" in "".join(seen.results[2:]) else stubborn(seen)
+        )
+
+    record(model, brain(7))
+    model.brain = brain(turns_by_itself_after)
+    document = as_json("fork run.jsonl --guard spiral --control")
+    assert (document["good"]["value"], document["control"]["value"]) == (1, control)
+    assert document["sides"].startswith("From turn 3 on")
+
+
 def test_the_control_keeps_a_recorded_guard_that_never_had_to_act(model):
     record(model, guards=["max-turns=8"])
     model.brain = stubborn

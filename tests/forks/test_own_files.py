@@ -93,7 +93,7 @@ def test_copies_are_kept_of_a_single_fork_or_if_asked(model):
     record(model, "look", "look", options="--workspace .")
     kept = [as_json(f"fork ../run.jsonl --at 2 {COMMAND}")["workspace"]]
     kept += [each["workspace"] for each in as_json(f"{SAMPLES} --samples 2 --keep-copies {COMMAND}")["samples"]]
-    kept += as_json(f"{BISECT} --max-forks 1 --keep-copies {COMMAND}", 1)["copies"].values()
+    kept += as_json(f"{BISECT} -o probes --max-forks 1 --keep-copies {COMMAND}", 1)["copies"].values()
     assert (sorted(kept), len(kept)) == (copies(), 4)
 
 

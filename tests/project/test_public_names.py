@@ -27,7 +27,8 @@ ARGUMENTS = {
     "record": "path client guards hooks workspace upstream error_pattern force",
 }
 NAMES = """
-Action Advise Curate Diverged Guard Guards InputError NextTurn Referee Refuse ReplayError Ruling Run Session Stop
+Action Advise BrokenSetup Curate Diverged Guard Guards InputError NextTurn Referee Refuse ReplayError Ruling Run Session
+Stop
 Stopped ToolCall Turn Usage UsageError actions backtest bisect diff experiment fork load play play_folder record
 show tool tune
 """

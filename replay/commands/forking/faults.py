@@ -101,7 +101,9 @@ def fault_of_agent(outcome: Outcome, tape: Run, printed: str, has_check: bool) -
     if run.finished:
         on_purpose = not has_trace and (as_recorded or has_check)
     else:
-        on_purpose = bool(OWN_LIMIT.search(error) or find_spirals(run)) or (is_as_long and not has_trace)
+        is_stuck = any(loop.last_turn >= len(run.turns) - 1 for loop in find_spirals(run))
+        may_give_up = (is_stuck and as_recorded) if has_trace else (is_stuck or is_as_long)
+        on_purpose = may_give_up or bool(OWN_LIMIT.search(error))
     return None if on_purpose else Fault("agent", what, is_plain=False)
 
 

@@ -8,6 +8,7 @@ from replay.commands.forking.faults import PRINTED_KEPT, why_check_cannot_work
 from replay.commands.printed import Printed, Scrub, Tail
 from replay.engine.outcome import Outcome
 from replay.errors import BudgetSpent, Stopped, UsageError
+from replay.guards.session import REFUSED_TURNS_BEFORE_STOP
 from replay.guards.spiral import find_spirals
 from replay.guards.trials import BISECT_CUT, FORK_TURNS
 from replay.model.run import Run
@@ -48,6 +49,7 @@ class Judge(NamedTuple):
 
     check: str | None = None
     whole_run: bool = False  # with no check, a spiral among the replayed turns counts too
+    guarded_run: Run | None = None  # the recording, if guards are tried on it
 
     @property
     def ends_spirals(self) -> bool:
@@ -71,7 +73,7 @@ class Judge(NamedTuple):
 
     def _by_its_ending(self, outcome: Outcome) -> Grade:
         counted = {turn.number for turn in (outcome.run.turns if self.whole_run else outcome.live)}
-        spiral = spiral_in(outcome.run, counted)
+        spiral = spiral_in(outcome.run, counted - self._turns_to_break_out(outcome))
         if spiral and stopped_by(outcome) == BISECT_CUT:
             return Grade(False, spiral)
         if was_cut(outcome):
@@ -85,6 +87,22 @@ class Judge(NamedTuple):
         if outcome.lacks_result:
             return Grade(None, "it made a call that the recording has no result for")
         return Grade(True, "it finished") if outcome.run.finished else Grade(False, "it ended with no answer")
+
+    def _turns_to_break_out(self, outcome: Outcome) -> set[int]:
+        """The few live turns in which a fork left the spiral that it was given, and sooner than the recording did.
+
+        A guard can only refuse a call that the model makes, so it could otherwise never be seen to help. A control is
+        allowed the same turns, since its model might have turned by itself.
+        """
+        if self.guarded_run is None or self.whole_run:
+            return set()
+        longest = max((len(loop.wasted) for loop in find_spirals(self.guarded_run)), default=0)
+        live = {turn.number for turn in outcome.live}
+        for loop in find_spirals(outcome.run):
+            tries = live & {turn.number for turn in loop.wasted}
+            if tries and loop.first_turn not in live:
+                return tries if len(tries) < REFUSED_TURNS_BEFORE_STOP and len(loop.wasted) < longest else set()
+        return set()
 
 
 def spiral_in(run: Run, counted: Container[int] | None = None) -> str | None:

@@ -31,6 +31,7 @@ class Supervisor:
             self._follow(run)
             setting.watch(run)
 
+        self._judge = self._judge._replace(guarded_run=plan.tape if options.guards else None)
         outcome = run_agent(plan, setting._replace(watch=watch), options, caller)
         return outcome._replace(problem=self._real_files.breach() or outcome.problem)
 
