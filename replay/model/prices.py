@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,6 +24,7 @@ RATES = {
 }
 DISCOUNTS = ("flex", "batch")
 REGION_MARKUP = 1.1  # Anthropic's, which the price list lacks
+PEAK_HOUR = 8  # in UTC. Some models are cheaper at night, and neither a cost nor a limit may depend on the clock
 LARGEST_CONTEXT = 2**20  # for a model whose own is not listed
 
 FREE = ":free"  # OpenRouter's variant of a model
@@ -93,7 +95,10 @@ def _look_up(name: str, usage: Usage, units: Mapping[str, int], terms: Mapping[s
         cache_write_1h_tokens=usage.cache_write_1h,
         **units,
     )
-    return genai_prices.calc_price(counted, name, provider_id=_seller(name), price_context=dict(terms))
+    at_peak = datetime.now(UTC).replace(hour=PEAK_HOUR)
+    return genai_prices.calc_price(
+        counted, name, provider_id=_seller(name), price_context=dict(terms), genai_request_timestamp=at_peak
+    )
 
 
 def _seller(name: str) -> str | None:

@@ -1,6 +1,7 @@
 """A cost holds all that was billed, or says that it is a floor."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -147,6 +148,17 @@ def test_zero_tokens_in_a_log_are_unknown():
     step = {"source": "agent", "message": "Hello.", "metrics": {"prompt_tokens": 0, "completion_tokens": 0}}
     Path("log.json").write_text(json.dumps({"agent": {"model_name": "gpt-5"}, "steps": [step]}))
     assert replay.load("log.json").turns[0].usage is None
+
+
+@pytest.mark.parametrize("model", ["deepseek-r1", "deepseek-v4-pro"])
+def test_a_price_that_changes_with_the_time_of_day_is_the_peak_rate(model):
+    import genai_prices
+
+    hours = (datetime.now(UTC).replace(hour=hour) for hour in range(24))
+    usage = genai_prices.Usage(input_tokens=1_000_000)
+    rates = {genai_prices.calc_price(usage, model, genai_request_timestamp=hour).total_price for hour in hours}
+    assert len(rates) > 1
+    assert prices.cost(model, replay.Usage(1_000_000, 0)) == float(max(rates))
 
 
 def test_text_with_no_output_tokens_makes_a_floor():
