@@ -153,6 +153,8 @@ class Child:
         def pass_on(number: int) -> None:
             self.signalled = number
             self._send(number, to_child=number != signal.SIGINT)
+            if interruption:
+                self.end()  # nobody watches this one, and a program that is just starting can lose a signal
             if then:
                 then(number)
 

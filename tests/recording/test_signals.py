@@ -112,3 +112,17 @@ def test_an_agent_reads_the_terminal_and_gets_ctrl_c_once(model):
     os.close(ours)
     assert (model.seen[0].prompts, recorder.returncode) == (["typed words"], 0)
     assert lines_of("run.jsonl")[-1]["outcome"] == "interrupted"
+
+
+def test_one_ctrl_c_ends_forks_whose_agent_does_not_hear_it(model):
+    model.brain = script()
+    with start(BARE_AGENT) as recorder:
+        assert recorder.wait(60) == 0
+    deaf = "import signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN); print('up', flush=True); time.sleep(600)"
+    command = [sys.executable, "-m", "replay", "fork", "run.jsonl", "--at", "1", "--samples", "2"]
+    with subprocess.Popen(
+        [*command, "--", "python", "-c", deaf], stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as forks:
+        assert forks.stdout.readline() == "up\n"
+        forks.send_signal(signal.SIGINT)
+        assert forks.wait(60) == 130
