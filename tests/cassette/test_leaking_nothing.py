@@ -200,7 +200,7 @@ def test_another_users_cassette_gets_nothing_from_a_credential_file(broken_at_tu
     Path(os.environ["XDG_STATE_HOME"], "replay", "redaction-key").unlink()
     Path("fixture.txt").rename(".netrc")
     edit("../run.jsonl", "fixture.txt", ".netrc")
-    assert "a value in .netrc" in report(broken_at_turn_2, 2).stderr
+    assert "a value in .netrc" in report(f"{broken_at_turn_2} --trust", 2).stderr
 
 
 def test_a_secret_outlives_an_edit_in_the_page():

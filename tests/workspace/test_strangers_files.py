@@ -173,12 +173,18 @@ def test_a_folder_of_runs_is_refused_before_any_fork(model, strangers_at_start):
 
 
 @pytest.mark.slow
-def test_earlier_forks_are_graded_again_by_the_mended_check_and_only_if_trusted(model, strangers_at_start):
-    forks = f"fork run.jsonl --at 1 --samples 1 --check 'sh check.sh' -o ../forks {{}} -- python {BARE_AGENT}"
-    Path("check.sh").write_text("true")
-    replay(forks.format("--trust"))
-    Path("check.sh").write_text("sh build")
+def test_earlier_forks_are_graded_again_by_the_mended_check_and_only_if_trusted(model, monkeypatch):
+    building("write", {"path": "first"})
+    model.brain = script()
+    replay(f"record -o run.jsonl --workspace . -- python {BARE_AGENT}")
+    Path("build").unlink()
+    become_another_user(monkeypatch)
+    forks = f"bisect run.jsonl --max-forks 1 --check 'sh check.sh' -o ../forks {{}} -- python {BARE_AGENT}"
+    Path("check.sh").write_text("false")
+    replay(forks.format("--trust"), 1)
+    asked = len(model.seen)
+    Path("check.sh").write_text("sh build; false")
     assert "--trust" in replay(forks.format(""), 2).stderr
     assert not has_run()
-    replay(forks.format("--trust"))
-    assert (has_run(), len(model.seen)) == (True, 1)
+    assert "run again on 1 fork" in replay(forks.format("--trust"), 1).stderr
+    assert (has_run(), len(model.seen)) == (True, asked)
