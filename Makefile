@@ -29,6 +29,7 @@ lint-scripts: .venv/eslint/installed
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/bisect_simulation.py
+	$(BIN)/python benchmarks/flaky_check_simulation.py
 	$(BIN)/python benchmarks/verdict_simulation.py
 
 .venv/installed: pyproject.toml

@@ -9,6 +9,7 @@ import os
 import stat
 import sys
 import zlib
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -22,6 +23,7 @@ MOST_NOTED = 100
 LONGEST_SUMMED_BYTES = 2**22
 PATH_ARGUMENTS = {"os.rename": 2, "os.remove": 1, "os.mkdir": 1, "os.rmdir": 1, "os.truncate": 1, "sqlite3.connect": 1}
 STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn")
+CONTAINERS = (dict, defaultdict, list, set, deque)
 NO_STATE = ("node_modules", "venv", "site-packages", "logs")
 
 watching: ContextVar[Effects | None] = ContextVar("watching", default=None)
@@ -114,7 +116,7 @@ def _contents_of(variables: Mapping[str, Any]) -> dict[str, object]:
     """Enough of each plain container to tell whether something was put into it."""
     contents: dict[str, object] = {}
     for name, value in list(variables.items()):
-        if isinstance(value, (dict, list, set)) and not name.startswith("__"):
+        if type(value) in CONTAINERS and not name.startswith("__"):  # isinstance would wake a lazy proxy
             with suppress(RuntimeError):  # another thread is changing it
                 items = value.values() if isinstance(value, dict) else value
                 contents[name] = len(value), list(map(id, islice(items, MOST_NOTED)))
