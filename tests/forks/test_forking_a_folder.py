@@ -274,6 +274,21 @@ def test_a_broken_set_up_gives_no_verdict_and_leaves_no_grade(model, runs):
     assert as_json(GUARDED)["rescued"] == runs
 
 
+@pytest.mark.slow
+def test_a_strangers_files_are_asked_about_before_any_fork(model, monkeypatch, tmp_path_factory):
+    model.brain = heeding
+    for name in ("a", "b"):
+        Path(f"{name}.mk").write_text("all:")
+        replay(f"record -o runs/{name}.jsonl --hook run_tool --workspace . -- python {BARE_AGENT}")
+        Path(f"{name}.mk").unlink()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("another-user")))
+    model.seen.clear()
+    said = refusal(f"fork runs --guard no-retry -- python {BARE_AGENT}")
+    assert all(word in said for word in ("a.mk", "b.mk", "--trust"))
+    assert model.seen == []
+    assert as_json(f"fork runs --guard no-retry --trust -- python {BARE_AGENT}")["rescued"] == 2
+
+
 def test_a_name_stays_text(model):
     add_runs(model, heeding, HOSTILE.replace("/", "") + ".jsonl")
     assert "\x1b" not in report(f"{GUARDED} --html page.html").output

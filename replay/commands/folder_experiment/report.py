@@ -326,4 +326,4 @@ def _grades(counts: Counts) -> str:
 
 
 def _money(dollars: float) -> str:
-    return f"{'-' * (dollars < 0)}{words.money(abs(dollars))}"
+    return f"{'-' * (round(dollars, 4) < 0)}{words.money(abs(dollars))}"
