@@ -1,7 +1,7 @@
 """Whether the memory that forks a folder grows with its runs."""
 
-import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from measuring import ROOT, Row, own_use
@@ -10,13 +10,17 @@ from recordings import big_result, write_cassette
 TURNS, RESULT = 20, 10_000  # of each run, and the characters of each result
 
 
+def _result_of(run: int, turn: int) -> str:
+    """No two runs share a text, or a cache of texts could grow unseen."""
+    return big_result(run * TURNS + turn, RESULT)
+
+
 def folder_of_forks() -> Iterator[Row]:
-    write_cassette("run.jsonl", TURNS, output=lambda turn: big_result(turn, RESULT))
     used = []
     for runs in (20, 200):
         Path(f"runs-{runs}").mkdir()
         for number in range(runs):
-            shutil.copy("run.jsonl", f"runs-{runs}/{number}.jsonl")
+            write_cassette(f"runs-{runs}/{number}.jsonl", TURNS, output=partial(_result_of, number))
         used.append(own_use(ROOT, f"fork runs-{runs} --at {TURNS} --append-system Hurry. --control --json"))
     few, many = used
     yield (

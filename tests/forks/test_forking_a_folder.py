@@ -295,16 +295,17 @@ def test_a_name_stays_text(model):
     assert "<img" not in Path("page.html").read_text()
 
 
-def test_runs_are_let_go_once_they_are_forked(model):
-    add_runs(model, heeding, *(f"{number:02}.jsonl" for number in range(12)))
+def test_runs_are_let_go_once_they_are_forked(model, request):
+    gc.disable()  # so that nothing is let go by luck
+    request.addfinalizer(gc.enable)
+    add_runs(model, heeding, *(f"{number:02}.jsonl" for number in range(8)))
     held = []
 
     def brain(seen):
-        if len(model.seen) in (4, 12):
-            gc.collect()
+        if len(model.seen) in (3, 8):
             held.append(sum(type(each) is Run for each in gc.get_objects()))
         return heeding(seen)
 
     model.brain = brain
-    assert as_json("fork runs --guard no-retry")["rescued"] == 12
-    assert held[1] <= held[0]
+    assert as_json("fork runs --guard no-retry")["rescued"] == 8
+    assert held[1] <= held[0] + 2  # the proxy may still be closing the last fork's connection

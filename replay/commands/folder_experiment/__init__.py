@@ -1,5 +1,6 @@
 """`fork FOLDER`: one experiment on every run under a folder, which can be broken off and carried on."""
 
+import gc
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
@@ -175,6 +176,7 @@ class FolderForks:
     def _planned(self) -> Iterator[PlannedFork]:
         names = {name for name, forks in self._wanted.items() if forks}
         for recording, plan in self._survey.plans(names) if names else ():
+            gc.collect()  # an ended fork holds its run in a cycle, and Python goes by objects, not by their size
             folder = self._ledger.folder / forks_folder(recording.name)
             for fork in planned_forks(plan, folder, self._options):
                 if self._name_of(fork) in self._wanted[recording.name] and recording.name not in self._diverged:
