@@ -117,7 +117,7 @@ def test_an_error_leaves_no_copy(model):
     ("command", "options", "written"),
     [
         (BISECT, "--workspace .", "unnamed"),
-        (BISECT, "", "report.txt"),
+        (f"{BISECT} --tools recorded", "", "report.txt"),
         (SAMPLES, "", "unnamed"),
         ("fork ../run.jsonl --at 2", "--workspace .", "unnamed"),
     ],
@@ -134,7 +134,7 @@ def test_forks_stop_at_once_if_one_changes_a_real_file_that_the_run_changed(
     said = replay(f"{command} {COMMAND}", 2).stderr
     assert ("your own report.txt changed" in said, len(model.seen)) == (True, 1)
     assert before in [path.read_text() for path in Path().glob("report.txt*")]
-    assert len(copies()) == (command not in (BISECT, SAMPLES))
+    assert len(copies()) == (not command.startswith((BISECT, SAMPLES)))
 
 
 @pytest.mark.parametrize("command", [SAMPLES, f"{BISECT} --html page.html"])
