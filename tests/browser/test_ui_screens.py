@@ -270,12 +270,13 @@ def test_an_edited_call_is_forked_once_and_sits_under_its_parent(visit, example,
 def test_an_experiment_runs_beside_its_control(visit, doomed_claim):
     page = visit("run?path=cassettes/run.jsonl&turn=3&tab=change", AGENT)
     page.get_by_label("Result of call 1").fill("1 EUR = 1.10 USD")
-    page.get_by_label("forks", exact=True).fill("2")
+    page.get_by_label("forks", exact=True).fill("3")
     page.get_by_label("beside a control").check()
-    expect(page.locator(".proposal")).to_contain_text("4 forks can cost at most")
+    expect(page.locator(".proposal")).to_contain_text("6 forks can cost at most")
     press(page, "Start the experiment")
     expect(page.locator("#progress")).to_contain_text("The change helped")
-    assert page.locator("#progress .line .tag").all_inner_texts() == ["good", "bad", "good", "bad"]
+    assert page.locator("#progress .line .tag").all_inner_texts() == ["good", "bad"] * 3
+    expect(page.locator("#progress")).to_contain_text("the samples had the edit --set-result 3.1, and the control did")
 
 
 def test_a_bisect_narrows_to_the_turn(visit, doomed_claim):

@@ -77,6 +77,13 @@ def test_an_agent_that_crashes_stops_the_experiment(model, gave_up, parts, error
     assert (list(document), error in document["error"], len(model.seen)) == (["error"], True, calls)
 
 
+def test_a_shell_script_that_fails_stops_it_too_and_is_still_heard(model, gave_up):
+    Path("run.sh").write_text("python agent.py\necho done > logs/run.log\n")
+    model.brain = lambda seen: [say("Done.")]
+    said = replay(f"{COMPARE} --samples 20 --check false --tools live -- sh run.sh", 2).stderr
+    assert (said.count("logs/run.log"), len(model.seen)) == (3 + 1, 3)
+
+
 def test_a_crash_stops_a_bisection_too(model, gave_up):
     write_agent(at_the_end="open('logs/run.log', 'a')")
     model.brain = lambda seen: [say("Done.")]
