@@ -25,13 +25,14 @@ def spiral(model):
 
 
 def test_the_report_is_shown_again_from_the_folder_alone(model):
-    printed = report(f"{COMPARE} 2 --price 1/1").stdout
+    printed = report(f"{COMPARE} 2 --price 1/1 --html first.html").stdout
     document = as_json(f"{COMPARE} 2 --price 1/1")
     Path("run.jsonl").unlink()
     assert (report("show forks").stdout, as_json("show forks")) == (printed, document)
     Path("forks").rename("moved")
     report("show moved --html page.html")
     assert document["sides"] in Path("page.html").read_text()
+    assert Path("page.html").read_text() == Path("first.html").read_text().replace("in forks<", "in moved<")
     assert (as_json("show moved")["samples"][0]["output"], len(model.seen)) == ("moved/sample-001.jsonl", 4)
     assert (
         json.loads(Path("moved/forks.ledger").read_text().splitlines()[-1])["verdict"]["effect"] == document["effect"]
