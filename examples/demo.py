@@ -80,7 +80,7 @@ def parcels() -> None:
         subprocess.run(shlex.split(recording.format(number)), capture_output=True, check=True)
 
     tell("How many does a guard rescue, and does it break a good one? Fork them all, with the guard and without.")
-    run("replay fork runs --guard no-retry --control -o forks --jobs 2 --budget 1 -- python agent.py {task}")
+    run("replay fork runs --guard spiral --control -o forks --jobs 2 --budget 1 -- python agent.py {task}")
 
 
 @contextmanager
