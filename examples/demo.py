@@ -10,7 +10,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
+from functools import partial
 from pathlib import Path
 
 from scripted_model import Handler, Server, serving
@@ -76,8 +78,9 @@ def parcels() -> None:
     )
     recording = 'replay record -o runs/{0:02}.jsonl --hook run_tool -- python agent.py "Where is parcel {0}?"'
     print(f"$ {recording.format(1)}\n(and so on, up to parcel 12)", flush=True)
-    for number in range(1, 13):
-        subprocess.run(shlex.split(recording.format(number)), capture_output=True, check=True)
+    with ThreadPoolExecutor(4) as pool:
+        commands = (shlex.split(recording.format(number)) for number in range(1, 13))
+        list(pool.map(partial(subprocess.run, capture_output=True, check=True), commands))
 
     tell("How many does a guard rescue, and does it break a good one? Fork them all, with the guard and without.")
     run("replay fork runs --guard spiral --control -o forks --jobs 2 --budget 1 -- python agent.py {task}")
