@@ -120,7 +120,28 @@ def test_a_check_that_cannot_work_stops_the_experiment(model, spiral, check):
     assert len(model.seen) == 3
 
 
-@pytest.mark.parametrize("check", ["python -c 'import solution'", "cat answer.txt", "python -c 'assert 0'"])
+LACKS_ITS_DATA = """python -c 'open("expected.json")'"""
+
+
+def test_a_check_that_crashes_for_lack_of_its_own_data_gives_no_verdict(model, spiral):
+    with pytest.raises(BrokenSetup, match=r"never names: .*expected\.json"):
+        library.experiment("../run.jsonl", at=2, append_system="Think", control=True, samples=20, check=LACKS_ITS_DATA)
+    assert len(model.seen) == 10
+    Path("check.py").write_text("open('expected.json')")
+    done = report("bisect ../run.jsonl --check 'python check.py'", 2)
+    assert ("expected.json" in done.stderr, "never going to work" in done.stdout + done.stderr) == (True, False)
+
+
+def test_such_a_crash_is_bad_once_the_check_has_passed(spiral, tmp_path):
+    check = f"test -f {tmp_path}/ran || {{ touch {tmp_path}/ran; {LACKS_ITS_DATA}; }}"
+    samples = library.experiment("../run.jsonl", at=2, samples=2, check=check).samples
+    assert [sample.good for sample in samples] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "check",
+    ["python -c 'import solution'", "cat answer.txt", "python -c 'assert 0'", """python -c 'open("solution.py")'"""],
+)
 def test_a_check_that_misses_the_models_work_is_bad(spiral, check):
     assert library.experiment("../run.jsonl", at=2, samples=3, check=check).good.value == 0
 

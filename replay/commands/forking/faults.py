@@ -35,6 +35,7 @@ SYSTEM_ERROR = re.compile(
     r"|\bE(?:NOENT|ACCES|ROFS|NOSPC|ADDRINUSE|CONNREFUSED|NOTFOUND)\b|(?:NoSuchFile|DirectoryNotFound)Exception",
     re.IGNORECASE,
 )
+MISSING_FILE = re.compile(r"""no such file or directory(?::|, \w+) ['"](?P<path>[^'"\n]+)""", re.IGNORECASE)
 MISWRITTEN = re.compile(r"^(?:Syntax|Indentation|Name|Reference)Error: |^\S*sh: .*[Ss]yntax error", re.MULTILINE)
 PLACE_IN_A_FILE = re.compile(r'^\s*File "([^"]+)", line \d+|^([^\s:]+):\d+$', re.MULTILINE)
 STACK_TRACE = re.compile(r"^Traceback \(|^\s+(?:at|from) .*:\d+|^goroutine \d|panicked at ", re.MULTILINE)
@@ -122,6 +123,17 @@ def why_check_cannot_work(check: str, printed: str, run: Run) -> str | None:
         if is_in_the_check and not any(name and name in dumps(call.args) for call in run.calls):
             return _line_at(found)
     return None
+
+
+def crash_on_unknown_file(printed: str, run: Run) -> str | None:
+    """The error of a check that crashed for lack of a file which the model never saw named, and so could hardly write."""
+    error = last_error(printed)
+    missing = MISSING_FILE.search(error)
+    if not missing or not STACK_TRACE.search(printed):
+        return None
+    name = PurePath(missing["path"]).name
+    seen = [turn.setup.system for turn in run.turns if turn.setup] + [call.result or "" for call in run.calls]
+    return None if _is_part_of_the_work(f"./{name}", run) or any(_has_word(text, name) for text in seen) else error
 
 
 def last_error(printed: str) -> str:

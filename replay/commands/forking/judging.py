@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from replay.commands.forking.faults import PRINTED_KEPT, why_check_cannot_work
+from replay.commands.forking.faults import PRINTED_KEPT, crash_on_unknown_file, why_check_cannot_work
 from replay.commands.printed import Printed, Scrub, Tail
 from replay.engine.outcome import Outcome
 from replay.errors import BudgetSpent, Stopped, UsageError
@@ -22,6 +22,7 @@ CANNOT_RUN = (126, 127)
 INTERRUPTED = (129, 130, 143)
 CASSETTE_VARIABLE = "REPLAY_CASSETTE"
 CANNOT_WORK = ", and it cannot work: "
+LACKS_A_FILE = ", and it lacks a file that the run never names: "
 GRADES = {True: "good", False: "bad", None: "cannot tell"}
 
 
@@ -36,6 +37,11 @@ class Grade(NamedTuple):
     @property
     def is_of_a_broken_check(self) -> bool:
         return self.good is None and CANNOT_WORK in self.why
+
+    @property
+    def casts_doubt_on_the_check(self) -> bool:
+        """Bad, but perhaps only because the check's own data is missing."""
+        return self.good is False and LACKS_A_FILE in self.why
 
     def in_words(self) -> str:
         return GRADES[True] if self.good else f"{GRADES[self.good]} ({self.why.rstrip('.')})"
@@ -153,8 +159,11 @@ def run_check(
         hint = ". It runs in the fork's files, so give a script that is not among them by its full path"
         raise UsageError(f"--check cannot be run ({said or f'exit status {status}'}){hint if folder else ''}")
     why = f"the check's exit status was {status}"
-    if run and status not in (0, CANNOT_TELL) and (error := why_check_cannot_work(check, tail.text, run)):
-        return Grade(None, why + CANNOT_WORK + error)
+    if run and status not in (0, CANNOT_TELL):
+        if error := why_check_cannot_work(check, tail.text, run):
+            return Grade(None, why + CANNOT_WORK + error)
+        if error := crash_on_unknown_file(tail.text, run):
+            return Grade(False, why + LACKS_A_FILE + error)
     if said and status:
         why += f": {said}"
     return Grade(None if status == CANNOT_TELL else status == 0, why)

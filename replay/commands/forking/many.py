@@ -198,8 +198,8 @@ class Forker:
         if grade is BROKEN_OFF or (grade.good and outcome.run.finished):
             return None
         fault = fault_of_server(outcome) or fault_of_agent(outcome, plan.tape, printed, bool(self._judge.check))
-        if fault is None and grade.is_of_a_broken_check:
-            fault = Fault("check", grade.why, is_plain=True)
+        if fault is None and (grade.is_of_a_broken_check or grade.casts_doubt_on_the_check):
+            fault = Fault("check", grade.why, is_plain=grade.is_of_a_broken_check)
         return fault and fault._replace(what=shown_text(fault.what))
 
 

@@ -13,6 +13,7 @@ from replay.values import plural
 PLAIN_FAULTS = 3
 CRASHES = 5  # which the model may have caused
 SERVER_ERRORS = 8  # a server that fails half the time starts so once in 256 tries
+CHECK_CRASHES = 10  # the file that it lacks may yet be one that only a good fork makes
 
 Subject = tuple[Part, str | None]  # a server may know one side's model, and not the other's
 
@@ -78,7 +79,7 @@ def _subject(part: Part, plan: Plan) -> Subject:
 def _enough(fault: Fault) -> int:
     if fault.is_plain:
         return PLAIN_FAULTS
-    return SERVER_ERRORS if fault.part == "server" else CRASHES
+    return {"agent": CRASHES, "check": CHECK_CRASHES, "server": SERVER_ERRORS}[fault.part]
 
 
 def _error_for(suspicion: Suspicion) -> BrokenSetup:
@@ -87,4 +88,6 @@ def _error_for(suspicion: Suspicion) -> BrokenSetup:
     message = f"there is no verdict, because {forks} for a reason outside the model: {fault.what}"
     if fault.part == "agent" and not fault.is_plain:
         message += ". If that is how the agent says that the model failed, have it end with status 0, and give --check"
+    if fault.part == "check" and not fault.is_plain:
+        message += ". If the model was to make that file, have the check test for it, as in `test -f FILE && ...`"
     return BrokenSetup(message)
