@@ -84,6 +84,13 @@ def test_a_shell_script_that_fails_stops_it_too_and_is_still_heard(model, gave_u
     assert (said.count("logs/run.log"), len(model.seen)) == (3 + 1, 3)
 
 
+def test_a_crash_that_only_the_samples_reach_stops_it(model, gave_up):
+    write_agent(in_a_tool="name == 'save' and open('logs/run.log', 'a')")
+    model.brain = lambda seen: [call("save")] if "Think" in str(seen.body) else [say("I give up.")]
+    document = as_json(f"{COMPARE} --samples 20 --check false {OWN}", 2)
+    assert ("logs/run.log" in document["error"], len(model.seen)) == (True, 5)
+
+
 def test_a_crash_stops_a_bisection_too(model, gave_up):
     write_agent(at_the_end="open('logs/run.log', 'a')")
     model.brain = lambda seen: [say("Done.")]

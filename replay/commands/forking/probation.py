@@ -33,6 +33,7 @@ class Probation:
     def __init__(self, has_many_runs: bool) -> None:
         self._least_runs = 2 if has_many_runs else 1  # one odd run must not keep a folder's others from their turn
         self._working: set[Subject] = set()
+        self._has_good_fork = False
         self._suspicions: dict[tuple[Subject, str], Suspicion] = {}
         self._forks = Counter[Subject]()
 
@@ -44,6 +45,7 @@ class Probation:
             "check": bool(grade.good),
             "agent": outcome.run.finished and bool(grade.good or not (outcome.problem or outcome.command_status)),
         }
+        self._has_good_fork |= shown_to_work["agent"] and bool(grade.good)
         for part, works in shown_to_work.items():
             self._forks[_subject(part, plan)] += 1
             if works:
@@ -61,14 +63,20 @@ class Probation:
 
     def doubts(self, plan: Plan, fault: Fault | None) -> bool:
         """Whether a fork's fault may yet turn out to be that of a broken set-up."""
-        return fault is not None and _subject(fault.part, plan) not in self._working
+        return fault is not None and not self._is_cleared(_subject(fault.part, plan), fault)
+
+    def _is_cleared(self, subject: Subject, fault: Fault) -> bool:
+        if fault.part == "agent" and fault.is_plain:
+            return self._has_good_fork  # a bad fork may never reach the code that crashes
+        return subject in self._working
 
     def conclude(self) -> None:
         """There are no more forks. Raises if a part never worked, and a side's worth of them failed alike by it."""
         for (subject, _), suspicion in self._suspicions.items():
             is_common = 2 * suspicion.forks >= self._forks[subject] and len(suspicion.runs) >= self._least_runs
             is_shown = suspicion.fault.is_plain or suspicion.forks > 1
-            if subject not in self._working and is_shown and (is_common or suspicion.forks == self._forks[subject]):
+            is_in_doubt = not self._is_cleared(subject, suspicion.fault)
+            if is_in_doubt and is_shown and (is_common or suspicion.forks == self._forks[subject]):
                 raise _error_for(suspicion)
 
 
