@@ -126,7 +126,7 @@ def why_check_cannot_work(check: str, printed: str, run: Run) -> str | None:
 
 
 def crash_on_unknown_file(printed: str, run: Run) -> str | None:
-    """The error of a check that crashed for lack of a file which the model never saw named, and so could hardly write."""
+    """The error of a check that crashed for lack of a file which the model never saw named."""
     error = last_error(printed)
     missing = MISSING_FILE.search(error)
     if not missing or not STACK_TRACE.search(printed):
