@@ -15,10 +15,17 @@ from replay.commands.agents import Caller, fresh_output
 from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
 from replay.commands.forking.evidence import Counts, Evidence, weigh
-from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge, was_cut
+from replay.commands.forking.judging import BROKEN_OFF, GRADES, Grade, Judge, was_cut
 from replay.commands.forking.ledger import Graded, Ledger, open_ledger
-from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, copy_line, cut_line, locked_folder
-from replay.commands.forking.regrading import BY_THE_CHECK
+from replay.commands.forking.many import (
+    Forker,
+    JudgedFork,
+    PlannedFork,
+    copy_line,
+    cut_line,
+    doubts_of_the_check,
+    locked_folder,
+)
 from replay.commands.forking.sides import control_of, dearest, sides_line
 from replay.commands.forking.supervisor import changes_line
 from replay.commands.intervals import Estimate, mean, share
@@ -333,11 +340,7 @@ class Experiment:
 
     def remarks(self) -> list[str]:
         """What else the reader of the figures must know."""
-        lines = []
-        judged = [each for each in self.made if each.good is not None]
-        is_alike = len(judged) > 1 and len({each.why for each in judged}) == 1
-        if is_alike and not judged[0].good and judged[0].why.startswith(BY_THE_CHECK):
-            lines.append(f"Every fork failed alike, so make sure that the check can pass: {judged[0].why}")
+        lines = doubts_of_the_check(Grade(each.good, each.why) for each in self.made)
         if self.cut:
             controls = sum(each.cut for each in self.controls or ())
             among = "" if self.controls is None else f", {controls} of them in the control"
@@ -412,7 +415,7 @@ def sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -
         return sample._replace(error=BROKEN_OFF.why)
     if not stopped_by_guard and (outcome.problem or outcome.command_status):
         error = str(outcome.problem or f"the command's exit status was {outcome.command_status}")
-        sample = sample._replace(error=sample.why if fork.fault and fork.fault.is_plain else error)
+        sample = sample._replace(error=sample.why if sample.good is None else error)
     if not sample.has_figures:
         return sample
     # A call that a guard refused was made all the same. The first time that it is made is no repeat.

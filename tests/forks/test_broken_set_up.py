@@ -166,6 +166,13 @@ def test_a_model_that_only_the_samples_lack_stops_it(model, spiral):
     assert len(model.seen) == 5
 
 
+def test_a_fork_that_the_server_ended_says_so(model, gave_up):
+    answers = iter([[say("Done.")]])
+    model.brain = lambda seen: next(answers, failure(400))
+    failed = as_json(f"fork ../run.jsonl --at 2 --samples 2 {OWN}")["samples"][1]
+    assert (failed["good"], failed["error"]) == (None, "its last call to the model failed")
+
+
 def test_a_server_that_fails_at_times_does_not(model, spiral):
     answers = itertools.cycle([failure(400)] * 4 + [[say("Done.")]])
     model.brain = lambda seen: next(answers)

@@ -21,6 +21,7 @@ from replay.commands.forking.judging import BROKEN_OFF, Grade, Judge
 from replay.commands.forking.missing_state import grade_for_lacking_state
 from replay.commands.forking.probation import Probation
 from replay.commands.forking.real_files import RealFiles
+from replay.commands.forking.regrading import BY_THE_CHECK
 from replay.commands.forking.supervisor import Supervisor, real_files_for
 from replay.commands.options import Options, Warn
 from replay.commands.printed import Printed, Tail
@@ -246,6 +247,14 @@ def locked_folder(path: Path) -> Iterator[None]:
 
 
 # What the reports of experiments and bisections say of their forks
+
+
+def doubts_of_the_check(grades: Iterable[Grade]) -> list[str]:
+    """A line if the check failed every fork alike, as one that is broken in silence would."""
+    judged = [grade for grade in grades if grade.good is not None]
+    if len(judged) < 2 or len(set(judged)) > 1 or judged[0].good or not judged[0].why.startswith(BY_THE_CHECK):
+        return []
+    return [f"Every fork failed alike, so make sure that the check can pass: {judged[0].why}"]
 
 
 def cut_line(cut: int, forks: int, fork_turns: int | None, among: str = "") -> str:
