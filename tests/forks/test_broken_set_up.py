@@ -139,7 +139,14 @@ def test_a_check_that_crashes_for_lack_of_its_own_data_gives_no_verdict(model, s
     assert ("expected.json" in done.stderr, "never going to work" in done.stdout + done.stderr) == (True, False)
 
 
-def test_such_a_crash_is_bad_once_the_check_has_passed(spiral, tmp_path):
+@pytest.mark.parametrize("command", ["bisect runs/a.jsonl", "fork runs --at 2 --append-system Think --control"])
+def test_a_report_warns_of_a_check_that_always_fails_in_silence(spiral, command):
+    Path("runs").mkdir()
+    Path("../run.jsonl").rename("runs/a.jsonl")
+    assert "Every fork failed alike" in report(f"{command} --check false").stdout
+
+
+def test_a_crash_for_lack_of_data_is_bad_once_the_check_has_passed(spiral, tmp_path):
     check = f"test -f {tmp_path}/ran || {{ touch {tmp_path}/ran; {LACKS_ITS_DATA}; }}"
     samples = library.experiment("../run.jsonl", at=2, samples=2, check=check).samples
     assert [sample.good for sample in samples] == [False, True]

@@ -10,8 +10,9 @@ from replay.commands.bisect.by_forks import Bisection, End
 from replay.commands.bisect.findings import Cut, Findings, Probe, probes_in, run_from
 from replay.commands.bisect.search import Answer, TurnEvidence
 from replay.commands.diff.report import gist_of
+from replay.commands.forking.judging import Grade
 from replay.commands.forking.ledger import Ledger
-from replay.commands.forking.many import copy_line, cut_line
+from replay.commands.forking.many import copy_line, cut_line, doubts_of_the_check
 from replay.commands.forking.supervisor import changes_line
 from replay.errors import BudgetSpent, InputError
 from replay.importers import load_run
@@ -118,7 +119,8 @@ class BisectReport:
 
     def remarks(self) -> list[str]:
         """What else the reader of the answer must know."""
-        lines, forks = [], self.judged + self.unjudged
+        lines = doubts_of_the_check(Grade(probe.good, probe.why) for probe in self.probes.values())
+        forks = self.judged + self.unjudged
         if self.cuts.count("turns"):
             lines.append(cut_line(self.cuts.count("turns"), forks, self.fork_turns))
         if count := self.cuts.count("spiral"):

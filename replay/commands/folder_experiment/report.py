@@ -8,8 +8,9 @@ from functools import cached_property
 from replay.commands.folder_experiment.rows import NOT_COUNTED, Result, RunRow
 from replay.commands.folder_experiment.survey import SurveyedRun
 from replay.commands.forking.evidence import Counts, Evidence, weigh
+from replay.commands.forking.judging import Grade
 from replay.commands.forking.ledger import Ledger
-from replay.commands.forking.many import copy_line
+from replay.commands.forking.many import copy_line, doubts_of_the_check
 from replay.commands.forking.supervisor import changes_line
 from replay.commands.intervals import Estimate, wilson
 from replay.errors import BudgetSpent, InputError, NotReachedError
@@ -240,7 +241,7 @@ class FolderExperiment:
         """What else the reader of the figures must know."""
         results = Counter(row.result for row in self.runs)
         forks = [facts.sample for row in self.forked for facts in row.all_facts]
-        lines = []
+        lines = doubts_of_the_check(Grade(fork.good, fork.why) for fork in forks)
         if self.forks_lacking:
             lacking = plural(self.forks_lacking, "fork")
             lines.append(f"The experiment still lacks {lacking}, so these figures may change.")
@@ -321,8 +322,9 @@ def _rate(wanted: Result, results: Counter[Result]) -> Estimate | None:
 
 
 def _grades(counts: Counts) -> str:
-    unjudged = f" ({counts.unjudged} unjudged)" if counts.unjudged else ""
-    return f"{counts.good} of {counts.made}{unjudged}" if counts.made else ""
+    judged = [f"{counts.good} of {counts.judged}"] if counts.judged else []
+    unjudged = [f"{counts.unjudged} unjudged"] if counts.unjudged else []
+    return ", ".join(judged + unjudged)
 
 
 def _money(dollars: float) -> str:
