@@ -19,6 +19,18 @@ FRAMEWORKS = (
     "pydantic-ai-slim[anthropic,openai,mcp]",
     "smolagents[openai]",
 )
+CLIENTS = (
+    "aiohttp",
+    "anthropic[bedrock,vertex]",
+    "boto3",
+    "google-genai",
+    "litellm",
+    "llama-index-llms-openai",
+    "ollama",
+    "openai",
+    "python-dotenv",
+    "requests",
+)
 MINI_SWE_AGENT = ("mini-swe-agent",)
 # Set for every test, so that no library calls home.
 OFFLINE = {
