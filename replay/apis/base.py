@@ -284,6 +284,7 @@ class ServerState:
 class Stream(ABC):
     """One API's way to spell a reply as events."""
 
+    content_type = "text/event-stream"  # of a stream that we begin ourselves
     keep_alive = Event(None, None, b": waiting\n\n")  # an event that clients pass over
 
     @abstractmethod

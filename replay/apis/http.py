@@ -1,13 +1,17 @@
-"""HTTP as values: bodies, addresses, server-sent events, and the credentials in them."""
+"""HTTP as values: bodies, addresses, the framing of streams, and the credentials in them."""
 
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
+from replay.apis.bedrock_frames import Frames
+from replay.apis.framing import Framing, JsonLines, ServerSentEvents
 from replay.model.entries import Event, Response
 from replay.model.patterns import lazy_regex
-from replay.values import REDACTED, Json, Object, as_text, dumps, loads_or_text, utf8
+from replay.values import REDACTED, Json, Object, dumps, loads_or_text, utf8
+
+FRAMINGS = (ServerSentEvents(), Frames(), JsonLines())
 
 CREDENTIAL_HEADER = lazy_regex(
     r"authorization|api[-_]?key|token$|secret|password|cookie|-auth$"
@@ -27,8 +31,15 @@ CREDENTIAL_PARAMETER = lazy_regex(PARAMETER_NAMES, re.IGNORECASE)
 # Bodies and addresses
 
 
-def is_stream(headers: Iterable[tuple[str, str]]) -> bool:
-    return any(name == "content-type" and "text/event-stream" in value.lower() for name, value in headers)
+def framing_of(headers: Iterable[tuple[str, str]]) -> Framing | None:
+    """How a response with these headers is cut into events, or None if it is no stream."""
+    content_type = ",".join(value.lower() for name, value in headers if name == "content-type")
+    return next((each for each in FRAMINGS if each.content_type in content_type), None)
+
+
+def stream_bytes(headers: Iterable[tuple[str, str]], events: Iterable[Event]) -> bytes:
+    """Events as they go on the wire, in a response with these headers."""
+    return b"".join(map((framing_of(headers) or ServerSentEvents()).encode, events))
 
 
 def fingerprint(content: bytes, content_type: str = "") -> Json:
@@ -49,7 +60,7 @@ def response_body(content: bytes) -> Object | str | bytes:
 
 def body_bytes(response: Response) -> bytes:
     if response.events is not None:
-        return b"".join(map(encode, response.events))
+        return stream_bytes(response.headers, response.events)
     if isinstance(response.body, bytes):
         return response.body
     return utf8(dumps(response.body) if isinstance(response.body, dict) else response.body or "")
@@ -59,60 +70,6 @@ def target_of(method: str, path: str, query: str) -> str:
     """What a request is for, spelt alike by every SDK. `path` is what follows the base URL."""
     asked = "&".join(pair for pair in query.split("&") if pair and pair != "beta=true")
     return without_credentials(f"{method.upper()} /v1{path.removeprefix('/v1')}" + (f"?{asked}" if asked else ""))
-
-
-# Server-sent events, from bytes cut anywhere and back to bytes
-
-
-class EventParser:
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._after_return = False
-
-    def feed(self, chunk: bytes) -> list[Event]:
-        """The events that this chunk completes."""
-        if not chunk:
-            return []
-        rest = chunk.removeprefix(b"\n") if self._after_return else chunk
-        self._after_return = chunk.endswith(b"\r")
-        searched = max(len(self._pending) - 1, 0)
-        self._pending += rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        end = self._pending.rfind(b"\n\n", searched)
-        if end < 0:
-            return []
-        whole = bytes(self._pending[:end])
-        del self._pending[: end + 2]
-        return [_parse(block) for block in whole.split(b"\n\n") if block.strip()]
-
-    def close(self) -> list[Event]:
-        """At the stream's end. A torn event counts for nothing, but a whole one may lack its blank line."""
-        last = _parse(bytes(self._pending))
-        return [last] if isinstance(last.data, dict) or last.data == "[DONE]" else []
-
-
-def _bare_error(block: bytes) -> Json:
-    """Gemini breaks off a stream with an error in plain JSON."""
-    value = loads_or_text(block.decode(errors="replace")) if block.lstrip().startswith(b"{") else None
-    return value if isinstance(value, dict) and "error" in value else None
-
-
-def _parse(block: bytes) -> Event:
-    name, data = None, []
-    for line in block.decode("utf-8-sig", "replace").split("\n"):
-        field, _, value = line.partition(":")
-        if field == "event":
-            name = value.removeprefix(" ")
-        elif field == "data":
-            data.append(value.removeprefix(" "))
-    return Event(name, loads_or_text("\n".join(data)) if data else _bare_error(block), block.strip(b"\n") + b"\n\n")
-
-
-def encode(event: Event) -> bytes:
-    if event.raw is not None:
-        return event.raw
-    name = f"event: {event.name}\n" if event.name else ""
-    data = "".join(f"data: {line}\n" for line in as_text(event.data).split("\n"))
-    return utf8(f"{name}{data}\n")
 
 
 # Credentials, found by their names in headers, in a URL and in a body

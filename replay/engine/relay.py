@@ -17,7 +17,6 @@ from replay.values import SHAPE_ERRORS, Object, as_text
 JSON_HEADERS = (("content-type", "application/json"),)
 # How smolagents and pydantic-ai begin the name of the tool that ends a run.
 ANSWER_TOOLS = ("final_answer", "final_result")
-STREAM_HEADERS = (("content-type", "text/event-stream"),)
 ENDED_EARLY = "replay: the model's stream ended before its reply was whole, so the guards cannot judge it. Ask again"
 
 
@@ -100,7 +99,7 @@ class Relay:
         dialect, text = self._dialect, f"[replay] {stop_text(stop)}"
         reply = dialect.with_parts(dialect.blank_reply(as_text(settings.get("model"))), [dialect.text_part(text)])
         if self._head or settings.get("stream"):
-            self._sort(Response(200, STREAM_HEADERS), dialect.stream.events(reply))
+            self._sort(Response(200, [("content-type", dialect.stream.content_type)]), dialect.stream.events(reply))
         shown = reply if self._shown is None else self._joined(reply, dialect.parts(reply))
         await self._finish(Response(200, JSON_HEADERS, reply), reply, shown)
 

@@ -13,7 +13,7 @@ import yaml
 
 from replay.apis import dialect_for
 from replay.apis.base import Dialect
-from replay.apis.http import EventParser, body_bytes, credentials_in, fingerprint, is_stream, response_body, target_of
+from replay.apis.http import body_bytes, credentials_in, fingerprint, framing_of, response_body, target_of
 from replay.apis.providers import PROVIDERS
 from replay.apis.run_builder import run_of
 from replay.cassette import KEPT_HEADERS
@@ -145,8 +145,8 @@ def _response(response: Object) -> Response:
     if "parsed_body" in response:
         return Response(status, headers, _parsed(response))
     content = _content(response["body"]["string"] if "body" in response else response["content"])
-    if is_stream(headers):
-        return Response(status, headers, events=EventParser().feed(content + b"\n\n"))
+    if framing := framing_of(headers):
+        return Response(status, headers, events=framing.read(content))
     body = response_body(content)
     is_json = isinstance(body, dict) or content.startswith(b"[")
     if status == 200 and not is_json and "json" in dict(headers).get("content-type", ""):

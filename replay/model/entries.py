@@ -72,7 +72,7 @@ def _apply(pieces: Sequence[Object | range], earlier: list[Object]) -> list[Obje
 
 
 class Event(NamedTuple):
-    """A server-sent event. `raw` is how it arrived, if it arrived in this process. A comment has no data."""
+    """An event of a stream. `raw` is how it arrived, if it arrived in this process. A comment has no data."""
 
     name: str | None
     data: Json

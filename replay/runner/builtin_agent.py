@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from replay.apis import DIALECTS, dialect_for
 from replay.apis.base import Dialect
-from replay.apis.http import EventParser, response_body
+from replay.apis.framing import ServerSentEvents
+from replay.apis.http import response_body
 from replay.apis.providers import PROVIDERS, Provider
 from replay.apis.text_calls import NOTATIONS
 from replay.engine.engine import Engine
@@ -165,7 +166,7 @@ class Client:
             answer = clip(content.decode(errors="replace"), 300)
             raise UpstreamError(f"the model's server answered with an error: {status} {answer}")
         reply = dialect.reply_in(Response(200, body=response_body(content))) or dialect.reply_in(
-            Response(200, events=EventParser().feed(content + b"\n\n"))
+            Response(200, events=ServerSentEvents().read(content))
         )
         if reply is None:
             raise UpstreamError(f"the model's server gave no whole reply in {dialect.title}")

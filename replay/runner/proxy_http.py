@@ -21,7 +21,7 @@ from aiohttp import web
 from yarl import URL
 
 from replay.apis import dialect_for, http
-from replay.apis.http import body_bytes, credentials_in, fingerprint, is_stream, response_body, target_of
+from replay.apis.http import body_bytes, credentials_in, fingerprint, framing_of, response_body, target_of
 from replay.apis.providers import PROVIDERS, UNSUPPORTED, Provider
 from replay.engine.ports import Incoming, Watch
 from replay.engine.relay import rejection
@@ -247,6 +247,7 @@ class HttpConnection:
         self._route = route
         self.asked_model: Json = None  # what the agent's request names
         self._original: tuple[Response, bytes] | None = None
+        self._stream_headers: Sequence[tuple[str, str]] = ()
         self._last_sign = time.monotonic()
 
     async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
@@ -281,11 +282,11 @@ class HttpConnection:
                 self.reached = True
                 kept = [(n.lower(), v) for n, v in upstream.headers.items() if n.lower() not in NOT_PASSED_ON]
                 head = Response(upstream.status, kept)
-                if not is_stream(kept):
+                if (framing := framing_of(kept)) is None:
                     content = await upstream.read()
                     self._original = head._replace(body=response_body(content)), content
                     return self._original[0]
-                events, parser = list[Event](), http.EventParser()
+                events, parser = list[Event](), framing.parser()
                 if watch:
                     await watch(head, ())
                 async for chunk in upstream.content.iter_any():
@@ -335,6 +336,7 @@ class HttpConnection:
         return f"http://{host}:{port}" + "/".join(self._request.rel_url.raw_path.split("/")[:3])
 
     async def begin(self, head: Response) -> None:
+        self._stream_headers = head.headers
         self.answer = web.StreamResponse(status=head.status or 200, headers=head.headers)
         if head.fault == "timeout":
             self.answer.headers["x-replay-timeout"] = "stream"  # the hook makes a time-out of the break to come
@@ -345,7 +347,7 @@ class HttpConnection:
         if events:
             self._last_sign = time.monotonic()
             with suppress(ConnectionError):
-                await self.answer.write(b"".join(map(http.encode, events)))
+                await self.answer.write(http.stream_bytes(self._stream_headers, events))
 
     async def end(self, fault: Fault | None) -> None:
         if fault is None:

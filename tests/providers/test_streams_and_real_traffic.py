@@ -16,7 +16,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 import replay
 from replay.apis import DIALECTS
-from replay.apis.http import EventParser
+from replay.apis.framing import EventParser
 
 from harness import DATA, needs_data, report
 
