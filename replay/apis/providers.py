@@ -15,6 +15,12 @@ from replay.values import SHAPE_ERRORS, Object
 ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
 UNVERSIONED = ("/messages", "/models", "/files", "/skills")
 
+OTHER = "other"
+OPENAI_RESOURCES = (
+    "(?:chat/completions|completions|responses|conversations|embeddings|moderations|models|files|uploads|batches"
+    "|vector_stores|containers|assistants|threads|images|audio|videos|fine_tuning|realtime)"
+)
+
 AZURE_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
 AZURE_INSTALLATION = re.compile(r"^/+openai(?:/deployments/[^/]+)?(?=/)")
 AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
@@ -35,6 +41,15 @@ class Provider:
     beta_header: str | None = None  # switches on features that change the reply
     unread_endpoints: tuple[str, ...] = ()  # model calls that no dialect reads
     priced_endpoints: tuple[str, ...] = ()  # other calls that cost money, but for embeddings
+
+    # How its calls are told from other traffic. A path is a regular expression for the end of a URL's path, and what
+    # comes before the match is the base URL. JavaScript must be able to read all but `own_paths`.
+    hosts: tuple[str, ...] = ()  # where it is known to serve models, with * for any text
+    user_agents: tuple[str, ...] = ()  # texts in the User-Agent of its SDKs, which call nothing but a model's server
+    model_paths: tuple[str, ...] = ()  # a POST to one is a model call on any host
+    vague_paths: tuple[str, ...] = ()  # ordinary APIs have these too, so the body must be a model call's
+    own_paths: tuple[str, ...] = ()  # recorded only from its SDKs, at its hosts, or at a server known to be its
+    telling_paths: tuple[str, ...] = ()  # an SDK may ask for one before its first model call, so hooks report the host
 
     def base_url(self, server: str) -> str:
         """The base URL that its SDKs need for a server, which the user may have written with or without /v1."""
@@ -116,6 +131,11 @@ class AnthropicProvider(Provider):
     sdk = "anthropic"
     beta_header = "anthropic-beta"
     unread_endpoints = ("/messages/batches", "/complete")
+    hosts = ("api.anthropic.com",)
+    user_agents = ("Anthropic/",)
+    vague_paths = (r"(?:/v1)?/messages(?:/count_tokens)?",)
+    own_paths = (r"/v1/(?:messages|models|files|skills|complete)(?:/.*)?",)
+    telling_paths = (r"/v1/(?:messages/batches|models|files|skills)(?:/.*)?", "/v1/complete")
 
     def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
         return header("X-Api-Key", environment.get(self.key_variable)) | bearer(environment.get("ANTHROPIC_AUTH_TOKEN"))
@@ -140,6 +160,19 @@ class OpenAIProvider(Provider):
         *("/images/generations", "/images/edits", "/images/variations", "/videos"),
         *("/audio/speech", "/audio/transcriptions", "/audio/translations", "/fine_tuning/jobs"),
     )
+    hosts = (
+        *("api.openai.com", "*.api.openai.com", "chatgpt.com", "openrouter.ai", "api.groq.com", "api.mistral.ai"),
+        *("codestral.mistral.ai", "api.deepseek.com", "api.x.ai", "api.together.xyz", "api.together.ai"),
+        *("api.fireworks.ai", "api.cerebras.ai", "api.perplexity.ai", "api.deepinfra.com", "api.sambanova.ai"),
+        *("api.moonshot.ai", "api.moonshot.cn", "api.z.ai", "api.minimax.io", "dashscope*.aliyuncs.com"),
+        *("router.huggingface.co", "integrate.api.nvidia.com", "models.github.ai", "ai-gateway.vercel.sh"),
+        *("gateway.ai.cloudflare.com", "api.portkey.ai", "*.helicone.ai"),
+    )
+    user_agents = ("OpenAI/", "Agents/Python", "Agents/JavaScript")
+    model_paths = ("/chat/completions",)
+    vague_paths = (r"/responses(?:/compact|/input_tokens)?", "/completions", "/embeddings")
+    own_paths = (rf"/{OPENAI_RESOURCES}(?:/.*)?",)
+    telling_paths = (r"/v1/(?:conversations|vector_stores|uploads|batches|moderations|audio/\w+|images/\w+)",)
 
     def base_url(self, server: str) -> str:
         return server if urlsplit(server).path else f"{server}/v1"
@@ -158,6 +191,13 @@ class AzureProvider(Provider):
     key_variable = "AZURE_OPENAI_API_KEY"
     unread_endpoints = OpenAIProvider.unread_endpoints
     priced_endpoints = OpenAIProvider.priced_endpoints
+    hosts = (
+        *("*.openai.azure.com", "*.openai.azure.us", "*.openai.azure.cn"),
+        *("*.cognitiveservices.azure.com", "*.services.ai.azure.com", "*.api.cognitive.microsoft.com"),
+    )
+    user_agents = ("AzureOpenAI/",)
+    model_paths = (r"/openai/deployments/[^/]+/(?:chat/completions|completions|responses|embeddings)",)
+    own_paths = (rf"/openai(?:/v1|/deployments/[^/]+)?/{OPENAI_RESOURCES}(?:/.*)?",)
 
     def needs_key(self, upstream: str) -> bool:
         return (urlsplit(upstream).hostname or "").endswith(AZURE_HOSTS)
@@ -190,6 +230,18 @@ class GeminiProvider(Provider):
     sdk = "google.genai"
     unread_endpoints = (":batchGenerateContent", ":generateAnswer", "/interactions")
     priced_endpoints = (":asyncBatchEmbedContent", ":predict", ":predictLongRunning", "/cachedContents")
+    hosts = ("generativelanguage.googleapis.com",)
+    user_agents = ("google-genai-sdk/",)
+    model_paths = (
+        r"(?:/v1\w*)?/(?:models|tunedModels)/[^/:]+:(?:generateContent|streamGenerateContent|batchGenerateContent"
+        r"|generateAnswer|countTokens|embedContent|batchEmbedContents)",
+    )
+    vague_paths = (r"/v1\w*/interactions",)
+    own_paths = (
+        r"(?:/upload|/download)?/v1\w*/(?:models|tunedModels|files|cachedContents|batches|interactions"
+        r"|fileSearchStores|openai)(?:[/:].*)?",
+    )
+    telling_paths = (r"/v1beta/(?:models|files|cachedContents)(?:/.*)?",)
 
     def base_url(self, server: str) -> str:
         return super().base_url(server).removesuffix("/v1beta")
@@ -253,10 +305,32 @@ class GeminiProvider(Provider):
         return path[: found.start("model")] + quote(model.removeprefix("models/"), safe="") + path[found.end("model") :]
 
 
+class OtherProvider(Provider):
+    """Any API that no dialect reads. Its model calls are recorded and played whole, and are no turns."""
+
+    name = OTHER
+    title = "another provider"
+    default_url = url_variable = key_variable = ""
+    hosts = ("api.cohere.com", "api.cohere.ai", "api.voyageai.com", "cloudcode-pa.googleapis.com")
+    model_paths = (r"/v1internal:(?:generateContent|streamGenerateContent|countTokens)",)  # Gemini Code Assist
+    vague_paths = (r"/v[12]/(?:chat|generate|embed|rerank)",)
+
+    def error_body(self, message: str) -> Object:
+        return DIALECTS["chat"].error_body(message)
+
+
 PROVIDERS: dict[str, Provider] = {
-    each.name: each for each in (AnthropicProvider(), OpenAIProvider(), GeminiProvider(), AzureProvider())
+    each.name: each
+    for each in (
+        AnthropicProvider(),
+        OpenAIProvider(),
+        GeminiProvider(),
+        AzureProvider(),
+        OtherProvider(),
+    )
 }
 BASE_URLS = {name: provider.default_url for name, provider in PROVIDERS.items() if provider.default_url}
+URL_VARIABLES = {provider.url_variable: name for name, provider in PROVIDERS.items() if provider.url_variable}
 
 
 class Service(NamedTuple):

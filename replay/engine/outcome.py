@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from replay.apis.providers import PROVIDERS
+from replay.apis.providers import URL_VARIABLES
 from replay.engine.engine import Engine
 from replay.engine.plan import first_seen_turn
 from replay.engine.playback import State
@@ -13,7 +13,7 @@ from replay.model.turns import Turn
 from replay.values import plural
 
 HOW_TO_CAPTURE = (
-    f"The agent must take its base URL from {' or '.join(each.url_variable for each in PROVIDERS.values())}: "
+    f"The agent must take its base URL from {' or '.join(URL_VARIABLES)}: "
     "a client with its own base_url goes past the proxy, and Bedrock, Vertex and Foundry cannot be recorded"
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from replay.apis import DIALECTS
-from replay.apis.providers import NO_TRACES, PROVIDERS, UNSUPPORTED
+from replay.apis.providers import NO_TRACES, OTHER, PROVIDERS, UNSUPPORTED
 from replay.engine.plan import Plan
 from replay.errors import UpstreamError, UsageError
 from replay.model.entries import Exchange
@@ -19,7 +19,8 @@ DUMMY_KEY = "replay-needs-no-key"
 def upstreams_for(given: str | None, known: Mapping[str, str] | None = None) -> dict[str, str]:
     """Each provider's base URL, as its SDK would have it. `known` are those of clients that exist already."""
     if given is not None:
-        return {name: provider.base_url(_checked(given, "--upstream")) for name, provider in PROVIDERS.items()}
+        server = _checked(given, "--upstream")
+        return {name: provider.base_url(server) for name, provider in PROVIDERS.items() if name != OTHER}
     return {name: url for name in PROVIDERS if (url := _own_upstream(name, (known or {}).get(name)))}
 
 
