@@ -10,6 +10,7 @@ from replay.apis import DIALECTS
 from replay.apis.base import Dialect
 from replay.apis.gemini import AS_ARRAY, PATH, one_spelling
 from replay.errors import UsageError
+from replay.model.entries import Exchange
 from replay.values import SHAPE_ERRORS, Object
 
 ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
@@ -23,6 +24,7 @@ OPENAI_RESOURCES = (
 
 AZURE_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
 AZURE_INSTALLATION = re.compile(r"^/+openai(?:/deployments/[^/]+)?(?=/)")
+AZURE_API = re.compile(r"(?<!/)/openai(?:/v1|/deployments/[\w.-]+)?/?$")
 AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
 
 STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
@@ -54,6 +56,10 @@ class Provider:
     def base_url(self, server: str) -> str:
         """The base URL that its SDKs need for a server, which the user may have written with or without /v1."""
         return server.removesuffix("/v1")
+
+    def path_in(self, url: str) -> str:
+        """The end of a user's address that belongs to the API's paths, and so not to the base URL."""
+        return ""
 
     def url(self, base: str, path: str) -> str:
         """Where a request goes that put this path after the base URL."""
@@ -199,6 +205,16 @@ class AzureProvider(Provider):
     model_paths = (r"/openai/deployments/[^/]+/(?:chat/completions|completions|responses|embeddings)",)
     own_paths = (rf"/openai(?:/v1|/deployments/[^/]+)?/{OPENAI_RESOURCES}(?:/.*)?",)
 
+    def base_url(self, server: str) -> str:
+        return super().base_url(server.removesuffix(self.path_in(server)))
+
+    def path_in(self, url: str) -> str:
+        found = AZURE_API.search(url)
+        return found[0] if found else ""
+
+    def url(self, base: str, path: str) -> str:
+        return base.removesuffix(self.path_in(base) if path.startswith("/openai/") else "") + path
+
     def needs_key(self, upstream: str) -> bool:
         return (urlsplit(upstream).hostname or "").endswith(AZURE_HOSTS)
 
@@ -331,6 +347,22 @@ PROVIDERS: dict[str, Provider] = {
 }
 BASE_URLS = {name: provider.default_url for name, provider in PROVIDERS.items() if provider.default_url}
 URL_VARIABLES = {provider.url_variable: name for name, provider in PROVIDERS.items() if provider.url_variable}
+# Frameworks take the keys of servers that copy an API from these, and make no call without one.
+KEYS_OF_OTHERS = (
+    *("AZURE_API_KEY", "OPENROUTER_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY", "DEEPSEEK_API_KEY", "XAI_API_KEY"),
+    *("TOGETHER_API_KEY", "TOGETHERAI_API_KEY", "FIREWORKS_API_KEY", "CEREBRAS_API_KEY", "MOONSHOT_API_KEY"),
+    *("DASHSCOPE_API_KEY", "AI_GATEWAY_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "CO_API_KEY", "COHERE_API_KEY"),
+)
+
+
+def provider_of(exchange: Exchange) -> Provider:
+    """The provider of a recorded model call."""
+    return PROVIDERS[exchange.provider or DIALECTS[exchange.request.api].provider]
+
+
+def at_any_server(target: str) -> str:
+    """A target without the prefix that Gemini puts before OpenAI's endpoints."""
+    return target.replace(" /v1beta/openai/", " /v1/", 1)
 
 
 class Service(NamedTuple):

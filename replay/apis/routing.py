@@ -117,7 +117,10 @@ def _claims(provider: Provider, request: _Request, named: Collection[Server]) ->
             route = request.route(provider.name, found.start(), has_dialect or asks_a_model(request.body))
             is_named = route.server in named
             if holds_anywhere or is_own_api or is_named:
-                yield _Claim((has_dialect, is_named, at_own_host, holds_anywhere, len(route.path)), route)
+                # One server may speak several APIs, each with a list of models. Then only the client tells which.
+                told_by_client = request.is_from_sdk_of(provider) and not has_dialect
+                strength = has_dialect, told_by_client, is_named, at_own_host, holds_anywhere, len(route.path)
+                yield _Claim(strength, route)
 
 
 def _under_a_server(request: _Request, named: Collection[Server]) -> Route | None:

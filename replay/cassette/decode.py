@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from replay.apis import DIALECTS
 from replay.cassette import KEPT_HEADERS, schema
-from replay.cassette.encode import reply_as_messages
+from replay.cassette.encode import reply_as_messages, usual_server
 from replay.cassette.schema import checked
 from replay.model.entries import (
     OTHER_API,
@@ -41,6 +41,7 @@ class Decoder:
         self._requests: dict[str, Request] = {}
         self._answered: dict[Request, Exchange] = {}
         self._setups: dict[int, Setup] = {}
+        self._header = Header()
 
     def decode(self, record: Object, number: int) -> Entry:
         match record["kind"]:
@@ -68,7 +69,8 @@ class Decoder:
                 skip = checked(record, schema.SkipLine)
                 return Skip(skip.turn, self._request(skip.request, f"{number}/request"))
             case "header":
-                return Header(**asdict(checked(record, schema.HeaderLine)))
+                self._header = Header(**asdict(checked(record, schema.HeaderLine)))
+                return self._header
             case "ending":
                 return Ending(**asdict(checked(record, schema.EndingLine)))
             case kind:
@@ -85,6 +87,7 @@ class Decoder:
         outlook = None if line.outlook is None else _estimate(line.outlook)
         decoded: Object = {"request": request, "response": response, "reply": reply, "sent": sent, "outlook": outlook}
         exchange = Exchange(**asdict(line) | decoded)
+        exchange = exchange._replace(server=line.server or usual_server(self._header, exchange))
         if reply is not None and not exchange.asked_by:
             self._answered[request] = exchange
         return exchange

@@ -40,6 +40,13 @@ def reply_as_messages(exchange: Exchange) -> list[Object]:
     return [dialect.normalise(message) for message in dialect.as_messages(exchange.reply or {})]
 
 
+def usual_server(header: Header, exchange: Exchange) -> str | None:
+    """Where a call went whose line names no server."""
+    request = exchange.request
+    usual = DIALECTS[request.api].provider if request.is_model_call else request.settings["provider"]
+    return (header.upstreams or {}).get(exchange.provider or str(usual))
+
+
 class Encoder:
     """Takes one run's entries in order, since a request is stored as what it adds to an earlier one."""
 
@@ -48,6 +55,7 @@ class Encoder:
         self._answered: dict[Request, Exchange] = {}
         self._setups: dict[int, Setup | None] = {}  # the latest of each conversation
         self._last_opening: Request | None = None
+        self._header = Header()
 
     def encode(self, entry: Entry, number: int) -> Object:
         if isinstance(entry, Exchange):
@@ -66,7 +74,7 @@ class Encoder:
         if isinstance(entry, Skip):
             return {"kind": "skip", "turn": entry.turn, "request": self._request(entry.request, f"{number}/request")}
         if isinstance(entry, Header):
-            entry = entry._replace(advice="")
+            entry = self._header = entry._replace(advice="")
         defaults = entry._field_defaults
         fields = {name: value for name, value in entry._asdict().items() if value is not defaults.get(name, ...)}
         return {"kind": FLAT[type(entry)], **fields}
@@ -77,6 +85,8 @@ class Encoder:
         fields["sent"] = exchange.sent and self._request(exchange.sent, f"{number}/sent")
         fields["response"] = _response(exchange.response)
         del fields["reply"]
+        if exchange.server == usual_server(self._header, exchange):
+            fields["server"] = None
         if exchange.outlook:
             bound, settled, in_flight = exchange.outlook
             fields["outlook"] = [bound, settled, in_flight] if in_flight else [bound, settled]

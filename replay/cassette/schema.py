@@ -57,6 +57,7 @@ class HeaderLine(Struct):
     task: str | None = None
     parent_path: str | None = None
     guards: tuple[str, ...] = ()
+    variables: dict[str, str] | None = None
 
 
 class EndingLine(Struct):
@@ -109,6 +110,7 @@ class CallLine(Struct):
     betas: str | None = None
     path: str | None = None
     provider: str | None = None
+    server: str | None = None
 
 
 class ResultLine(Struct):

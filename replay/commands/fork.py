@@ -93,7 +93,7 @@ def fitted_to_agent(plan: Plan, options: Options, warn: Warn) -> Plan:
             warn(gap)
     upstreams = upstreams_for(options.upstream)
     if options.upstream is None:
-        check_same_host(recorded, upstreams)
+        check_same_host(recorded, upstreams, has_own_agent(options))
     return plan
 
 

@@ -148,7 +148,8 @@ class Engine:
             else:
                 response = await connection.forward(*self.model.other(incoming, bool(self.playback.recorded_turn)))
             self.journal.warn(warning if (response.status or 400) < 400 else None)
-        self._sink.write(attempt_at(record, incoming)._replace(response=response))
+        server = recorded.server if recorded else incoming.base
+        self._sink.write(attempt_at(record, incoming)._replace(response=response, server=server))
         await connection.respond(without_waits(response) if recorded else response)
         self.stopped_by_error |= tells_of_stop(response)
 
@@ -291,7 +292,7 @@ class Engine:
         attempt = attempt._replace(
             response=recorded.response, reply=recorded.reply, sent=sent.request if sent else None
         )
-        attempt = attempt._replace(seconds=recorded.seconds, outlook=recorded.outlook)
+        attempt = attempt._replace(seconds=recorded.seconds, outlook=recorded.outlook, server=recorded.server)
         turn = self.journal.exchange(request, attempt, sent)
         self.playback.advance(request, turn)
         relay.queue(recorded.response)

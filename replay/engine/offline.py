@@ -78,7 +78,8 @@ def incoming_for(exchange: Exchange, messages: list[Object] | None = None) -> In
         body = dialect.join(request.settings, messages or request.messages())
     else:
         provider, body = request.settings["provider"], request.settings["body"]
-    return Incoming(provider, request.target, body, betas=exchange.betas, inside=exchange.inside, path=exchange.path)
+    incoming = Incoming(provider, request.target, body, betas=exchange.betas, inside=exchange.inside)
+    return incoming._replace(path=exchange.path, base=exchange.server)
 
 
 def rerun(engine: Engine) -> Iterator[tuple[Incoming, Response]]:

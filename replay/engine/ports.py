@@ -25,6 +25,7 @@ class Incoming(NamedTuple):
     path: str | None = None  # what the agent put after the base URL
     spelt_out: bool = False  # `body` has the parts that the agent only referred to
     timeout: float | None = None  # the seconds of silence after which its client gives up, if it says
+    base: str | None = None  # the base URL that a live call goes to, with no user or password
 
 
 class Connection(Protocol):

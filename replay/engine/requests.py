@@ -110,6 +110,7 @@ def attempt_at(record: Request, incoming: Incoming, conversation: int = 0) -> Ex
         betas=incoming.betas,
         path=None if incoming.path == usual_path else incoming.path,
         provider=None if dialect is None or dialect.provider == incoming.provider else incoming.provider,
+        server=incoming.base,
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from replay.apis import DIALECTS
+from replay.apis.providers import at_any_server
 from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
@@ -86,9 +87,14 @@ class Tape:
         others = self._unclaimed.get((request.api, request.length), ())
         return next((candidate for candidate in others if not self._difference(candidate, request, betas)), None)
 
+    def _has_same_target(self, recorded: Request, request: Request) -> bool:
+        return self._masks.same_text(recorded.target, request.target) or (
+            at_any_server(recorded.target) == at_any_server(request.target)
+        )
+
     def _adds_the_same(self, recorded: Request, request: Request) -> bool:
         return (
-            self._masks.same_text(recorded.target, request.target)
+            self._has_same_target(recorded, request)
             and self._masks.difference(list(recorded.pieces), list(request.pieces)) is None
             and (
                 recorded.settings == request.settings or not self._masks.difference(recorded.settings, request.settings)
@@ -97,7 +103,7 @@ class Tape:
 
     def _difference(self, candidate: RecordedRequest, request: Request, betas: str | None) -> Difference | None:
         recorded = candidate.request
-        if not self._masks.same_text(recorded.target, request.target):
+        if not self._has_same_target(recorded, request):
             return Difference("the endpoint", recorded.target, request.target)
         return (
             self._beta_difference(candidate, betas)

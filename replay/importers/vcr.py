@@ -4,7 +4,7 @@ Their exchanges go through the engine, so an import plays like a recording of ou
 """
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -14,7 +14,8 @@ import yaml
 from replay.apis import dialect_for
 from replay.apis.base import Dialect
 from replay.apis.http import body_bytes, credentials_in, fingerprint, framing_of, response_body, target_of
-from replay.apis.providers import PROVIDERS
+from replay.apis.providers import PROVIDERS, URL_VARIABLES
+from replay.apis.routing import Route, Server, route_of
 from replay.apis.run_builder import run_of
 from replay.cassette import KEPT_HEADERS
 from replay.engine.engine import Engine
@@ -24,7 +25,7 @@ from replay.engine.ports import Incoming
 from replay.errors import InputError, UnknownFormatError, UsageError
 from replay.importers.content import MAX_FILE_BYTES, MAX_RECORDS, Content, read_each
 from replay.model.entries import Ending, Event, Exchange, Header, Response
-from replay.model.run import Run, header_of
+from replay.model.run import Run
 from replay.values import MAX_DEPTH, MAX_VALUES, TOO_DEEP, Json, Object, check_depth, dumps, loads_or_text, utf8
 
 MAX_UNPACKED_BYTES = 64 * 2**20
@@ -39,40 +40,31 @@ def read(content: Content) -> list[Run]:
 
 
 def _run_of(document: Object, source: str) -> Run:
-    entries, upstreams = MemorySink(), {}
+    entries, servers = MemorySink(), dict[Server, None]()  # in the order of their first model calls
     engine = Engine(Plan("record"), entries)
     interactions = document["interactions"]
-    bases = set()
 
     def locate(interaction: Object) -> None:
-        request = interaction["request"]
-        url = urlsplit(request["uri"])
-        if dialect := _dialect_of(request):
-            prefix = url.path.rstrip("/").removesuffix(_endpoint(dialect, url.path))
-            upstreams[dialect.provider] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{prefix}"
-            bases.add((dialect.provider, upstreams[dialect.provider]))
+        if (route := _route_of(interaction["request"], servers)) and route.is_model_call:
+            servers[route.server] = None
 
     def replay(interaction: Object) -> None:
         request = interaction["request"]
-        url = urlsplit(request["uri"])
-        address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        provider = next((name for name, base in upstreams.items() if address.startswith(base + "/")), None)
-        if dialect := _dialect_of(request):
-            provider, path = dialect.provider, _endpoint(dialect, url.path)
-            written = url.path[url.path.rindex(path) :]
-        elif provider is None or "/oauth/" in address:
+        if (route := _route_of(request, servers)) is None:
             return  # HTTP that a tool made, or a login
-        else:
-            path = written = address.removeprefix(upstreams[provider])
+        provider, query = PROVIDERS[route.provider], urlsplit(request["uri"]).query
+        target = target_of(request["method"], provider.common_path(route.path), query)
+        dialect = dialect_for(target)
         headers = _headers(request)
         entries.keep_secret(credentials_in(headers))
-        asked, body = written + (f"?{url.query}" if url.query else ""), _request_body(request)
+        asked, body = route.path + (f"?{query}" if query else ""), _request_body(request, dialect)
         incoming = Incoming(
-            provider,
-            target_of(request["method"], path, url.query),
-            PROVIDERS[provider].from_wire(asked, body) if dialect else body,
-            betas=",".join(value for name, value in headers if name == PROVIDERS[provider].beta_header) or None,
+            provider.name,
+            target,
+            provider.from_wire(asked, body) if dialect else body,
+            betas=",".join(value for name, value in headers if name == provider.beta_header) or None,
             path=asked,
+            base=route.base,
         )
         response, model_calls = _response(interaction["response"]), engine.requests
         serve_now(engine, incoming, response)
@@ -81,24 +73,31 @@ def _run_of(document: Object, source: str) -> Run:
         if dialect and response.status == 200 and engine.requests == model_calls:
             raise ValueError(f"the model answered, but the request's {dialect.history_field!r} cannot be read")
 
-    read_each("interaction", enumerate(interactions, 1), locate)
-    if not upstreams:
-        raise UnknownFormatError(f"{source} is a vcrpy cassette with no Anthropic, OpenAI or Gemini model call in it")
     _check_packed_bodies(interactions)
+    read_each("interaction", enumerate(interactions, 1), locate)
+    if not servers:
+        raise UnknownFormatError(f"{source} is a vcrpy cassette with no Anthropic, OpenAI or Gemini model call in it")
     read_each("interaction", enumerate(interactions, 1), replay)
     # The file has no times, and those that the engine took are only of this import.
     untimed = (each._replace(seconds=None) if isinstance(each, Exchange) else each for each in entries)
-    run = run_of([Header(upstreams=upstreams, imported_from="vcrpy"), *untimed, Ending("imported")], source)
-    several = f"{source} calls one provider at several base URLs, and an export will name only the last"
-    return replace(run, secrets=frozenset(entries.secrets), warnings=(several,) if len(bases) > len(upstreams) else ())
+    run = run_of([_header(servers), *untimed, Ending("imported")], source)
+    return replace(run, secrets=frozenset(entries.secrets))
 
 
-def _dialect_of(request: Object) -> Dialect | None:
-    return dialect_for(f"{request['method'].upper()} {urlsplit(request['uri']).path}")
+def _route_of(request: Object, servers: Collection[Server]) -> Route | None:
+    try:
+        body = _request_body(request, None)
+    except ValueError:  # a damaged body matters only if it is a model's
+        body = None
+    client = dict(_headers(request)).get("user-agent", "")
+    return route_of(request["method"], request["uri"], body, servers, client)
 
 
-def _endpoint(dialect: Dialect, path: str) -> str:
-    return dialect.endpoint_in(path.rstrip("/")) or ""
+def _header(servers: Collection[Server]) -> Header:
+    """The file does not say how the agent knew an address that is not the default, so a play offers the variable."""
+    moved = {name for name, base in servers if base != PROVIDERS[name].default_url}
+    variables = {variable: "" for variable, name in URL_VARIABLES.items() if name in moved}
+    return Header(upstreams=dict(list(servers)), imported_from="vcrpy", variables=variables)
 
 
 def _headers(message: Object) -> list[tuple[str, str]]:
@@ -127,12 +126,12 @@ def _parsed(message: Object) -> Json:
     return loads_or_text(dumps(message["parsed_body"]))
 
 
-def _request_body(request: Object) -> Json:
+def _request_body(request: Object, dialect: Dialect | None) -> Json:
     if "parsed_body" in request:
         return _parsed(request)
     content = _content(request.get("body"))
     body = response_body(content)
-    if not isinstance(body, dict) and _dialect_of(request):
+    if not isinstance(body, dict) and dialect:
         raise ValueError("the request's body is not a JSON object")
     return body if isinstance(body, dict) else fingerprint(content, dict(_headers(request)).get("content-type", ""))
 
@@ -221,7 +220,7 @@ def _pieces(run: Run, scrub: Scrub) -> Iterator[str]:
     for incoming, response in rerun(engine):
         if response.status is None:
             continue  # vcrpy has no way to say that nothing came back
-        one = {"requests": [_written_request(run, incoming, scrub)], "responses": [_written_response(response, scrub)]}
+        one = {"requests": [_written_request(incoming, scrub)], "responses": [_written_response(response, scrub)]}
         yield serialize(one, _OnlyInteractions)
         empty = False
     if engine.error:
@@ -230,7 +229,7 @@ def _pieces(run: Run, scrub: Scrub) -> Iterator[str]:
         yield "  []\n"
 
 
-def _written_request(run: Run, incoming: Incoming, scrub: Scrub) -> object:
+def _written_request(incoming: Incoming, scrub: Scrub) -> object:
     from vcr.request import Request
 
     headers = {"content-type": "application/json"}
@@ -241,8 +240,7 @@ def _written_request(run: Run, incoming: Incoming, scrub: Scrub) -> object:
     path, body = incoming.path or provider.path_of(incoming.target), incoming.body
     if body is not None:
         path, body = provider.to_wire(path, body)
-    upstreams = header_of(run).upstreams or {}
-    uri = provider.url(upstreams.get(provider.name, provider.default_url), path)
+    uri = provider.url(incoming.base or provider.default_url, path)
     content = None if body is None else utf8(dumps(scrub(body)))
     return Request(incoming.target.partition(" ")[0], _encodable(scrub(uri)), content, headers)
 

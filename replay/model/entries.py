@@ -119,6 +119,8 @@ class Header(NamedTuple):
     task: str | None = None  # of an imported run
     parent_path: str | None = None  # the way to the parent from this file's folder. It is compared, and never opened
     guards: tuple[str, ...] = ()  # as the user named them
+    # The address and key variables that the agent had, each with any path of the API that its address ended in.
+    variables: dict[str, str] | None = None
     advice: str = ""  # the last line of a divergence from this recording. Set on reading, and never written
 
 
@@ -180,6 +182,7 @@ class Exchange(NamedTuple):
     betas: str | None = None
     path: str | None = None  # what the agent put after the base URL, where the provider's `path_of` gives another
     provider: str | None = None  # where it is not the dialect's usual one
+    server: str | None = None  # the base URL that the call went to
 
 
 class Result(NamedTuple):

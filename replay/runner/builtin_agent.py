@@ -13,7 +13,7 @@ from replay.apis import DIALECTS, dialect_for
 from replay.apis.base import Dialect
 from replay.apis.framing import ServerSentEvents
 from replay.apis.http import response_body
-from replay.apis.providers import PROVIDERS, Provider
+from replay.apis.providers import provider_of
 from replay.apis.text_calls import NOTATIONS
 from replay.engine.engine import Engine
 from replay.engine.live import wait_before_retry
@@ -31,7 +31,7 @@ from replay.model.turns import IN_TEXT, ToolCall
 from replay.runner.child import Interruption
 from replay.runner.log_tape import LacksError, tape_of
 from replay.runner.proxied_run import ProxiedRun, Setting
-from replay.runner.upstream import DUMMY_KEY
+from replay.runner.url_variables import DUMMY_KEY
 from replay.values import Object, clip, dumps, group_by, utf8
 
 if TYPE_CHECKING:
@@ -115,17 +115,13 @@ def _check_new_calls(plan: Plan, tape: Run) -> None:
 # How the built-in agent reaches the proxy, and with whose key.
 
 
-def _provider_of(exchange: Exchange) -> Provider:
-    return PROVIDERS[exchange.provider or DIALECTS[exchange.request.api].provider]
-
-
 def _path_of(exchange: Exchange) -> str:
-    return exchange.path or _provider_of(exchange).path_of(exchange.request.target)
+    return exchange.path or provider_of(exchange).path_of(exchange.request.target)
 
 
 def check_route(exchange: Exchange, upstreams: Mapping[str, str], source: str) -> None:
     """Raise unless a call like this one can be made live."""
-    provider, dialect, path = _provider_of(exchange), DIALECTS[exchange.request.api], _path_of(exchange)
+    provider, dialect, path = provider_of(exchange), DIALECTS[exchange.request.api], _path_of(exchange)
     if not PLAIN_PATH.fullmatch(path) or dialect_for(f"POST {path}") is not dialect:
         raise InputError(f"{source} has a model call to {path!r:.100}, which is no path of {dialect.title}")
     if provider.name not in upstreams:
@@ -151,7 +147,7 @@ class Client:
 
     def ask(self, like: Exchange, body: Object) -> Object:
         """The reply to a body that is sent as a recorded request was. Raises UpstreamError if there is none."""
-        provider, dialect = _provider_of(like), DIALECTS[like.request.api]
+        provider, dialect = provider_of(like), DIALECTS[like.request.api]
         path, sent = provider.to_wire(provider.with_key(_path_of(like), os.environ), body)
         credentials = provider.credentials(os.environ, dialect)
         headers = credentials or provider.credentials({provider.key_variable: DUMMY_KEY}, dialect)

@@ -1,19 +1,21 @@
-"""Where live calls go, and how the agent is told to come to the proxy instead."""
+"""Where live calls go."""
 
 import os
 import socket
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
-from replay.apis import DIALECTS
-from replay.apis.providers import NO_TRACES, OTHER, PROVIDERS, UNSUPPORTED
+from replay.apis.providers import OTHER, PROVIDERS, provider_of
+from replay.apis.routing import Server
 from replay.engine.plan import Plan
 from replay.errors import UpstreamError, UsageError
 from replay.model.entries import Exchange
 from replay.model.run import Run, header_of
+from replay.runner import url_variables
+from replay.runner.url_variables import DUMMY_KEY as DUMMY_KEY
+from replay.runner.url_variables import agents_settings
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
-DUMMY_KEY = "replay-needs-no-key"
 
 
 def upstreams_for(given: str | None, known: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -75,26 +77,41 @@ def check_reachable(url: str) -> None:
             raise unreachable(url, error.strerror or error) from None
 
 
-def providers_in(run: Run) -> set[str]:
-    model_calls = (each for each in run.all(Exchange) if each.request.is_model_call)
-    return {each.provider or DIALECTS[each.request.api].provider for each in model_calls}
+def recorded_servers(tape: Run) -> set[Server]:
+    """The servers that a recording's model calls went to."""
+    model_calls = (each for each in tape.all(Exchange) if each.request.is_model_call)
+    return {Server(provider_of(each).name, each.server) for each in model_calls if each.server}
 
 
-def check_same_host(tape: Run, upstreams: Mapping[str, str]) -> None:
-    """Raise if a fork would call another host than its recording did, and the user has not asked for that."""
-    recorded = header_of(tape).upstreams or {}
-    for provider in sorted(providers_in(tape) & recorded.keys()):
-        if provider not in upstreams:
+def check_same_host(tape: Run, upstreams: Mapping[str, str], own_agent: bool = True) -> None:
+    """Raise if, for want of a setting, a fork would call a provider's own host and its recording did not."""
+    for name, base in sorted(recorded_servers(tape)):
+        provider = PROVIDERS[name]
+        if own_agent and not _has_lost_its_address(tape, Server(name, base)):
+            continue
+        how = " or ".join(filter(None, (provider.url_variable, "--upstream URL")))
+        if name not in upstreams:
             raise UsageError(
-                f"{tape.source} was recorded against {PROVIDERS[provider].title}. "
-                f"Say where the fork should go with {PROVIDERS[provider].url_variable} or --upstream URL"
+                f"{tape.source} was recorded against {provider.title}. Say where the fork should go with {how}"
             )
-        was, now = _host(recorded[provider]), _host(upstreams[provider])
-        if was != now:
+        is_default = upstreams[name] == provider.default_url and not os.environ.get(provider.url_variable)
+        was, now = _host(base), _host(upstreams[name])
+        if is_default and was != now:
             raise UsageError(
                 f"{tape.source} was recorded against {was!r:.80}, and the fork would call {now}. "
-                "Say where it should go with --upstream URL"
+                f"Say where it should go with {how}"
             )
+
+
+def _has_lost_its_address(tape: Run, server: Server) -> bool:
+    """Whether the agent came to a server by --upstream or by a variable, and today has no such variable."""
+    header, provider = header_of(tape), PROVIDERS[server.provider]
+    was_set = (header.upstreams or {}).get(server.provider, provider.default_url)
+    if was_set == provider.default_url:  # only a `.env` file can have moved it
+        was_told = provider.url_variable in (header.variables or ())
+    else:
+        was_told = _host(was_set) == _host(server.base)
+    return was_told and provider.url_variable not in agents_settings()
 
 
 def _host(url: str) -> str:
@@ -112,15 +129,11 @@ def served_upstreams(plan: Plan, given: Mapping[str, str]) -> dict[str, str]:
 
 def agent_variables(plan: Plan, run_url: str, served: Iterable[str]) -> dict[str, str]:
     """What to set in the agent's environment."""
-    variables, on_tape = {}, providers_in(plan.tape) if plan.tape else set()
-    for provider in map(PROVIDERS.__getitem__, served):
-        # Where the address has no default, an agent may take the variable as a sign to use that provider.
-        if provider.default_url or provider.name in on_tape or os.environ.get(provider.url_variable):
-            variables[provider.url_variable] = f"{run_url}/{provider.name}"
-    if not plan.calls_model:
-        variables |= NO_TRACES | {PROVIDERS[name].key_variable: DUMMY_KEY for name in on_tape}
-        for name, service in UNSUPPORTED.items():
-            variables |= dict.fromkeys(service.url_variables, f"{run_url}/{name}")
+    variables = url_variables.agent_variables(plan, run_url, list(served))
+    if plan.tape is None:
+        for provider in map(PROVIDERS.__getitem__, served):
+            if provider.default_url or os.environ.get(provider.url_variable):
+                variables[provider.url_variable] = f"{run_url}/{provider.name}"
     bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if bypass != "*":
         bypass = ",".join(filter(None, (bypass, LOOPBACK[0])))

@@ -110,10 +110,21 @@ def _commands_in(words: Sequence[str], depth: int = 0) -> Iterator[Sequence[str]
 
 
 def env_file_variables(words: Sequence[str]) -> Iterator[Variable]:
-    """What the `.env` files hold that this command, or a tool that it runs, may read."""
+    """What the `.env` files hold that this command, or a tool that it runs, may read. A comment may hold a secret."""
+    for text in _env_texts(words):
+        yield from _variables_in(COMMENTED_OUT.sub("", text))
+
+
+def settings_in_env_files(words: Sequence[str]) -> Iterator[Variable]:
+    """The same without comments: what an agent gets if it loads those files."""
+    for text in _env_texts(words):
+        yield from _variables_in(text)
+
+
+def _env_texts(words: Sequence[str]) -> Iterator[str]:
     for path in dict.fromkeys(_env_files(words)):
         if not SAMPLE_FILE.search(path.name) and (text := text_of(path, LARGEST_ENV_FILE)):
-            yield from _variables_in(text.removeprefix("\ufeff"))
+            yield text.removeprefix("\ufeff")
 
 
 def text_of(path: Path, most_bytes: int) -> str:
@@ -130,7 +141,7 @@ def _variables_in(text: str) -> Iterator[Variable]:
     from dotenv.variables import parse_variables
 
     so_far = dict(os.environ)
-    for binding in parse_stream(io.StringIO(COMMENTED_OUT.sub("", text), newline=None)):
+    for binding in parse_stream(io.StringIO(text, newline=None)):
         if binding.key and binding.value:
             value = "".join(atom.resolve(so_far) for atom in parse_variables(binding.value))
             so_far[binding.key] = value[: LARGEST_ENV_FILE // 16]

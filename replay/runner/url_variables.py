@@ -1,0 +1,70 @@
+"""The variables that give an agent its model's address and key.
+
+Setting one changes some agents, so a recording sets none. It notes those that the agent had, and a play or a fork
+fills the ones that are now missing.
+"""
+
+import os
+from collections.abc import Collection, Mapping
+
+from replay.apis.providers import KEYS_OF_OTHERS, NO_TRACES, PROVIDERS, URL_VARIABLES, provider_of
+from replay.engine.plan import Plan
+from replay.model.entries import Exchange
+from replay.model.run import Run, header_of
+from replay.secrets.surroundings import command_line, settings_in_env_files
+
+DUMMY_KEY = "replay-needs-no-key"
+
+
+def agents_settings() -> dict[str, str]:
+    """The address and key variables that an agent may find, in the environment or else in a `.env` file."""
+    names = (*URL_VARIABLES, *KEYS_OF_OTHERS)
+    found = [*os.environ.items(), *settings_in_env_files(command_line())]
+    return {name: value for name, value in reversed(found) if name in names and value}
+
+
+def variables_to_note(tape: Run | None) -> dict[str, str] | None:
+    """What a new cassette's header says of its agent's variables. It holds no address and no key."""
+    if tape:
+        return header_of(tape).variables
+    return {
+        name: PROVIDERS[URL_VARIABLES[name]].path_in(value) if name in URL_VARIABLES else ""
+        for name, value in sorted(agents_settings().items())
+    }
+
+
+def agent_variables(plan: Plan, run_url: str, served: Collection[str]) -> dict[str, str]:
+    """What to set in the agent's environment. `served` are the providers that have an address under `run_url`."""
+    if plan.tape is None:
+        return {}
+    noted, at_hand = header_of(plan.tape).variables, agents_settings()
+    on_tape = {provider_of(exchange).name for exchange in plan.tape.all(Exchange) if exchange.request.is_model_call}
+    if noted is None:
+        missing = _as_once_set(on_tape, at_hand, plan.calls_model)
+    else:
+        missing = {name: path for name, path in noted.items() if name not in at_hand}
+    variables = {
+        name: f"{run_url}/{provider}{PROVIDERS[provider].path_in(missing[name])}"
+        for name, provider in URL_VARIABLES.items()
+        if name in missing and provider in served
+    }
+    if plan.calls_model:
+        return variables
+    keys = [PROVIDERS[provider].key_variable for provider in on_tape] + [
+        key for key in KEYS_OF_OTHERS if key in missing
+    ]
+    return variables | NO_TRACES | dict.fromkeys(filter(None, keys), DUMMY_KEY)
+
+
+def _as_once_set(on_tape: Collection[str], at_hand: Mapping[str, str], is_live: bool) -> dict[str, str]:
+    """The variables that formats 1 and 2 were recorded with. Some agents make other requests without them."""
+    names = []
+    for provider in map(PROVIDERS.__getitem__, ("anthropic", "openai", "gemini", "azure")):
+        name = provider.url_variable
+        # Ours would win over a gateway's address in a `.env` file, and lead the gateway's key to another host.
+        if is_live and name in at_hand and not os.environ.get(name):
+            continue
+        # Where the address has no default, an agent may take the variable as a sign to use that provider.
+        if provider.default_url or provider.name in on_tape or os.environ.get(name):
+            names.append(name)
+    return dict.fromkeys(names, "")
