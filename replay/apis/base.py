@@ -101,6 +101,10 @@ class Messages(ABC):
             if self.from_model(messages[index]):
                 yield range(index, index + 1)
 
+    def with_call_ids(self, messages: list[Object], replies: Iterable[Object]) -> list[Object]:
+        """A recorded history with the ids that `normalise` took out, from the replies in it, newest first."""
+        return messages
+
     @abstractmethod
     def message_parts(self, message: Object) -> list[Object]:
         """The parts of a reply that a message in the history repeats."""
@@ -247,6 +251,8 @@ class HistoryCopy:
 
 class ServerState:
     """What a server keeps from one request to the next. The defaults are those of an API that keeps nothing."""
+
+    holds_history = True  # what `history_copy` puts into a request is what the server would have supplied
 
     def history_copy(self) -> HistoryCopy:
         """A new copy of what the server keeps, for one run."""

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby, takewhile
 
-from replay.apis.base import Dialect, Key, Stream
+from replay.apis.base import Dialect, HistoryCopy, Key, Stream
+from replay.apis.gemini_pieces import with_whole_calls
 from replay.apis.parts import Editor, ResultEdit, WireResult, in_call_order
 from replay.model.entries import Event
 from replay.model.marks import label
 from replay.model.turns import Part, ServerCall, Setup
 from replay.model.usage import Extras, Usage, reported
-from replay.values import Json, Object, as_count, as_text, canonical
+from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text, canonical
 
 CALL, RESPONSE, SIGNATURE = "functionCall", "functionResponse", "thoughtSignature"
 # What the API takes in place of a signature, on a call that it did not sign.
@@ -25,6 +27,14 @@ PATH = re.compile(
 )
 AS_ARRAY = "array"  # the `stream` of a request that streams without alt=sse
 TAKES_UNSIGNED_CALLS = re.compile(r"gemini-[12]\.")
+
+TOKEN = "continuationToken"
+RESUMES = "resumes"  # our name for it, in a request whose history ends with the reply so far
+
+# Google's Cloud clients ask for enums as numbers.
+AT_THE_LIMIT, MUST_CALL = ("MAX_TOKENS", "2"), ("ANY", "2")
+MODALITIES = {"2": "IMAGE", "4": "AUDIO"}
+VERTEX_TIERS = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
 
 
 # Streams
@@ -104,6 +114,7 @@ class Gemini(Dialect):
     stream = GeminiStream()
     history_field = "contents"
     model_field = "modelVersion"
+    holds_history = False
 
     def endpoint_in(self, path: str) -> str | None:
         found = PATH.search(path)
@@ -127,6 +138,28 @@ class Gemini(Dialect):
     def normalise(self, message: Object) -> Object:
         return {**message, "parts": [without_id(part) for part in parts_of(message)]}
 
+    def with_call_ids(self, messages: list[Object], replies: Iterable[Object]) -> list[Object]:
+        restored = list(messages)
+        calls: list[list[Object]] = []  # of each whole reply, oldest first
+        for reply in replies:
+            made = [part[CALL] for part in self.parts(reply) if CALL in part]
+            calls.append(made + calls.pop() if calls and self.is_paused(reply) else made)
+        calls.reverse()
+        for span in self.replies_in(messages):
+            restored[span.start] = {"role": "model", "parts": _with_ids(parts_of(messages[span.start]), calls)}
+        return one_spelling(restored)
+
+    def carried_on(self, body: Object, reply: Object) -> Object:
+        rest = {name: value for name, value in body.items() if name != RESUMES}
+        return rest | {RESUMES: _in_one_alphabet(first_candidate(reply)[TOKEN])} if self.is_paused(reply) else rest
+
+    def is_paused(self, reply: Object) -> bool:
+        candidate = first_candidate(reply)
+        return bool(candidate.get(TOKEN)) and candidate.get("finishReason") in (None, "CONTINUATION")
+
+    def history_copy(self) -> HistoryCopy:
+        return Continuations(self)
+
     def append_system(self, body: Object, text: str) -> Object:
         body = camel(body)
         earlier = parts_of(body.get("systemInstruction", {}))
@@ -141,7 +174,7 @@ class Gemini(Dialect):
     def needs_structure(self, settings: Object) -> bool:
         calling = camel(camel(settings.get("toolConfig") or {}).get("functionCallingConfig") or {})
         as_plain_text = _generation(settings).get("responseMimeType", "text/plain") == "text/plain"
-        return as_text(calling.get("mode")).upper() == "ANY" or not as_plain_text
+        return as_text(calling.get("mode")).upper() in MUST_CALL or not as_plain_text
 
     def names_mcp_servers(self, settings: Object) -> bool:
         return any("mcpServers" in camel(tool) for tool in listed(settings.get("tools")))
@@ -169,7 +202,7 @@ class Gemini(Dialect):
             functions = listed(tool.pop("functionDeclarations", None))
             tools |= tool | {as_text(function["name"]): function for function in functions}
         system = "".join(map(text_or_label, parts_of(settings.get("system", {}))))
-        apart = ("model", "system", "tools", "stream")
+        apart = ("model", "system", "tools", "stream", RESUMES)
         options = {name: value for name, value in settings.items() if name not in apart}
         return Setup(as_text(settings.get("model")), system, tools, options)
 
@@ -253,7 +286,7 @@ class Gemini(Dialect):
         return {**reply, "usageMetadata": counts}
 
     def is_cut(self, reply: Object) -> bool:
-        return "MAX_TOKENS" in (each.get("finishReason") for each in listed(reply.get("candidates")))
+        return any(as_text(each.get("finishReason")) in AT_THE_LIMIT for each in listed(reply.get("candidates")))
 
     def as_messages(self, reply: Object) -> list[Object]:
         return [{"role": "model", "parts": joined(self.parts(reply))}]
@@ -271,7 +304,8 @@ class Gemini(Dialect):
         unmetered = ["the image rate"] if received.get("IMAGE") else []
         if (first_candidate(reply).get("groundingMetadata") or {}).get("webSearchQueries"):
             unmetered.append("web searches")  # by the query or by the prompt, and free up to a daily number
-        return Extras.of((), units, {"service_tier": as_text(usage.get("serviceTier"))}, unmetered)
+        tier = as_text(usage.get("serviceTier")) or VERTEX_TIERS.get(as_text(usage.get("trafficType")), "")
+        return Extras.of((), units, {"service_tier": tier}, unmetered)
 
     def made_attachments(self, reply: Object) -> list[str]:
         return [text_or_label(part) for part in self.parts(reply) if "inlineData" in part]
@@ -286,7 +320,59 @@ def _generation(settings: Object) -> Object:
 
 
 def _by_modality(usage: Object, side: str) -> dict[str, int]:
-    return {as_text(each.get("modality")): as_count(each.get("tokenCount")) for each in usage.get(side) or ()}
+    counts = {as_text(each.get("modality")): as_count(each.get("tokenCount")) for each in usage.get(side) or ()}
+    return {MODALITIES.get(name, name): count for name, count in counts.items()}
+
+
+class Continuations(HistoryCopy):
+    """Replies that take several requests. The agent asks for the rest with the same contents and a token.
+
+    We read such a request as one whose history ends with the reply so far, so that it carries its conversation on.
+    """
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._so_far: dict[str, Object] = {}  # by token
+
+    def whole(self, body: Object) -> Object:
+        """A request with a token that no whole reply of this run gave stays as it is."""
+        token = _in_one_alphabet(camel(body).get(TOKEN))
+        if token not in self._so_far:
+            return body
+        rest = {name: value for name, value in camel(body).items() if name != TOKEN}
+        asked = _before_reply(self._dialect.history(body))
+        return {**rest, "contents": [*asked, self._so_far[token]], RESUMES: token}
+
+    def keep(self, body: Object, reply: Object) -> None:
+        if not self._dialect.is_paused(reply):
+            return
+        whole = self.whole(body)
+        begun = [content for content in self._dialect.history(whole)[-1:] if self._dialect.from_model(content)]
+        if begun and RESUMES not in whole:
+            return  # the agent began this reply itself, and its own words must go with the token
+        [so_far] = one_spelling([*begun, *self._dialect.as_messages(reply)])
+        self._so_far[_in_one_alphabet(first_candidate(reply)[TOKEN])] = so_far
+
+
+def _in_one_alphabet(token: Json) -> str:
+    """The SDK sends bytes back in the other alphabet of base64."""
+    return as_text(token).replace("+", "-").replace("/", "_")
+
+
+def _before_reply(history: list[Object]) -> list[Object]:
+    return history[:-1] if history and history[-1]["role"] == "model" else history
+
+
+def as_sent(body: Object) -> Object:
+    """A request's body as the API takes it, without what we have put into it."""
+    sent = {name: value for name, value in body.items() if name not in ("model", "stream", RESUMES)}
+    with suppress(*SHAPE_ERRORS):  # what cannot be read goes as it is
+        # A reply that was put back has the model's ids, and the agent's responses to it may have others.
+        sent["contents"] = history = one_spelling(sent["contents"])
+        # A refusal or a message of the user's ends the reply, and the token is then of no use.
+        if RESUMES in body and history[-1]["role"] == "model":
+            sent |= {"contents": history[:-1], TOKEN: body.get(TOKEN, body[RESUMES])}
+    return sent
 
 
 # Contents in one spelling: a reply is one content, and its responses follow it in call order
@@ -314,9 +400,9 @@ def parts_of(content: Json) -> list[Object]:
 
 
 def joined(parts: Iterable[Object]) -> list[Object]:
-    """Parts with the pieces of each text put together. One that has a signature must stay as it is."""
+    """Parts with the pieces of each text and call put together. One that has a signature must stay as it is."""
     whole: list[Object] = []
-    not_empty = (part for part in parts if not _is_plain_text(part) or part["text"])
+    not_empty = (part for part in with_whole_calls(parts) if not _is_plain_text(part) or part["text"])
     for (is_plain, _), group in groupby(not_empty, lambda part: (_is_plain_text(part), bool(part.get("thought")))):
         run = list(group)
         whole += [{**run[0], "text": "".join(part["text"] for part in run)}] if is_plain else run
@@ -367,6 +453,25 @@ def without_id(part: Object) -> Object:
 
 def _no_id(item: Object) -> Object:
     return {name: value for name, value in item.items() if name != "id"}
+
+
+def _with_ids(parts: list[Object], replies: list[list[Object]]) -> list[Object]:
+    """The parts with the ids of the latest reply that made their calls. That and later ones are taken off the list."""
+    asked = [part[CALL] for part in parts if CALL in part]
+    if not asked:
+        return parts
+    for at in reversed(range(len(replies))):
+        left = iter(replies[at])  # a guard may have refused some of them
+        made = [next((each for each in left if _same_call(each, call)), None) for call in asked]
+        if None not in made:
+            del replies[at:]
+            ids = (only(call or {}, "id") for call in made)
+            return [{**part, CALL: part[CALL] | next(ids)} if CALL in part else part for part in parts]
+    return parts
+
+
+def _same_call(one: Object, other: Object) -> bool:
+    return (one.get("name"), one.get("args") or {}) == (other.get("name"), other.get("args") or {})
 
 
 def first_call_signed(parts: list[Object]) -> list[Object]:

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
-from replay.apis.gemini import AS_ARRAY, PATH, one_spelling
+from replay.apis.gemini import AS_ARRAY, PATH, as_sent
 from replay.errors import UsageError
 from replay.model.entries import Exchange
-from replay.values import SHAPE_ERRORS, Object
+from replay.values import Object
 
 ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
 UNVERSIONED = ("/messages", "/models", "/files", "/skills")
@@ -308,11 +307,7 @@ class GeminiProvider(Provider):
         if found["method"] == STREAM and not body.get("stream"):  # a summary, in the middle of a streamed request
             query = "&".join(pair for pair in query.split("&") if pair != AS_EVENTS)
             path = route.removesuffix(STREAM) + WHOLE + (f"?{query}" if query else "")
-        sent = {name: value for name, value in body.items() if name not in ("model", "stream")}
-        # A reply that was put back has the model's ids, and the agent's responses to it may have others.
-        with suppress(*SHAPE_ERRORS):  # what cannot be read goes as it is
-            sent["contents"] = one_spelling(sent["contents"])
-        return path, sent
+        return path, as_sent(body)
 
     def with_model(self, path: str, model: str) -> str:
         found = PATH.search(path.partition("?")[0])

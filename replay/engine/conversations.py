@@ -149,11 +149,14 @@ class Conversations:
                 if open_calls.pop(place, None):
                     result = Result(*place, request.follow_up.text)
                     found.append((result, self.answer(result), True))
+        pieces = _turns_of_one_reply(request.parent)
         for wire in (result for message in request.record.added for result in request.dialect.results(message)):
             # Ids may repeat, so the newest turn comes first.
             places = [place for place, call in open_calls.items() if call.id == wire.call_id]
             if places:
-                result = Result(*min(places, key=lambda place: (-place[0], place[1])), wire.text, wire.error)
+                newest = min(places, key=lambda place: (-place[0], place[1]))
+                place = min((place for place in places if place[0] in pieces), default=newest)
+                result = Result(*place, wire.text, wire.error)
                 found.append((result, self.answer(result), wire.final))
                 if wire.final:
                     del open_calls[result.turn, result.call]
@@ -246,6 +249,15 @@ class Conversations:
             self._latest[dialect.name, "on server", name] = request
 
 
+def _turns_of_one_reply(request: AgentRequest | None) -> set[int]:
+    """The turn that answered a request, and the paused ones that it carried on."""
+    numbers = set()
+    while request:
+        numbers.add(request.turns[-1].number)
+        request = request.parent if request.resumed else None
+    return numbers
+
+
 def _check_readable(dialect: Dialect, record: Request) -> None:
     """What is read later must fail now, before the request is part of a conversation."""
     dialect.setup(record.settings)
@@ -274,6 +286,8 @@ def _only_an_example(earlier: AgentRequest, raw: list[Object], reply: range) -> 
     """
     if earlier.key[:1] == ("calls",) or reply.start == 0 or not (before := earlier.messages()):
         return False
+    if earlier.resumed and reply.start == len(before) - len(earlier.resumed):
+        return False  # it is merged with the paused reply that it carried on
     dialect, compared = earlier.dialect, (before[-1], raw[reply.start - 1])
     then, now = (text_of(message.get("content") or dialect.user_text(message)) for message in compared)
     if now == then:

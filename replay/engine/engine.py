@@ -71,6 +71,7 @@ class Engine:
 
         self.error: ReplayError | None = None  # once there is one, every request is turned away
         self.requests = 0  # model calls that the agent has asked for
+        self.unread_calls = 0  # and those in an API that no dialect reads, which are no turns
         self.stopped_by_error = False  # the agent got an error for a stop, and so may fail
         self.paused_turns: set[int] = set()  # those that a pause keeps from the agent
         self.reason_to_cut: Callable[[], str | None] = lambda: None  # asked before each live call
@@ -150,6 +151,7 @@ class Engine:
             self.journal.warn(warning if (response.status or 400) < 400 else None)
         server = recorded.server if recorded else incoming.base
         self._sink.write(attempt_at(record, incoming)._replace(response=response, server=server))
+        self.unread_calls += bool(request.problem) or live.is_unread_model_call(incoming)
         await connection.respond(without_waits(response) if recorded else response)
         self.stopped_by_error |= tells_of_stop(response)
 

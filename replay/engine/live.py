@@ -11,7 +11,8 @@ from typing import NamedTuple
 from replay.apis import history_reader_for
 from replay.apis.base import Dialect, is_error_event
 from replay.apis.openai_responses import ServerConversations, without_conversation
-from replay.apis.providers import PROVIDERS
+from replay.apis.providers import OTHER, PROVIDERS
+from replay.apis.routing import asks_a_model
 from replay.engine.budget import ASSUMED_OUTPUT_TOKENS, Expense, Grant, Purse
 from replay.engine.estimates import (
     ANY_MODELS_OUTPUT,
@@ -120,7 +121,8 @@ class LiveModel:
         body, beta = self._for_model(request, body, after_replay)
         if body is request.body:
             # The server never saw a replayed turn, so it cannot be left to supply the history.
-            spelt_out = after_replay and (request.incoming.spelt_out or body is not request.incoming.body)
+            from_our_copy = dialect.holds_history and body is not request.incoming.body
+            spelt_out = after_replay and (request.incoming.spelt_out or from_our_copy)
             demand = self._journal.meter.demand(dialect, request.record, request.previous_turn)
             return LiveCall(demand, body if spelt_out else None)
         settings, messages = dialect.split(body)
@@ -294,11 +296,10 @@ def admit_other(plan: Plan, incoming: Incoming, request: OtherRequest) -> str | 
         if plan.guards or plan.budget:
             raise GuardError(f"the agent made {what}. It would slip past {_watchers(plan)}, so it was refused")
         return f"The agent made {what}. It is recorded, but is no turn and is not counted."
-    provider = PROVIDERS[incoming.provider]
-    endpoint = incoming.target.partition("?")[0].rstrip("/")
+    provider, endpoint = PROVIDERS[incoming.provider], _endpoint_of(incoming)
     if not endpoint.startswith("POST "):
         return None
-    is_unread = endpoint.endswith(provider.unread_endpoints)
+    is_unread = is_unread_model_call(incoming)
     # An endpoint that is not known here, such as a reranker's, is taken to cost money if it names a model.
     names_model = isinstance(incoming.body, dict) and "model" in incoming.body
     may_cost = endpoint.endswith(provider.priced_endpoints) or (names_model and not endpoint.endswith(FREE_ENDPOINTS))
@@ -307,6 +308,20 @@ def admit_other(plan: Plan, incoming: Incoming, request: OtherRequest) -> str | 
             f"the agent called {endpoint}, whose cost cannot be counted. Spending is limited, so it was refused"
         )
     return f"The agent called {endpoint}, which the guards cannot judge." if is_unread and plan.guards else None
+
+
+def is_unread_model_call(incoming: Incoming) -> bool:
+    """Whether a request that is no turn asks a model for a reply, in an API that no dialect reads."""
+    endpoint = _endpoint_of(incoming)
+    if not endpoint.startswith("POST ") or endpoint.endswith(FREE_ENDPOINTS) or endpoint.endswith(EMBEDDINGS):
+        return False
+    return endpoint.endswith(PROVIDERS[incoming.provider].unread_endpoints) or (
+        incoming.provider == OTHER or asks_a_model(incoming.body)
+    )
+
+
+def _endpoint_of(incoming: Incoming) -> str:
+    return incoming.target.partition("?")[0].rstrip("/")
 
 
 def check_reply(plan: Plan, dialect: Dialect, response: Response) -> None:

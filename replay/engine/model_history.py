@@ -191,7 +191,14 @@ def _is_merged(reply: list[Object], request: AgentRequest) -> bool:
     if not request.resumed or request.answered_in_text:
         return False
     dialect = request.dialect
-    return dialect.message_parts(dialect.normalise(reply[0]))[:1] == dialect.message_parts(request.resumed[0])[:1]
+    now, then = (dialect.message_parts(each)[:1] for each in (dialect.normalise(reply[0]), request.resumed[0]))
+    if not then or now == then:
+        return True
+    if not now:
+        return False
+    # The text may have been joined with what followed it.
+    whole, begun = dialect.read_part(now[0]), dialect.read_part(then[0])
+    return bool(begun.text or begun.thinking) and (whole.text + whole.thinking).startswith(begun.text + begun.thinking)
 
 
 def _editor(changes: list[tuple[str, ResultEdit]]) -> Editor:

@@ -62,7 +62,7 @@ def _problem_at_the_end(engine: Engine, command_status: int | None) -> ReplayErr
     plan, playback, stop = engine.plan, engine.playback, engine.journal.stop
     if stop and plan.calls_model:
         return (BudgetSpent if stop.guard == BUDGET else Stopped)(stop.turn, stop.guard, stop.message)
-    if not engine.requests:
+    if not engine.requests and not engine.unread_calls:
         bypassed = "" if plan.tape is None else ", so the agent may have called the real model"
         failure = f"The command failed with status {command_status}, so read its own output first. "
         advice = failure + HOW_TO_CAPTURE if command_status else HOW_TO_CAPTURE
@@ -97,11 +97,13 @@ def is_worth_keeping(engine: Engine, problem: ReplayError | None) -> bool:
     """Whether to keep the cassette. Failed attempts alone are kept too."""
     turns, live_calls = engine.conversations.turns, engine.model.calls
     if not engine.plan.calls_model:
-        return turns > 0
+        return turns + engine.unread_calls > 0
     if turns > len(engine.playback.recorded_turn):
         return True
     if engine.plan.forks and (isinstance(problem, Stopped) or (turns and not (problem or live_calls))):
         return True
+    if not engine.plan.forks:
+        live_calls += engine.unread_calls
     return live_calls > 0 and not isinstance(problem, UpstreamError)
 
 

@@ -28,7 +28,7 @@ class Skipping:
         self._tape = engine.playback.tape
         self._target = self._request_for(turn)
         self._dialect = DIALECTS[self._target.request.api]
-        self._history = self._target.request.messages()
+        self._history = self._tape.history_of(self._target.request)
         # A play must open as its own agent did. A fork need only open the same conversation.
         skipped = self._tape.run.first(Skip)
         self._must_be_equal = skipped is not None and not engine.plan.forks
@@ -130,6 +130,8 @@ class Skipping:
             # The server holds the history, and these settings say where.
             first = _opening_of(recorded).settings
             body = {**body, **{name: value for name, value in recorded.settings.items() if name not in first}}
+        if not added and (reply := next(self._tape.replies_before(recorded), None)) and dialect.is_paused(reply):
+            body = dialect.carried_on(body, reply)
         return {**body, dialect.history_field: [*system, *self._history, *added]}
 
 

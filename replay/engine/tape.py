@@ -4,7 +4,7 @@ It also words how a request differs from the recorded one, and finds where an in
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from replay.apis import DIALECTS
@@ -14,7 +14,7 @@ from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
 from replay.model.run import Action, Moment, Run, header_of
 from replay.model.turns import Turn
-from replay.values import group_by, plural
+from replay.values import Object, group_by, plural
 
 # An agent's thread may or may not get as far as a request that it gave up, or that a stop turned away.
 MATTERS_OF_TIMING = ("hangup", "stopped", "after-stop")
@@ -60,6 +60,18 @@ class Tape:
         for each in self.requests:
             self._unclaimed.setdefault((each.request.api, each.request.length), {})[each] = None
         self._actions = group_by(run.actions, _moment)
+        self._replies = {each.request: each.reply for each in run.all(Exchange) if each.reply and not each.asked_by}
+
+    def replies_before(self, request: Request) -> Iterator[Object]:
+        """The last reply to each request that led to this one, newest first."""
+        while request.base is not None:
+            request = request.base
+            if request in self._replies:
+                yield self._replies[request]
+
+    def history_of(self, request: Request) -> list[Object]:
+        """A recorded request's messages, as a model can be sent them."""
+        return DIALECTS[request.api].with_call_ids(request.messages(), self.replies_before(request))
 
     def take_actions(self, moment: Moment, turn: int, call: int | None = None) -> list[Action]:
         return self._actions.pop((moment, turn, call), [])

@@ -233,7 +233,7 @@ class Agent:
                 break
             if not first.request.is_model_call or first.conversation in carried_on:
                 continue
-            body = incoming_for(first).body
+            body = incoming_for(first, self._engine.playback.tape.history_of(first.request)).body
             reply, left_the_tape = self._follow(request, body)
             if left_the_tape:
                 carried_on.add(first.conversation)

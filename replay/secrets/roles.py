@@ -40,7 +40,7 @@ API_NAMES = _words(
 )
 API_OPAQUE = _words(
     "signature thought_signature encrypted_content encrypted_index encrypted_stdout b64_json "
-    "partial_image_b64 file_data thoughtSignature"
+    "partial_image_b64 file_data thoughtSignature continuationToken resumes"
 )
 # The types of the objects whose `data` or `result` is a payload.
 PAYLOAD_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted", "image", "audio", "image_generation_call")

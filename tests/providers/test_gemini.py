@@ -20,6 +20,7 @@ from replay.model.entries import Event
 from replay.model.prices import priced
 
 import harness
+from fake_gemini import unfinished
 from harness import KEY, report
 from scripted_model import call, say
 from talk import SCHEMA, both_ways, endless, failing, retrying, script, stubborn
@@ -32,6 +33,7 @@ SETTINGS = {
     "generationConfig": {"maxOutputTokens": 200},
 }
 GO = {"role": "user", "parts": [{"text": "Go."}]}
+no_workspace = pytest.mark.filterwarnings("ignore:The recording has no workspace")
 
 
 def post(method, body, model=MODEL):
@@ -44,14 +46,16 @@ def post(method, body, model=MODEL):
         return answer.read().decode()
 
 
-def ask(contents, stream=False, model=MODEL):
+def ask(contents, stream=False, model=MODEL, **more):
     """The reply's contents, one for each chunk. Like Google's SDK, it takes no comment in a stream."""
-    text = post(
-        "streamGenerateContent?alt=sse&" if stream else "generateContent?", SETTINGS | {"contents": contents}, model
-    )
+    method = "streamGenerateContent?alt=sse&" if stream else "generateContent?"
+    text = post(method, SETTINGS | {"contents": contents} | more, model)
     chunks = [json.loads(line.removeprefix("data: ")) for line in text.splitlines() if line]
     assert not any("error" in chunk for chunk in chunks), chunks
-    return [chunk["candidates"][0]["content"] for chunk in chunks]
+    said = [chunk["candidates"][0]["content"] for chunk in chunks]
+    if token := chunks[-1]["candidates"][0].get("continuationToken"):
+        said += ask(contents, stream, model, continuationToken=token.replace("+", "-").replace("/", "_"))
+    return said
 
 
 def agent(stream=False, run_tool=failing, invents_ids=False, backwards=False, model=MODEL, history=None):
@@ -217,6 +221,91 @@ def test_a_fork_may_change_to_a_model_that_wants_signatures(model, stream):
     assert [turn.model for turn in replay.load("fork.jsonl").turns] == ["gemini-2.0-flash", MODEL, MODEL]
     assert "turn 2: a setting changed: model" in report("diff run.jsonl fork.jsonl", 1).stdout
     assert "the text of a" in report("show fork.jsonl --turn 2").stdout
+
+
+@no_workspace
+@pytest.mark.parametrize("with_agent", [False, True])
+def test_a_recorded_history_goes_back_with_the_models_call_ids(model, with_agent):
+    def ids_in(seen):
+        parts = [part for content in seen.body["contents"] for part in content["parts"]]
+        return [part[kind].get("id") for part in parts for kind in ("functionCall", "functionResponse") if kind in part]
+
+    model.brain, model.gives_ids = script("bad a", "bad a", "a"), True
+    with replay.record("run.jsonl", guards="no-retry"):
+        agent()
+    recorded = ids_in(model.seen[-1])
+    if with_agent:
+        with replay.fork("run.jsonl", tools="skip", output="fork.jsonl", at=4):
+            agent()
+    else:
+        report("fork run.jsonl --at 4 -o fork.jsonl")
+    assert (len(model.seen), len(set(recorded)), ids_in(model.seen[-1])) == (5, 5, recorded)
+
+
+def long_winded(brain):
+    """The same replies, each in three requests."""
+    return lambda seen: unfinished(say(f"Part {seen.hop} of {len(seen.steps)}. ")) if seen.hop < 2 else brain(seen)
+
+
+@no_workspace
+@both_ways
+def test_a_reply_that_takes_several_requests_stays_in_its_conversation(model, stream):
+    model.brain = long_winded(script("a", "b"))
+    with replay.record("run.jsonl"):
+        got = agent(stream)
+    run = replay.load("run.jsonl")
+    assert [(turn.conversation, turn.prompt) for turn in run.turns] == [(1, "Go.")] + [(1, None)] * 8
+    assert results_of(run) == [("a", "the text of a"), ("b", "the text of b")]
+    assert len({json.dumps(turn.setup.options) for turn in run.turns}) == 1
+    report("export run.jsonl --to vcr -o run.yaml")
+    for path in ("run.jsonl", "run.yaml"):
+        with replay.play(path, tools="live") as session:
+            assert agent(stream) == got
+        assert len(session.run.conversations) == 1
+    with replay.fork("run.jsonl", tools="live", output="fork.jsonl", at=2):
+        assert agent(stream) == got
+    for turn in (5, 6):
+        with replay.fork("run.jsonl", tools="skip", output=f"skip{turn}.jsonl", at=turn) as session:
+            agent(stream)
+        assert [turn.text for turn in session.run.turns] == [turn.text for turn in run.turns]
+    report("fork run.jsonl --at 5 -o builtin.jsonl")
+    assert [turn.text for turn in replay.load("builtin.jsonl").turns] == [turn.text for turn in run.turns]
+
+
+@both_ways
+def test_a_call_is_refused_at_the_end_of_a_reply_that_took_several_requests(model, stream):
+    model.brain = long_winded(retrying)
+    with replay.record("run.jsonl", guards="no-retry") as session:
+        got = agent(stream)
+    assert ([paths for _, paths in got], len(session.run.conversations)) == ([["bad"], ["other"], []], 1)
+    said = [each["parts"][0]["text"] for each in model.seen[-1].body["contents"] if each["role"] == "model"]
+    assert said == [f"Part 0 of {steps}. Part 1 of {steps}. Reading. " for steps in range(3)]
+    with replay.play("run.jsonl", tools="live"):
+        assert agent(stream) == got
+
+
+def test_calls_in_several_requests_of_one_reply_get_their_own_results(model):
+    replies = iter([unfinished(call("read", path="a")), [call("read", path="b")], [say("Done.")]])
+    model.brain = lambda seen: next(replies)
+    with replay.record("run.jsonl") as session:
+        agent()
+    assert results_of(session.run) == [("a", "the text of a"), ("b", "the text of b")]
+
+
+def test_an_agent_that_uses_only_interactions_is_recorded_and_played(model):
+    def interact(text):
+        url = f"{os.environ['GOOGLE_GEMINI_BASE_URL']}/v1beta/interactions"
+        with urllib.request.urlopen(url, json.dumps({"model": MODEL, "input": text}).encode()) as answer:
+            return json.load(answer)
+
+    with replay.record("run.jsonl"):
+        got = [interact("One."), interact("Two.")]
+    with replay.play("run.jsonl", tools="live"):
+        assert [interact("One."), interact("Two.")] == got
+    with pytest.raises(Diverged), replay.play("run.jsonl", tools="live"):
+        interact("One.")
+    assert len(model.others) == 2
+    report("show run.jsonl")
 
 
 @both_ways
