@@ -27,4 +27,5 @@ export default [
     },
   },
   { files: ["replay/render/templates/scripts/*.js"], languageOptions: { sourceType: "script" } },
+  { files: ["**/*.cjs"], languageOptions: { globals: require("globals").node } },
 ];
