@@ -8,17 +8,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from fake_ollama import Model
 from hypothesis import HealthCheck, settings
 
 from replay.cassette import origin
 from replay.files import state_folder
 
 from environments import OFFLINE
-from fake_gemini import Model
 from harness import KEY, ROOT
 from scripted_model import serving
 
-CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_", "GOOGLE_", "GEMINI_", "AWS_")
+CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_", "GOOGLE_", "GEMINI_", "AWS_", "OLLAMA_")
 
 pytest_plugins = ["pytester"]
 settings.register_profile(
@@ -40,6 +40,7 @@ def sandbox(tmp_path, monkeypatch):
         monkeypatch.setenv(f"{provider}_BASE_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("OLLAMA_HOST", "http://127.0.0.1:1")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'tests' / 'support'}{os.pathsep}{ROOT / 'examples'}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
@@ -55,6 +56,7 @@ def model(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
     monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
     with serving(server):
         yield server
 

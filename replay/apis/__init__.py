@@ -13,6 +13,7 @@ CLASSES = {
     "chat": ("openai_chat", "Chat"),
     "responses": ("openai_responses", "Responses"),
     "gemini": ("gemini", "Gemini"),
+    "ollama": ("ollama", "Ollama"),
 }
 
 

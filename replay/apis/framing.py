@@ -107,7 +107,7 @@ class JsonLines(Framing):
 
     def encode(self, event: Event) -> bytes:
         if event.data is None:
-            return b""  # a line has no room for a comment, and some clients fail on an empty one
+            return b" "  # clients fail on a comment or an empty line, but a space joins the next line's JSON
         return event.raw or utf8(f"{as_text(event.data)}\n")
 
     def read(self, content: bytes) -> list[Event]:

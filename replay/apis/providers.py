@@ -16,6 +16,7 @@ ENDS_IN_A_VERSION = re.compile(r"/v\d\w*$")
 UNVERSIONED = ("/messages", "/models", "/files", "/skills")
 
 OTHER = "other"
+OLLAMA_PORT = 11434
 OPENAI_RESOURCES = (
     "(?:chat/completions|completions|responses|conversations|embeddings|moderations|models|files|uploads|batches"
     "|vector_stores|containers|assistants|threads|images|audio|videos|fine_tuning|realtime)"
@@ -51,6 +52,10 @@ class Provider:
     vague_paths: tuple[str, ...] = ()  # ordinary APIs have these too, so the body must be a model call's
     own_paths: tuple[str, ...] = ()  # recorded only from its SDKs, at its hosts, or at a server known to be its
     telling_paths: tuple[str, ...] = ()  # an SDK may ask for one before its first model call, so hooks report the host
+
+    def address_in(self, value: str) -> str:
+        """The URL that a value of its `url_variable` stands for."""
+        return value
 
     def base_url(self, server: str) -> str:
         """The base URL that its SDKs need for a server, which the user may have written with or without /v1."""
@@ -316,6 +321,39 @@ class GeminiProvider(Provider):
         return path[: found.start("model")] + quote(model.removeprefix("models/"), safe="") + path[found.end("model") :]
 
 
+class OllamaProvider(Provider):
+    """Ollama's own API, on the user's machine or in its cloud."""
+
+    name = "ollama"
+    title = "Ollama"
+    default_url = f"http://127.0.0.1:{OLLAMA_PORT}"
+    url_variable = "OLLAMA_HOST"
+    key_variable = "OLLAMA_API_KEY"
+    unread_endpoints = ("/api/generate",)
+    hosts = ("ollama.com",)
+    user_agents = ("ollama-python/", "ollama-js/")
+    vague_paths = ("/api/(?:chat|generate|embed|embeddings)",)
+    own_paths = ("/api/(?:tags|show|ps|version|pull)",)
+
+    def address_in(self, value: str) -> str:
+        # The server reads the same variable, so it is often ":11434" or "0.0.0.0".
+        scheme, _, rest = value.strip().rpartition("://")
+        place, slash, path = rest.partition("/")
+        place = re.sub(r"^(?:0\.0\.0\.0)?(?=:|$)", "127.0.0.1", place)
+        if not scheme and not re.search(r":\d+$", place):
+            place += f":{OLLAMA_PORT}"
+        return f"{scheme or 'http'}://{place}{slash}{path}"
+
+    def path_of(self, target: str) -> str:
+        return super().path_of(target).removeprefix("/v1")
+
+    def needs_key(self, upstream: str) -> bool:
+        return urlsplit(upstream).hostname in self.hosts
+
+    def from_wire(self, path: str, body: Object) -> Object:
+        return {**body, "stream": True} if body.get("stream") is None else body
+
+
 class OtherProvider(Provider):
     """Any API that no dialect reads. Its model calls are recorded and played whole, and are no turns."""
 
@@ -337,6 +375,7 @@ PROVIDERS: dict[str, Provider] = {
         OpenAIProvider(),
         GeminiProvider(),
         AzureProvider(),
+        OllamaProvider(),
         OtherProvider(),
     )
 }

@@ -81,7 +81,7 @@ class SpendMeter:
 
     def demand(self, dialect: Dialect, request: Request, previous: Turn | None) -> Demand:
         settings = request.settings
-        model = as_text(settings.get("model"))
+        model = dialect.setup(settings).model
         size, has_files = _input_tokens(dialect, request, previous, model)
         demand = Demand(model, size, dialect.output_limit(settings), max(dialect.choices(settings), 1))
         demand = _with_server_work(demand, settings)

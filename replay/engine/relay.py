@@ -190,7 +190,9 @@ def rejection(provider: str, message: str, why: Literal["error", "stopped"] = "e
     """An error that the SDKs do not retry. It says `why` in a header, and in its body for when it ends a stream."""
     headers = (*JSON_HEADERS, ("x-should-retry", "false"), ("x-replay-rejected", why))
     body = PROVIDERS[provider].error_body(f"replay: {message}")
-    return Response(400, headers, {**body, "error": {**body["error"], "replay_rejected": why}})
+    mark = {"replay_rejected": why}
+    # Ollama's error is only a text.
+    return Response(400, headers, body | ({"error": body["error"] | mark} if isinstance(body["error"], dict) else mark))
 
 
 def without_waits(response: Response) -> Response:

@@ -35,6 +35,7 @@ from replay.values import Json, Object, as_text
 
 CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on
 UNCOUNTED_RETRIES = 2  # as many as the SDKs make. Further ones may follow replies that the loop threw away
+ONLY_FOR_OLLAMA = {"options", "think", "format", "keep_alive"}
 BLOCK_TYPES = ("text", "image", "document", "search_result", "input_text", "input_image", "input_file")
 
 Answers = dict[int, tuple[Json, str, bool]]  # by a call's position: its content, a note for it, and its error flag
@@ -110,7 +111,7 @@ class Guards:
     def run_tools(self, reply: Any, run_tool: Callable[[str, Any], Any]) -> list[Any] | Awaitable[list[Any]]:
         """Judge a reply's calls, run the allowed ones as `run_tool(name, args)`, and give a result for each.
 
-        They are `tool_result` blocks for Anthropic, and messages or items for OpenAI. With an async `run_tool`, await
+        They are `tool_result` blocks for Anthropic, and messages or items otherwise. With an async `run_tool`, await
         them. An exception from a tool counts as its failure, and is raised. If a guard stops the run here, the calls
         are refused and the next `prepare` raises.
         """
@@ -231,13 +232,19 @@ def _dialect_of_request(body: Object) -> Dialect:
         return DIALECTS["gemini"]
     if "messages" not in body:
         return DIALECTS["responses"]
-    chat = any("function" in tool for tool in body.get("tools") or ()) or "max_tokens" not in body
+    tools = body.get("tools") or ()
+    # Ollama's SDK also takes Python functions as tools.
+    if body.keys() & ONLY_FOR_OLLAMA or not all(isinstance(tool, dict) for tool in tools):
+        return DIALECTS["ollama"]
+    chat = any("function" in tool for tool in tools) or "max_tokens" not in body
     return DIALECTS["chat" if chat else "anthropic"]
 
 
 def _dialect_of_reply(reply: Object) -> Dialect:
     if "candidates" in reply or "promptFeedback" in reply:
         return DIALECTS["gemini"]
+    if "done" in reply:
+        return DIALECTS["ollama"]
     if "choices" in reply:
         return DIALECTS["chat"]
     return DIALECTS["responses" if "output" in reply else "anthropic"]

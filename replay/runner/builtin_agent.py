@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from replay.apis import DIALECTS, dialect_for
 from replay.apis.base import Dialect
-from replay.apis.framing import ServerSentEvents
-from replay.apis.http import response_body
+from replay.apis.http import framing_of, response_body
 from replay.apis.providers import provider_of
 from replay.apis.text_calls import NOTATIONS
 from replay.engine.engine import Engine
@@ -161,9 +160,9 @@ class Client:
         if status >= 300:
             answer = clip(content.decode(errors="replace"), 300)
             raise UpstreamError(f"the model's server answered with an error: {status} {answer}")
-        reply = dialect.reply_in(Response(200, body=response_body(content))) or dialect.reply_in(
-            Response(200, events=ServerSentEvents().read(content))
-        )
+        reply = dialect.reply_in(Response(200, body=response_body(content)))
+        if reply is None and (framing := framing_of([("content-type", dialect.stream.content_type)])):
+            reply = dialect.reply_in(Response(200, events=framing.read(content)))
         if reply is None:
             raise UpstreamError(f"the model's server gave no whole reply in {dialect.title}")
         return reply

@@ -28,7 +28,8 @@ def upstreams_for(given: str | None, known: Mapping[str, str] | None = None) -> 
 
 def _own_upstream(name: str, known: str | None = None) -> str:
     provider = PROVIDERS[name]
-    url = known or os.environ.get(provider.url_variable)
+    given = os.environ.get(provider.url_variable)
+    url = known or (given and provider.address_in(given))
     return _checked(url, provider.url_variable) if url else provider.default_url
 
 

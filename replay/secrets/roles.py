@@ -36,7 +36,7 @@ API_NAMES = _words(
     "type role object status model name id call_id item_id tool_use_id tool_call_id file_id previous_response_id "
     "previous_message_id conversation stop_reason finish_reason reason service_tier tool_choice media_type format "
     "detail effort reasoning_effort verbosity truncation include required phase execution provider sha256 module "
-    "modelVersion responseId finishReason blockReason mimeType mime_type modality serviceTier"
+    "modelVersion responseId finishReason blockReason mimeType mime_type modality serviceTier tool_name done_reason"
 )
 API_OPAQUE = _words(
     "signature thought_signature encrypted_content encrypted_index encrypted_stdout b64_json "
@@ -163,6 +163,8 @@ def _role_of(field: str, value: Json, holder: Object) -> Role:
     """The role of the text, or of the list of texts, in a field of an API's object."""
     if field in API_NAMES and not (isinstance(value, str) and (" " in value or "=" in value)):
         return Role.NAME
+    if field == "images" and "role" in holder:  # Ollama's are bare base64
+        return Role.OPAQUE
     if not isinstance(value, str):
         return Role.TEXT
     if field in API_OPAQUE or (

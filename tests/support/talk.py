@@ -1,6 +1,9 @@
 """Agent loops on the real SDKs, and brains for the scripted model to meet them with."""
 
 import json
+import os
+import urllib.error
+import urllib.request
 from contextlib import nullcontext
 
 import pytest
@@ -13,7 +16,29 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "stre
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 
 
+class OllamaClient:
+    """Ollama's own client is not in the test extra. Like that one, this reads every line of a stream as JSON."""
+
+    def post(self, path, body):
+        request = urllib.request.Request(os.environ["OLLAMA_HOST"] + path, json.dumps(body).encode())
+        try:
+            answer = urllib.request.build_opener().open(request)  # a new one reads today's proxy variables
+        except urllib.error.HTTPError as error:
+            answer = error
+        with answer:
+            return [json.loads(line) for line in answer]
+
+    def chat(self, request, stream):
+        lines = self.post("/api/chat", request | {"stream": stream})
+        assert lines[-1].get("done"), lines
+        said = {name: "".join(line["message"].get(name, "") for line in lines) for name in ("thinking", "content")}
+        calls = [each for line in lines for each in line["message"].get("tool_calls", ())]
+        return {name: value for name, value in {"role": "assistant", **said, "tool_calls": calls}.items() if value}
+
+
 def client_for(api, **options):
+    if api == "ollama":
+        return nullcontext(OllamaClient())
     # An SDK takes seconds to load, so an agent in a process of its own loads only the one that it uses.
     if api == "anthropic":
         import anthropic
@@ -29,11 +54,11 @@ def request_for(api, history, system="Be brief.", model="claude-haiku-4-5"):
         tools = [{"name": "read", "description": "Read a file.", "input_schema": SCHEMA}]
         return {"model": model, "max_tokens": 200, "system": system, "tools": tools, "messages": history}
     tool = {"name": "read", "description": "Read a file.", "parameters": SCHEMA}
-    if api == "chat":
+    if api in ("chat", "ollama"):
         messages = [{"role": "system", "content": system}, *history]
         return {
             "model": model,
-            "max_completion_tokens": 200,
+            **({"max_completion_tokens": 200} if api == "chat" else {"options": {"num_predict": 200}}),
             "tools": [{"type": "function", "function": tool}],
             "messages": messages,
         }
@@ -47,6 +72,8 @@ def request_for(api, history, system="Be brief.", model="claude-haiku-4-5"):
 
 
 def ask(client, api, request, stream=False):
+    if api == "ollama":
+        return client.chat(request, stream)
     endpoint = client.messages if api == "anthropic" else client.chat.completions if api == "chat" else client.responses
     if not stream:
         return endpoint.create(**request)
@@ -63,6 +90,9 @@ def ask(client, api, request, stream=False):
 
 def parts_of(api, reply):
     """A reply's text, its calls as (id, name, args), and the messages that repeat it."""
+    if api == "ollama":
+        functions = [each["function"] for each in reply.get("tool_calls", ())]
+        return reply.get("content", ""), [(f["name"], f["name"], f["arguments"]) for f in functions], [reply]
     if api == "anthropic":
         calls = [(block.id, block.name, block.input) for block in reply.content if block.type == "tool_use"]
         text = "".join(block.text for block in reply.content if block.type == "text")
@@ -80,6 +110,8 @@ def parts_of(api, reply):
 
 
 def results_for(api, answers):
+    if api == "ollama":
+        return [{"role": "tool", "tool_name": name, "content": text} for name, text in answers]
     if api == "anthropic":
         return [
             {
