@@ -48,7 +48,7 @@ def route_of(method: str, url: str, body: Json, servers: Collection[Server] = ()
     parts = urlsplit(url)
     if "/oauth/" in parts.path:  # a login is all credentials
         return None
-    request = _Request(method.upper(), origin_of(parts), parts.hostname or "", parts.path, body, client)
+    request = _Addressed(method.upper(), origin_of(parts), parts.hostname or "", parts.path, body, client)
     named = {Server(provider, base) for provider, given in servers for base in _spellings(provider, given)}
     claims = [claim for provider in PROVIDERS.values() for claim in _claims(provider, request, named)]
     if claims:
@@ -79,7 +79,7 @@ def origin_of(parts: SplitResult) -> str:
     return f"{parts.scheme}://{host}"
 
 
-class _Request(NamedTuple):
+class _Addressed(NamedTuple):
     method: str
     origin: str
     host: str
@@ -102,28 +102,28 @@ class _Claim(NamedTuple):
     route: Route
 
 
-def _claims(provider: Provider, request: _Request, named: Collection[Server]) -> Iterator[_Claim]:
+def _claims(provider: Provider, request: _Addressed, named: Collection[Server]) -> Iterator[_Claim]:
     at_own_host = _is_host_of(provider, request.host)
     is_post = request.method == "POST"
     # A provider's host may have web pages too, and those have no version in their paths.
     is_own_api = request.is_from_sdk_of(provider) or (at_own_host and bool(re.search(VERSION, request.path)))
-    for patterns, holds_anywhere in (
-        (provider.model_paths, is_post),
-        (provider.vague_paths, is_post and _has_a_prompt(request.body)),
-        (provider.own_paths, False),
+    for patterns, holds_anywhere, holds_at_its_server in (
+        (provider.model_paths, is_post, True),
+        (provider.vague_paths, is_post and _has_a_prompt(request.body), _names_a_model(request.body)),
+        (provider.own_paths, False, True),
     ):
         for found in filter(None, (re.search(f"(?:{each})/?$", request.path) for each in patterns)):
             has_dialect = _has_dialect(request, provider, found[0])
             route = request.route(provider.name, found.start(), has_dialect or asks_a_model(request.body))
             is_named = route.server in named
-            if holds_anywhere or is_own_api or is_named:
+            if holds_anywhere or (holds_at_its_server and (is_own_api or is_named)):
                 # One server may speak several APIs, each with a list of models. Then only the client tells which.
                 told_by_client = request.is_from_sdk_of(provider) and not has_dialect
                 strength = has_dialect, told_by_client, is_named, at_own_host, holds_anywhere, len(route.path)
                 yield _Claim(strength, route)
 
 
-def _under_a_server(request: _Request, named: Collection[Server]) -> Route | None:
+def _under_a_server(request: _Addressed, named: Collection[Server]) -> Route | None:
     """An endpoint that we do not know, at a server that we do. The server may also have an API for the tools."""
     defaults = (Server(name, provider.default_url) for name, provider in PROVIDERS.items() if provider.default_url)
     for provider, base in sorted({*named, *defaults}, key=lambda server: (-len(server.base), server.provider)):
@@ -135,7 +135,7 @@ def _under_a_server(request: _Request, named: Collection[Server]) -> Route | Non
     return None
 
 
-def _of_another_api(request: _Request) -> Route | None:
+def _of_another_api(request: _Addressed) -> Route | None:
     """A model call in an API that has no dialect."""
     if request.method != "POST" or not asks_a_model(request.body):
         return None
@@ -143,7 +143,7 @@ def _of_another_api(request: _Request) -> Route | None:
     return request.route(OTHER, version.start() if version else 0, is_model_call=True)
 
 
-def _has_dialect(request: _Request, provider: Provider, path: str) -> bool:
+def _has_dialect(request: _Addressed, provider: Provider, path: str) -> bool:
     return dialect_for(target_of(request.method, provider.common_path(path), "")) is not None
 
 

@@ -48,6 +48,7 @@ def _turn(turn: Turn) -> Object:
     return {
         "turn": turn.number,
         "conversation": turn.conversation,
+        "server": turn.exchange and turn.exchange.server,
         "prompt": turn.prompt,
         "text": turn.text,
         "model": turn.model or None,

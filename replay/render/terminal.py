@@ -116,7 +116,8 @@ def show_edit(out: Terminal, edit: Edit) -> None:
 
 def show_turn(out: Terminal, run: Run, turn: Turn, price: Price | None) -> None:
     total = totals([turn], price)
-    out.line((f"Turn {turn.number} of {words.name_of(run)}", "bold"), f"  {turn.model}")
+    model = " at ".join((turn.model, *words.servers_of([turn])))
+    out.line((f"Turn {turn.number} of {words.name_of(run)}", "bold"), f"  {model}")
     out.line(words.usage(total))
     _heading(out, "What the model saw")
     for role, text in seen_by(turn):

@@ -133,11 +133,18 @@ def fold_breakers(run: Run) -> dict[int, str]:
     return marked | {edit.turn: edit.option for edit in run.edits}
 
 
+def servers_of(turns: Sequence[Turn]) -> list[str]:
+    """The base URLs that these turns' model calls went to, where the run says."""
+    return list(dict.fromkeys(turn.exchange.server for turn in turns if turn.exchange and turn.exchange.server))
+
+
 def origin_and_ending(run: Run) -> list[str]:
     """Where a run came from and how it ended, where that is not plain from its turns."""
     lines, header, fork, ending = [], run.first(Header), run.first(ForkPoint), run.first(Ending)
     if header and fork:
         lines.append(f"Forked from {header.parent} at turn {fork.turn}.")
+    if len(servers := servers_of(run.turns)) > 1:
+        lines.append(f"Servers: {', '.join(servers)}.")
     if run.edits:
         lines.append(f"Edits: {', '.join(edit.option for edit in run.edits)}.")
     failures = Counter(failure_of(each) for each in run.all(Exchange) if each.conversation and not each.reply)
