@@ -16,6 +16,7 @@ from replay.files import state_folder
 
 from environments import OFFLINE
 from harness import KEY, ROOT
+from internet import Internet
 from scripted_model import serving
 
 CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AZURE_", "GOOGLE_", "GEMINI_", "AWS_", "OLLAMA_")
@@ -59,6 +60,15 @@ def model(monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     with serving(server):
         yield server
+
+
+@pytest.fixture
+def internet(tmp_path, monkeypatch):
+    """The user's own proxy and authority. `internet.serve(model)` puts the model at https://model.test."""
+    with Internet(tmp_path) as mock:
+        for name, value in mock.variables.items():
+            monkeypatch.setenv(name, value)
+        yield mock
 
 
 @pytest.fixture

@@ -69,7 +69,15 @@ restore = click.option(
 upstream = click.option(
     "--upstream",
     metavar="URL",
-    help="Send live model calls to this server. By default, the base URL in the environment, or else the provider's.",
+    help="Send live model calls to this server. By default, each goes where the agent addressed it.",
+)
+model_host = click.option(
+    "--model-host",
+    "model_hosts",
+    multiple=True,
+    metavar="HOST",
+    help="Look for model calls in the agent's HTTPS connections to this host too. Only needed for a host that replay "
+    "does not find by itself. Repeatable.",
 )
 error_pattern = click.option(
     "--error-pattern",

@@ -64,6 +64,8 @@ def setting_for(plan: "Plan", options: Options, caller: Caller) -> "Setting":
 
     return Setting(
         upstreams_for(options.upstream) if plan.calls_model else BASE_URLS,
+        has_one_upstream=options.upstream is not None,
+        model_hosts=options.model_hosts,
         output=options.output,
         force=options.force,
         workspace=None if plan.tape else options.workspace,

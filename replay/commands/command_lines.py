@@ -16,7 +16,7 @@ TAKEN_BY = {
     "backtest": READING,
     "play": (*READING, "--guard"),
     "diff": (*READING, "--ignore"),
-    "record": (*READING, "--guard", "--hook", "--upstream", "--budget"),
+    "record": (*READING, "--guard", "--hook", "--upstream", "--model-host", "--budget"),
 }
 RUNS_AN_AGENT = ("record", "fork", "bisect")
 
@@ -65,6 +65,7 @@ def _flags_of(options: Options) -> Flags:
         "--error-pattern": options.error_pattern,
         "--text-calls": options.text_calls,
         "--upstream": options.upstream and public(options.upstream),
+        "--model-host": list(options.model_hosts),
         "--price": options.price and "/".join(f"{rate:g}" for rate in options.price),
         "--budget": options.budget and f"{options.budget:g}",
         "--jobs": options.jobs if options.jobs > 1 else None,

@@ -30,6 +30,7 @@ MOST_JOBS = 256
 MOST_FORK_TURNS = 100_000
 TOOL_MODES = ("recorded", "dry-run", "live", "skip")
 EXPECTATIONS = ("acts", "quiet")
+HOST = re.compile(r"(?:https?://)?(?P<host>(?:[\w*.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/\S*)?")
 
 PathLike = str | os.PathLike[str]
 Warn = Callable[[str], object]
@@ -70,6 +71,14 @@ def _texts(value: object) -> tuple[str, ...]:
     if not all(isinstance(each, str) for each in texts):
         raise ValueError("a text, or a list of texts")
     return texts
+
+
+def _hosts(value: object) -> tuple[str, ...]:
+    """Each host with its port, if it has one. A URL stands for its host."""
+    found = [HOST.fullmatch(each.strip().lower()) for each in _texts(value)]
+    if not all(found):
+        raise ValueError("a host, such as llm.example.com, llm.example.com:8443 or *.example.com")
+    return tuple(each["host"] for each in found if each)
 
 
 def _command(value: object) -> tuple[str, ...]:
@@ -179,6 +188,7 @@ class Options:
     hooks: Sequence[str] = _option(_texts, ())
     tools: "ToolMode | None" = _option(_one_of(TOOL_MODES))
     upstream: str | None = _option(_text)
+    model_hosts: Sequence[str] = _option(_hosts, ())
     budget: float | None = _option(_dollars)
     workspace: Path | None = _option(_path)
     current: Sequence[Path] = _option(_paths, ())
@@ -316,4 +326,5 @@ def flag_for(name: str) -> str:
     return {
         "guards": "--guard",
         "hooks": "--hook",
+        "model_hosts": "--model-host",
     }.get(name, f"--{name.replace('_', '-')}")

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from replay.apis.providers import URL_VARIABLES
 from replay.engine.engine import Engine
 from replay.engine.plan import first_seen_turn
 from replay.engine.playback import State
@@ -11,11 +10,6 @@ from replay.guards.trials import BUDGET
 from replay.model.run import Action, Run
 from replay.model.turns import Turn
 from replay.values import plural
-
-HOW_TO_CAPTURE = (
-    f"The agent must take its base URL from {' or '.join(URL_VARIABLES)}: "
-    "a client with its own base_url goes past the proxy, and Bedrock, Vertex and Foundry cannot be recorded"
-)
 
 
 class Outcome(NamedTuple):
@@ -34,6 +28,7 @@ class Outcome(NamedTuple):
     live: tuple[Turn, ...] = ()  # the turns that were paid for
     ended_early: bool = False  # the problem is only that the agent did not get as far as it should
     lacks_result: bool = False  # the built-in agent met a call that the recording cannot answer
+    unread_hosts: tuple[str, ...] = ()  # to which a connection went through the proxy unread
 
     @property
     def diverged(self) -> Diverged | None:
@@ -47,26 +42,31 @@ class Outcome(NamedTuple):
 
 
 def problem_of(
-    engine: Engine, interrupted: bool = False, command_status: int | None = None, unreachable: ReplayError | None = None
+    engine: Engine,
+    interrupted: bool = False,
+    command_status: int | None = None,
+    unreachable: ReplayError | None = None,
+    contacts: str = "",
 ) -> ReplayError | None:
-    """What went wrong, once the agent is done. `unreachable` says that the last live call found no server."""
+    """What went wrong, once the agent is done.
+
+    `unreachable` says that the last live call found no server, and `contacts` says whom the agent contacted.
+    """
     problem = engine.error or unreachable or engine.playback.diverged
     if problem is None and not interrupted:
-        problem = _problem_at_the_end(engine, command_status)
+        problem = _problem_at_the_end(engine, command_status, contacts)
     if isinstance(problem, Diverged) and (advice := engine.plan.tape_header.advice):
         return Diverged(problem.turn, f"{problem.reason}\n{advice}")
     return problem
 
 
-def _problem_at_the_end(engine: Engine, command_status: int | None) -> ReplayError | None:
+def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: str) -> ReplayError | None:
     plan, playback, stop = engine.plan, engine.playback, engine.journal.stop
     if stop and plan.calls_model:
         return (BudgetSpent if stop.guard == BUDGET else Stopped)(stop.turn, stop.guard, stop.message)
     if not engine.requests and not engine.unread_calls:
-        bypassed = "" if plan.tape is None else ", so the agent may have called the real model"
         failure = f"The command failed with status {command_status}, so read its own output first. "
-        advice = failure + HOW_TO_CAPTURE if command_status else HOW_TO_CAPTURE
-        return NotReachedError(f"no model call was captured{bypassed}. {advice}")
+        return NotReachedError(f"no model call was captured. {failure if command_status else ''}{contacts}")
     if not playback.is_following:
         return None
     if (unplayed := playback.tape.first_unplayed()) is not None:

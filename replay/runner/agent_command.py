@@ -10,7 +10,7 @@ from replay.engine.hooks import holds_frameworks, hook_names, require_tool_choic
 from replay.engine.offline import rerun
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
-from replay.errors import UsageError
+from replay.errors import ReplayError
 from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
 from replay.runner.proxied_run import ProxiedRun, Setting, check_playable
@@ -38,7 +38,7 @@ def run_command(
     try:
         words = with_task(from_here(command) if run.copy else command, plan.tape)
         child = Child(words, _variables(run), run.copy, quiet, setting.log, setting.errors)
-    except UsageError:
+    except ReplayError:
         run.finish()
         raise
 
@@ -47,7 +47,7 @@ def run_command(
         child.end()
 
     with child.passing_signals_on(setting.interruption, end_pauses if setting.pause else None):
-        run.start(child.end)
+        run.start(child.end, child.pid)
         run.wait_until_serving()
         meanwhile()
         status = child.wait()
@@ -79,6 +79,7 @@ def _variables(run: ProxiedRun) -> dict[str, str]:
         variables |= {link.HOME_VARIABLE: str(Path.cwd()), "PWD": str(run.copy)}
     if run.starting:
         variables[link.STARTING_VARIABLE] = str(run.starting.notice)
+    variables |= run.proxy_variables()
     return run.variables() | task_variables(run.plan.tape) | variables | {"PYTHONPATH": python_path}
 
 

@@ -112,6 +112,10 @@ class Child:
         except OSError as error:
             raise UsageError(f"the command {command[0]!r} cannot be run: {error.strerror}") from None
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def wait(self) -> int:
         """The exit status, as a shell gives it."""
         status = self._process.wait()

@@ -3,13 +3,16 @@
 The agent cannot start until this is loaded. So asyncio, and what only some runs need, is imported where it is used.
 """
 
+import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
+from replay.apis.network_variables import CA_VARIABLE, EXCEPTIONS, PATHS_VARIABLE, PROXIES
+from replay.apis.routing import model_paths
 from replay.cassette.packing import in_parts
 from replay.cassette.paths import Replacement, path_to_parent
 from replay.engine.engine import Engine
@@ -22,8 +25,10 @@ from replay.files import remove_folder
 from replay.model.entries import Ending, Exchange, Header, Hook, Snapshot, ToolRun
 from replay.model.failures import ERROR_TEXT
 from replay.model.run import Action, Run, header_of
-from replay.runner import upstream
+from replay.runner import upstream, url_variables
 from replay.runner.child import Interruption
+from replay.runner.hosts import Hosts
+from replay.runner.own_proxy import OUR_USER
 from replay.runner.proxy import ProxyServer
 from replay.runner.recording import Recording
 from replay.runner.request_gate import RequestGate
@@ -55,6 +60,8 @@ class Setting(NamedTuple):
     log: IO[bytes] | None = None  # takes the agent's output
     errors: IO[bytes] | None = None  # takes its standard error, in place of the log
     waits_to_replace: bool = False  # the caller has a say on whether the run replaces an older cassette
+    has_one_upstream: bool = False  # --upstream gave `upstreams`, so calls go there wherever they are addressed
+    model_hosts: Sequence[str] = ()
 
 
 def check_playable(plan: Plan) -> None:
@@ -85,6 +92,7 @@ class ProxiedRun:
         self.starting: StartingAgent | None = None  # in a copy of the tape's files
         self._files: RunFiles | None = None
         self._workspace: Workspace | None = None
+        self._hosts = Hosts(plan, dict(os.environ), setting.model_hosts)
         first_seen = first_seen_turn(plan)
         self._server = setting.server or ProxyServer(setting.port)
         with ExitStack() as undo:
@@ -102,15 +110,20 @@ class ProxiedRun:
             self._served = RequestGate(
                 self.engine,
                 self.upstreams,
+                self._hosts,
                 first_seen if agent_runs_tools else 1,
                 self.copy,
                 setting.pause is not None,
                 self.starting,
             )
+            self._served.has_one_upstream = setting.has_one_upstream
             undo.pop_all()
         self.url = self._server.new_url()
         self.urls = {provider: f"{self.url}/{provider}" for provider in self.upstreams}
-        self.recording.keep_secret([self.url.removeprefix("http://"), *(plan.tape.secrets if plan.tape else ())])
+        address, _, token = self.url.removeprefix("http://").partition("/")
+        self.proxy_url = f"http://{OUR_USER}:{token}@{address}"
+        own = (url.removeprefix("http://") for url in (self.url, self.proxy_url))
+        self.recording.keep_secret([*own, *(plan.tape.secrets if plan.tape else ())])
         if first_snapshot:
             self._write(first_snapshot)
         for warning in about_files:
@@ -156,14 +169,20 @@ class ProxiedRun:
         return actions_of(self.engine, self.recording.run())
 
     def variables(self) -> dict[str, str]:
-        """The environment variables that bring an agent to this run."""
-        return upstream.agent_variables(self.plan, self.url, self.upstreams)
+        """The addresses and keys that the agent of a play or a fork lacks."""
+        return url_variables.agent_variables(self.plan, self.url, self.upstreams)
 
-    def start(self, end_agent: Callable[[], None] = lambda: None) -> None:
-        """Serve the run. `end_agent` is how to end an agent that goes on after the run is over."""
+    def proxy_variables(self) -> dict[str, str]:
+        """The environment variables that bring a process's connections to this run."""
+        trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
+        self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
+        route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
+        return route | trust | {PATHS_VARIABLE: model_paths()}
+
+    def start(self, end_agent: Callable[[], None] = lambda: None, process: int | None = None) -> None:
+        """Serve the run. `end_agent` ends an agent that goes on after the run is over, and `process` is the agent's."""
         self._served.end_agent = end_agent
-        if self.plan.calls_model:  # only now, while the agent starts, since this loads urllib and ssl
-            self._served.http_proxies = {name: upstream.http_proxy_for(url) for name, url in self.upstreams.items()}
+        self._served.agent_process = process or (None if self._setting.server else os.getpid())
         self._server.add(self.url, self._served)
 
     def end_agent(self) -> None:
@@ -194,9 +213,11 @@ class ProxiedRun:
         if self.starting:
             self.starting.end()
         engine = self.engine
+        for note in self._hosts.notes():
+            self._warn(note)
         if not interrupted:
             play_the_rest(engine)
-        problem = problem_of(engine, interrupted, command_status, self._served.unreachable)
+        problem = problem_of(engine, interrupted, command_status, self._served.unreachable, self._hosts.advice())
         if isinstance(problem, Interrupted):
             problem, interrupted = None, True
         try:
@@ -218,6 +239,7 @@ class ProxiedRun:
             raise self._served.crash
         return outcome_of(engine, replace(run, source=str(output or "")), problem)._replace(
             command_status=command_status,
+            unread_hosts=tuple(self._hosts.unread),
             output=str(output) if output else None,
             workspace=str(kept_copy) if kept_copy else None,
         )
@@ -323,6 +345,7 @@ def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:
     earlier = header_of(plan.tape)
     return Header(
         upstreams=used if plan.calls_model else earlier.upstreams or {},
+        variables=url_variables.variables_to_note(plan.tape),
         parent=Path(plan.tape.source).name if plan.tape else None,
         error_pattern=earlier.error_pattern if plan.error_text is ERROR_TEXT else plan.error_text.pattern,
         text_calls=plan.text_calls or earlier.text_calls,

@@ -5,12 +5,17 @@ import os
 import secrets
 import socket
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from replay.errors import UsageError
+from replay.errors import OutputError, UsageError
 from replay.files import user_key
+from replay.runner.certificates import write_bundles
 from replay.runner.request_gate import RequestGate
 
 if TYPE_CHECKING:
@@ -21,7 +26,7 @@ TOKEN_LENGTH = 24
 
 
 class ProxyServer:
-    """Serves from a thread of its own. The port is bound at once, so an agent can connect while aiohttp loads."""
+    """Serves from a thread of its own. The port is bound at once, so an agent can connect while the rest loads."""
 
     def __init__(self, port: int | None = None) -> None:
         """With a `port`, the token is the same each time, so it serves one run at a time."""
@@ -35,6 +40,8 @@ class ProxyServer:
         self._ready: Future[Handler] = Future()
         self._thread = threading.Thread(target=self._serve, name="replay-proxy", daemon=True)
         self._starting = threading.Lock()
+        self._bundles: dict[bool, dict[str, str]] = {}
+        self._folders = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +54,17 @@ class ProxyServer:
     def new_url(self) -> str:
         """An address for a run. It ends in the run's token."""
         return f"http://{self._address}/{self._lasting_token or secrets.token_hex(TOKEN_LENGTH // 2)}"
+
+    def certificate_variables(self, environment: Mapping[str, str], for_all_tools: bool) -> dict[str, str]:
+        """The variables that have clients trust the proxy, beside whom they trust in this environment."""
+        with self._starting:
+            if for_all_tools not in self._bundles:
+                try:
+                    folder = Path(self._folders.enter_context(TemporaryDirectory(prefix="replay-certificates-")))
+                    self._bundles[for_all_tools] = write_bundles(folder, environment, for_all_tools)
+                except OSError as error:
+                    raise OutputError(f"the proxy's certificate cannot be written: {error}") from None
+        return self._bundles[for_all_tools]
 
     def add(self, url: str, run: RequestGate) -> None:
         self._runs[_token_in(url)] = run
@@ -72,6 +90,7 @@ class ProxyServer:
             self._ready.result().stop()
             self._thread.join()
         self._listener.close()
+        self._folders.close()
 
     def _serve(self) -> None:
         try:

@@ -14,6 +14,7 @@ from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import AnswerHook, Connection, Incoming, Serve
 from replay.errors import HookError, InputError, ReplayError
 from replay.model.entries import Hook
+from replay.runner.hosts import Hosts
 from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class RequestGate:
         self,
         engine: Engine,
         upstreams: Mapping[str, str],
+        hosts: Hosts,
         first_seen: int,
         copy: Path | None,
         may_pause: bool,
@@ -41,8 +43,10 @@ class RequestGate:
     ) -> None:
         """The agent joins the run at turn `first_seen`, and works in the folder `copy` if there is one."""
         self.engine = engine
-        self.upstreams = upstreams  # by provider: the only places that its requests may go to
-        self.http_proxies: Mapping[str, str | None] = {}  # likewise: the user's own proxy on the way there
+        self.upstreams = upstreams  # by provider: where the calls go that are addressed to the proxy itself
+        self.has_one_upstream = False  # with --upstream they all go there, wherever they are addressed
+        self.hosts = hosts
+        self.agent_process: int | None = None
         self.end_agent: Callable[[], None] = lambda: None
         self.unreachable: ReplayError | None = None  # set while the last live call found no server
         self.crash: Exception | None = None  # a fault of ours, which is raised when the run ends

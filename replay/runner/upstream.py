@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from replay.apis.providers import OTHER, PROVIDERS, provider_of
@@ -11,7 +11,7 @@ from replay.engine.plan import Plan
 from replay.errors import UpstreamError, UsageError
 from replay.model.entries import Exchange
 from replay.model.run import Run, header_of
-from replay.runner import url_variables
+from replay.runner.own_proxy import Origin, own_proxy_for
 from replay.runner.url_variables import DUMMY_KEY as DUMMY_KEY
 from replay.runner.url_variables import agents_settings
 
@@ -36,7 +36,7 @@ def _own_upstream(name: str, known: str | None = None) -> str:
 def _checked(url: str, origin: str) -> str:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.query
+        valid = bool(Origin.of(url)) and parts.port != 0 and not parts.query
     except ValueError:
         valid = False
     if not valid:
@@ -50,18 +50,6 @@ def public(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def http_proxy_for(url: str) -> str | None:
-    """The user's own proxy for this URL, from HTTPS_PROXY and the like."""
-    parts = urlsplit(url)
-    if parts.hostname in LOOPBACK:
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    proxy = None if proxy_bypass(parts.hostname or "") else proxies.get(parts.scheme, proxies.get("all"))
-    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
-
-
 def unreachable(url: str, cause: object) -> UpstreamError:
     return UpstreamError(
         f"the model's server at {public(url)} cannot be reached ({cause}). Start it, or check --upstream"
@@ -70,7 +58,7 @@ def unreachable(url: str, cause: object) -> UpstreamError:
 
 def check_reachable(url: str) -> None:
     parts = urlsplit(url)
-    if http_proxy_for(url) is None:
+    if own_proxy_for(Origin.of(url), os.environ) is None:
         port = parts.port or (443 if parts.scheme == "https" else 80)
         try:
             socket.create_connection((parts.hostname, port), timeout=10).close()
@@ -126,16 +114,3 @@ def _host(url: str) -> str:
 def served_upstreams(plan: Plan, given: Mapping[str, str]) -> dict[str, str]:
     """The providers that a run serves, each with its upstream. A play calls none, and so serves them all."""
     return dict(given) if plan.calls_model else dict.fromkeys(PROVIDERS, "") | dict(given)
-
-
-def agent_variables(plan: Plan, run_url: str, served: Iterable[str]) -> dict[str, str]:
-    """What to set in the agent's environment."""
-    variables = url_variables.agent_variables(plan, run_url, list(served))
-    if plan.tape is None:
-        for provider in map(PROVIDERS.__getitem__, served):
-            if provider.default_url or os.environ.get(provider.url_variable):
-                variables[provider.url_variable] = f"{run_url}/{provider.name}"
-    bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    if bypass != "*":
-        bypass = ",".join(filter(None, (bypass, LOOPBACK[0])))
-    return variables | {"NO_PROXY": bypass, "no_proxy": bypass}

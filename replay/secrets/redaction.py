@@ -35,7 +35,10 @@ from replay.secrets.roles import Role, Walk
 from replay.secrets.surroundings import Variable, command_line, command_variables, env_file_variables
 from replay.values import REDACTED, Json
 
-MADE_FOR_THE_RUN = lazy_regex(r"(?:http://)?(?:127\.0\.0\.1|localhost):\d+/.+|replay-needs-no-key")
+MADE_FOR_THE_RUN = lazy_regex(
+    r"(?:http://)?(?:127\.0\.0\.1|localhost):\d+/.+|replay-needs-no-key"
+    r"|replay:\w+@127\.0\.0\.1:\d+|replay-certificates-\w+"
+)
 # What people give as the key of a server that needs none.
 NO_KEY = lazy_regex(r"anthropic|openai|ollama|lm-?studio|llama\.?cpp|not[-_]needed|unused|placeholder", re.IGNORECASE)
 COMMON_WORD = lazy_regex(r"[A-Za-z][a-z_]{0,15}")

@@ -31,7 +31,9 @@ from replay.values import utf8
 
 SHARED = files("replay.render") / "templates"
 OWN = files("replay.ui")
-START_OPTION = re.compile(r"--(?:budget|check|fork-turns|hook|price|restore|shared-folder|text-calls|tools|upstream)\b")
+START_OPTION = re.compile(
+    r"--(?:budget|check|fork-turns|hook|model-host|price|restore|shared-folder|text-calls|tools|upstream)\b"
+)
 NAMES = {
     "address": address,
     "address_of": address_of,

@@ -41,4 +41,4 @@ def test_anthropics_sdk_is_not_loaded(model):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert model.seen
-    assert loaded & {"aiohttp", "anthropic"} == {"aiohttp"}
+    assert loaded & {"h11", "aiohttp", "anthropic"} == {"h11"}

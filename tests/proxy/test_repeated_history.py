@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replay
-from replay.runner.proxy_http import BodyParser
+from replay.runner.request_body import BodyParser
 from replay.values import loads
 
 from harness import KEY

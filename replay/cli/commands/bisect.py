@@ -42,6 +42,7 @@ from replay.render.words import shell_word
 @options.budget
 @options.guard
 @options.upstream
+@options.model_host
 @click.option(
     "-o",
     "--output",

@@ -57,6 +57,7 @@ from replay.importers import split_index
 @agent_runs.fork_turns
 @options.budget
 @options.upstream
+@options.model_host
 @click.option(
     "-o",
     "--output",

@@ -27,6 +27,7 @@ from replay.commands.play import play
     help="Record this play as a cassette. For a folder of runs, OUT is a folder.",
 )
 @options.hook
+@options.model_host
 @options.tools
 @click.option(
     "--copy", is_flag=True, help="Run COMMAND in a temporary copy of the files that the recording started with."

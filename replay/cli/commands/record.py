@@ -20,6 +20,7 @@ from replay.commands.record import record
 @options.hook
 @options.workspace
 @options.upstream
+@options.model_host
 @options.budget
 @options.error_pattern
 @options.text_calls

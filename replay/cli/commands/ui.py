@@ -53,6 +53,7 @@ class WithAgent(click.Command):
 @agent_runs.keep_copies
 @agent_runs.fork_turns
 @options.upstream
+@options.model_host
 @options.workspace
 @options.hook
 @options.tools
