@@ -12,6 +12,7 @@ CLASSES = {
     "anthropic": ("anthropic", "Anthropic"),
     "chat": ("openai_chat", "Chat"),
     "responses": ("openai_responses", "Responses"),
+    "converse": ("converse", "Converse"),
     "gemini": ("gemini", "Gemini"),
     "ollama": ("ollama", "Ollama"),
 }

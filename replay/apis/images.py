@@ -9,6 +9,7 @@ from replay.values import Json, Object
 # Where a block may have an image's bytes. Each is a path to base64, or to a `data:` URI.
 PLACES = (
     ("source", "data"),
+    ("image", "source", "bytes"),
     ("image_url", "url"),
     ("image_url",),
     ("inlineData", "data"),

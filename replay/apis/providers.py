@@ -1,4 +1,4 @@
-"""Who serves the models: addresses, credentials, and where a request names its model."""
+"""Who serves the models."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
+from replay.apis.bedrock import BedrockOpenAIProvider, BedrockProvider, MantleProvider
 from replay.apis.gemini import AS_ARRAY, PATH, as_sent
+from replay.apis.provider import Provider, bearer, header
 from replay.errors import UsageError
 from replay.model.entries import Exchange
 from replay.values import Object
@@ -29,105 +31,6 @@ AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
 
 STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
 KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]*")
-
-
-class Provider:
-    """Where an API lives, and how a client gets in. What its messages mean is the business of a dialect."""
-
-    name: str
-    title: str
-    default_url: str  # empty where each user has an address of their own
-    url_variable: str  # from which its SDKs take their base URL
-    key_variable: str
-    sdk: str | None = None  # the Python package of its clients
-    beta_header: str | None = None  # switches on features that change the reply
-    unread_endpoints: tuple[str, ...] = ()  # model calls that no dialect reads
-    priced_endpoints: tuple[str, ...] = ()  # other calls that cost money, but for embeddings
-
-    # How its calls are told from other traffic. A path is a regular expression for the end of a URL's path, and what
-    # comes before the match is the base URL. JavaScript must be able to read all but `own_paths`.
-    hosts: tuple[str, ...] = ()  # where it is known to serve models, with * for any text
-    user_agents: tuple[str, ...] = ()  # texts in the User-Agent of its SDKs, which call nothing but a model's server
-    model_paths: tuple[str, ...] = ()  # a POST to one is a model call on any host
-    vague_paths: tuple[str, ...] = ()  # ordinary APIs have these too, so the body must be a model call's
-    own_paths: tuple[str, ...] = ()  # recorded only from its SDKs, at its hosts, or at a server known to be its
-    telling_paths: tuple[str, ...] = ()  # an SDK may ask for one before its first model call, so hooks report the host
-
-    def address_in(self, value: str) -> str:
-        """The URL that a value of its `url_variable` stands for."""
-        return value
-
-    def base_url(self, server: str) -> str:
-        """The base URL that its SDKs need for a server, which the user may have written with or without /v1."""
-        return server.removesuffix("/v1")
-
-    def path_in(self, url: str) -> str:
-        """The end of a user's address that belongs to the API's paths, and so not to the base URL."""
-        return ""
-
-    def url(self, base: str, path: str) -> str:
-        """Where a request goes that put this path after the base URL."""
-        return base + path
-
-    def path_of(self, target: str) -> str:
-        """What its SDKs put after the base URL for a target such as "POST /v1/messages"."""
-        return target.partition(" ")[2]
-
-    def path_for(self, dialect: Dialect, model: str) -> str:
-        """What its SDKs put after the base URL for a model call that is not streamed."""
-        return dialect.endpoint
-
-    def needs_key(self, upstream: str) -> bool:
-        """Whether a server is known to turn away calls with no key. One of the user's own may take them."""
-        return urlsplit(upstream).hostname == urlsplit(self.default_url).hostname
-
-    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
-        """The headers that its SDKs make of these variables to get in. There are none if no key is set."""
-        return bearer(environment.get(self.key_variable))
-
-    def with_key(self, path: str, environment: Mapping[str, str]) -> str:
-        """A recorded path with today's key, if it had one."""
-        return path
-
-    def common_path(self, path: str) -> str:
-        """A request's path without what only says where the API is installed. Plays compare this."""
-        return path
-
-    def any_host(self) -> dict[str, str]:
-        """The endings by which a URL on any host is a model call, each with its path after the base URL."""
-        return {each.endpoint: each.endpoint for each in DIALECTS.values() if each.provider == self.name}
-
-    def options_of(self, client: Any) -> Any:
-        """The object in which one of its SDK's clients keeps `base_url`."""
-        return client
-
-    def from_wire(self, path: str, body: Object) -> Object:
-        """A model call's body with its `model`, wherever the provider has that named."""
-        return body
-
-    def to_wire(self, path: str, body: Object) -> tuple[str, Object]:
-        """The path and body that `from_wire` stands for."""
-        return path, body
-
-    def with_model(self, path: str, model: str) -> str:
-        """The path of the same call to another model."""
-        return path
-
-    def header_for_agent(self, name: str, value: str, proxy_url: str) -> str:
-        """A response's header, with any address that the client will follow moved to the proxy."""
-        return value
-
-    def error_body(self, message: str) -> Object:
-        """An error in the shape that its SDKs expect."""
-        return next(each for each in DIALECTS.values() if each.provider == self.name).error_body(message)
-
-
-def header(name: str, value: str | None) -> dict[str, str]:
-    return {name: value} if value else {}
-
-
-def bearer(token: str | None) -> dict[str, str]:
-    return header("Authorization", token and f"Bearer {token}")
 
 
 class AnthropicProvider(Provider):
@@ -376,16 +279,20 @@ PROVIDERS: dict[str, Provider] = {
         GeminiProvider(),
         AzureProvider(),
         OllamaProvider(),
+        BedrockProvider(),
+        MantleProvider(),
+        BedrockOpenAIProvider(),
         OtherProvider(),
     )
 }
 BASE_URLS = {name: provider.default_url for name, provider in PROVIDERS.items() if provider.default_url}
-URL_VARIABLES = {provider.url_variable: name for name, provider in PROVIDERS.items() if provider.url_variable}
+URL_VARIABLES = {variable: name for name, provider in PROVIDERS.items() for variable in provider.url_variables}
 # Frameworks take the keys of servers that copy an API from these, and make no call without one.
 KEYS_OF_OTHERS = (
     *("AZURE_API_KEY", "OPENROUTER_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY", "DEEPSEEK_API_KEY", "XAI_API_KEY"),
     *("TOGETHER_API_KEY", "TOGETHERAI_API_KEY", "FIREWORKS_API_KEY", "CEREBRAS_API_KEY", "MOONSHOT_API_KEY"),
     *("DASHSCOPE_API_KEY", "AI_GATEWAY_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "CO_API_KEY", "COHERE_API_KEY"),
+    BedrockProvider.key_variable,
 )
 
 
@@ -411,10 +318,6 @@ class Service(NamedTuple):
 
 
 UNSUPPORTED = {
-    "bedrock": Service(
-        "Amazon Bedrock",
-        ("ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
-    ),
     "vertex": Service("Vertex AI", ("ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL")),
     "foundry": Service("Microsoft Foundry", ("ANTHROPIC_FOUNDRY_BASE_URL",)),
     "claude-on-aws": Service("Claude on AWS", ("ANTHROPIC_AWS_BASE_URL",)),

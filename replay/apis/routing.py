@@ -11,7 +11,8 @@ from urllib.parse import SplitResult, urlsplit
 
 from replay.apis import dialect_for
 from replay.apis.http import target_of
-from replay.apis.providers import OTHER, PROVIDERS, Provider
+from replay.apis.provider import Provider
+from replay.apis.providers import OTHER, PROVIDERS
 from replay.values import Json
 
 PROMPT_FIELDS = ("messages", "prompt", "contents", "input")
@@ -118,9 +119,10 @@ def _claims(provider: Provider, request: _Addressed, named: Collection[Server]) 
             is_named = route.server in named
             if holds_anywhere or (holds_at_its_server and (is_own_api or is_named)):
                 # One server may speak several APIs, each with a list of models. Then only the client tells which.
-                told_by_client = request.is_from_sdk_of(provider) and not has_dialect
+                is_its_client = request.is_from_sdk_of(provider)
+                told_by_client = is_its_client and not has_dialect
                 strength = has_dialect, told_by_client, is_named, at_own_host, holds_anywhere, len(route.path)
-                yield _Claim(strength, route)
+                yield _Claim((*strength, is_its_client), route)
 
 
 def _under_a_server(request: _Addressed, named: Collection[Server]) -> Route | None:

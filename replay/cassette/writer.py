@@ -22,7 +22,7 @@ from replay.secrets.redaction import Secrets, known_secrets
 from replay.secrets.roles import Walk
 from replay.values import Json, Object, dumps, utf8
 
-STREAMED_FIELDS = ("text", "partial_json", "thinking", "content", "arguments", "delta")
+STREAMED_FIELDS = ("text", "partial_json", "thinking", "content", "arguments", "delta", "input")
 
 
 class CassetteWriter:

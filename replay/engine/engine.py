@@ -477,7 +477,7 @@ class Engine:
     async def _tell_of_stop(self, request: AgentRequest, stop: Action, relay: Relay) -> None:
         """Tell the agent in a last reply, or in an error if it expects a structure that would pass for the model's."""
         if takes_text(request.dialect, request.record.settings):
-            await relay.say(request.record.settings, stop)
+            await relay.say(request.incoming.provider, request.record.settings, stop)
         else:
             self.stopped_by_error = True
             await relay.reject(rejection(request.incoming.provider, stop_text(stop), "stopped"))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from replay.apis.base import Dialect
 from replay.engine.ports import Incoming
 from replay.model.entries import Bound, Request, Response, SpendEstimate
-from replay.model.prices import Markup, context_window, markup
+from replay.model.prices import ON_BEDROCK, Markup, context_window, markup
 from replay.model.turns import Turn
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text, dumps, utf8
 
@@ -23,6 +23,7 @@ LARGEST_OUTPUTS = (
     (r"gpt-4\.1|claude-opus-4-[012]", 32_000),
     (r"claude-(3-7|haiku-4|sonnet-4|opus-4-5)", 64_000),
     (r"gemini-", 65_536),
+    (r"nova-(micro|lite|pro)", 10_000),
     (r"o[134]\b", 100_000),
     (r"gpt-[5-9]|claude-", 128_000),
 )
@@ -34,11 +35,12 @@ BUILT_IN_TOOL_TOKENS = 5000  # the provider's own description of a tool that the
 IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 FILES = ("document", "file", "input_file", "input_audio", "audio_url", "video_url", "container_upload")
 GEMINI_MEDIA = ("inlineData", "inline_data", "fileData", "file_data")
-STORED_CONTEXT = ("cachedContent", "prompt")
+CONVERSE_FILES = ("document", "video", "audio")
+STORED_CONTEXT = ("cachedContent", "prompt", "promptVariables")
 # Tools that the provider runs, and then has the model read the result of, within the one call.
 SERVER_TOOLS = re.compile(
     r"web_?(search|fetch)|(file|x|live|collections)_?search|google_?(search|maps)|url_?context|mcp|advisor"
-    r"|code_?(execution|interpreter)|image_generation|openrouter:|browser_search",
+    r"|code_?(execution|interpreter)|image_generation|openrouter:|browser_search|systemTool",
     re.IGNORECASE,
 )
 COUNTABLE_TOOLS = ("web_search", "web_fetch", "file_search")  # each use has a listed fee, or none
@@ -127,7 +129,7 @@ def _input_tokens(dialect: Dialect, request: Request, previous: Turn | None, mod
     media = _media_in(added)
     size = len(utf8(dumps(added))) + media.tokens(model)
     if not extends or request.base is None or settings is not request.base.settings:
-        size += len(utf8(dumps(settings))) + TOOL_PREAMBLE_TOKENS * ("tools" in settings)
+        size += len(utf8(dumps(settings))) + TOOL_PREAMBLE_TOKENS * ("tools" in settings or "toolConfig" in settings)
         size += _built_in_tokens(settings)
     if previous and (extends or on_server):
         if previous.usage and previous.usage.input_tokens:
@@ -141,7 +143,7 @@ def _input_tokens(dialect: Dialect, request: Request, previous: Turn | None, mod
 
 
 def largest_output(model: str) -> int | None:
-    name = model.rpartition("/")[2].removeprefix("ft:")
+    name = ON_BEDROCK.sub("", model.rpartition("/")[2].removeprefix("ft:"))
     return next((tokens for pattern, tokens in LARGEST_OUTPUTS if re.match(pattern, name)), None)
 
 
@@ -193,12 +195,18 @@ def _media_in(messages: Json) -> Media:
     images = image_bytes = files = 0
     for block in _blocks(messages):
         part = next((block[name] for name in GEMINI_MEDIA if isinstance(block.get(name), dict)), None)
-        if block.get("type") in IMAGES or (part and as_text(part.get("mimeType")).startswith("image/")):
+        is_image = block.get("type") in IMAGES or _is_converse_media(block, "image")
+        is_file = block.get("type") in FILES or any(_is_converse_media(block, kind) for kind in CONVERSE_FILES)
+        if is_image or (part and as_text(part.get("mimeType")).startswith("image/")):
             images += 1
             image_bytes += max((len(text) for each in _blocks(block) for text in _texts(each)), default=0)
-        elif part or (block.get("type") in FILES and not _is_plain_text(block)):
+        elif part or (is_file and not _is_plain_text(block)):
             files += 1
     return Media(images, image_bytes, files)
+
+
+def _is_converse_media(block: Object, kind: str) -> bool:
+    return isinstance(block.get(kind), dict) and "source" in block[kind]
 
 
 def _blocks(value: Json) -> Iterator[Object]:
@@ -227,14 +235,17 @@ def _names_stored_context(settings: Object) -> bool:
 
 
 def _built_in_tokens(settings: Object) -> int:
-    named = [kind for kind, _ in _tools(settings) if kind not in ("function", "custom", "functionDeclarations")]
+    named = [kind for kind, _ in _tools(settings) if kind not in ("function", "custom", "toolSpec")]
     return BUILT_IN_TOOL_TOKENS * len(named)
 
 
 def _terms_of(settings: Object) -> dict[str, str]:
     """The tier, speed and region that a request asks for, by the price list's names."""
     tier = settings.get("service_tier") or settings.get("serviceTier")
-    asked = {"service_tier": tier, "speed": settings.get("speed"), "inference_geo": settings.get("inference_geo")}
+    speed = settings.get("speed") or settings.get("performanceConfig")
+    # Converse wraps each in an object.
+    tier, speed = (next(iter(each.values()), None) if isinstance(each, dict) else each for each in (tier, speed))
+    asked = {"service_tier": tier, "speed": speed, "inference_geo": settings.get("inference_geo")}
     return {name: as_text(value).lower() for name, value in asked.items() if value}
 
 
@@ -260,8 +271,9 @@ def _with_server_work(demand: Demand, settings: Object) -> Demand:
 
 
 def _tools(settings: Object) -> Iterator[tuple[str, Object]]:
-    """Each tool with its kind. Gemini's have no `type`, and are known by their fields."""
-    tools = settings.get("tools")
+    """Each tool with its kind. Those of Gemini and Converse have no `type`, and are known by their fields."""
+    config = settings.get("toolConfig")
+    tools = settings.get("tools") or (config.get("tools") if isinstance(config, dict) else None)
     for tool in tools if isinstance(tools, list) else [tools]:
         if isinstance(tool, dict) and ("type" in tool or "name" in tool):
             yield as_text(tool.get("type") or "custom"), tool

@@ -35,13 +35,23 @@ from replay.model.usage import Usage
 from replay.values import SHAPE_ERRORS, Object, as_text
 
 SUMMARY_TOKENS = 1024
-FREE_ENDPOINTS = ("count_tokens", "input_tokens", "countTokens", "tokenize", "/moderations", "/api/show")
+FREE_ENDPOINTS = (
+    "count_tokens",
+    "count-tokens",
+    "input_tokens",
+    "countTokens",
+    "tokenize",
+    "/moderations",
+    "/api/show",
+)
 MAX_RETRIES = 2  # as in the SDKs
 FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 60
 # How a server turns down an output limit.
 REJECTIONS = (400, 402, 413, 422, 429)
-ABOUT_THE_LIMIT = re.compile(r"max\w*tokens|output tokens|in the (completion|output)|request too large", re.IGNORECASE)
+ABOUT_THE_LIMIT = re.compile(
+    r"max\w* ?tokens|output tokens|in the (completion|output)|request too large", re.IGNORECASE
+)
 UNKNOWN_FIELD = re.compile(r"unsupported param|unrecognized|unknown|extra_forbidden|not permitted", re.IGNORECASE)
 
 

@@ -94,12 +94,13 @@ class Relay:
         assert turn.exchange is not None
         await self._finish(turn.exchange.response, reply_of(turn), shown)
 
-    async def say(self, settings: Object, stop: Action) -> None:
+    async def say(self, provider: str, settings: Object, stop: Action) -> None:
         """End the agent's loop with a reply of our own."""
         dialect, text = self._dialect, f"[replay] {stop_text(stop)}"
         reply = dialect.with_parts(dialect.blank_reply(as_text(settings.get("model"))), [dialect.text_part(text)])
         if self._head or settings.get("stream"):
-            self._sort(Response(200, [("content-type", dialect.stream.content_type)]), dialect.stream.events(reply))
+            content_type = PROVIDERS[provider].stream_type or dialect.stream.content_type
+            self._sort(Response(200, [("content-type", content_type)]), dialect.stream.events(reply))
         shown = reply if self._shown is None else self._joined(reply, dialect.parts(reply))
         await self._finish(Response(200, JSON_HEADERS, reply), reply, shown)
 

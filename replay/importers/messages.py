@@ -1,4 +1,4 @@
-"""Plain lists of Anthropic, OpenAI or Gemini messages, alone or inside request bodies: read, and written."""
+"""Plain lists of Anthropic, OpenAI, Gemini or Converse messages, alone or inside request bodies: read, and written."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -28,6 +28,7 @@ WORDS = {
     *("role", "content", "type", "text", "name", "input", "id", "tool_use", "tool_result", "tool_use_id", "is_error"),
     *("tool_calls", "tool_call_id", "function", "arguments", "function_call", "function_call_output", "call_id"),
     *("parts", "functionCall", "functionResponse", "function_response", "args", "response"),
+    *("toolUse", "toolResult", "toolUseId"),
 }
 BY_LOWER_CASE = {word.lower(): word for word in WORDS}
 
@@ -121,6 +122,7 @@ def _dialect_of(history: list[Object], body: Object) -> Dialect:
         "gemini": len(others) < len(history),
         "responses": any("role" not in message for message in others),
         "chat": any(m.get("tool_calls") or m.get("function_call") or m.get("role") == "tool" for m in others),
+        "converse": any(isinstance(b, dict) and b.keys() in ({"toolUse"}, {"toolResult"}) for b in blocks),
         "anthropic": any(isinstance(b, dict) and b.get("type") in ("tool_use", "tool_result") for b in blocks),
     }
     found = [name for name, seen in signs.items() if seen]
@@ -128,6 +130,9 @@ def _dialect_of(history: list[Object], body: Object) -> Dialect:
         raise ValueError(f"it mixes {' and '.join(DIALECTS[name].title for name in found)}")
     if found:
         return DIALECTS[found[0]]
+    is_untyped = all(isinstance(block, dict) and len(block) == 1 and "type" not in block for block in blocks)
+    if blocks and is_untyped and all(isinstance(each.get("content"), list) for each in history):
+        return DIALECTS["converse"]
     # Plain text is spelt alike in three APIs, so the rest of the request has to tell.
     if body.get("input") is history and any(name in body for name in ONLY_IN_RESPONSES):
         return DIALECTS["responses"]

@@ -95,7 +95,7 @@ def _route_of(request: Object, servers: Collection[Server]) -> Route | None:
 
 def _header(servers: Collection[Server]) -> Header:
     """The file does not say how the agent knew an address that is not the default, so a play offers the variable."""
-    moved = {name for name, base in servers if base != PROVIDERS[name].default_url}
+    moved = {name for name, base in servers if not PROVIDERS[name].is_default(base)}
     variables = {variable: "" for variable, name in URL_VARIABLES.items() if name in moved}
     return Header(upstreams=dict(list(servers)), imported_from="vcrpy", variables=variables)
 

@@ -36,6 +36,7 @@ from replay.values import Json, Object, as_text
 CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on
 UNCOUNTED_RETRIES = 2  # as many as the SDKs make. Further ones may follow replies that the loop threw away
 ONLY_FOR_OLLAMA = {"options", "think", "format", "keep_alive"}
+THINKING_FIELDS = ("thinking", "additionalModelRequestFields")
 BLOCK_TYPES = ("text", "image", "document", "search_result", "input_text", "input_image", "input_file")
 
 Answers = dict[int, tuple[Json, str, bool]]  # by a call's position: its content, a note for it, and its error flag
@@ -86,7 +87,7 @@ class Guards:
                 return dict(request)
             dialect = asked.dialect
             curated, beta = dialect.after_rewrite(self._history.body_for(asked))
-        changed = {name: curated[name] for name in (dialect.history_field, "thinking") if name in curated}
+        changed = {name: curated[name] for name in (dialect.history_field, *THINKING_FIELDS) if name in curated}
         if beta and (header := PROVIDERS[dialect.provider].beta_header):
             headers = dict(request.get("extra_headers") or {})
             flags = (headers.get(header), *request.get("betas", ()), beta)
@@ -111,9 +112,9 @@ class Guards:
     def run_tools(self, reply: Any, run_tool: Callable[[str, Any], Any]) -> list[Any] | Awaitable[list[Any]]:
         """Judge a reply's calls, run the allowed ones as `run_tool(name, args)`, and give a result for each.
 
-        They are `tool_result` blocks for Anthropic, and messages or items otherwise. With an async `run_tool`, await
-        them. An exception from a tool counts as its failure, and is raised. If a guard stops the run here, the calls
-        are refused and the next `prepare` raises.
+        They are content blocks for Anthropic and Converse, and messages or items otherwise. With an async `run_tool`,
+        await them. An exception from a tool counts as its failure, and is raised. If a guard stops the run here, the
+        calls are refused and the next `prepare` raises.
         """
         message = plain(reply)
         dialect = _dialect_of_reply(message)
@@ -212,7 +213,7 @@ class Guards:
 
     def _count_unseen(self, dialect: Dialect, asked: AgentRequest, parts: list[Object]) -> None:
         """Count a turn whose reply is known only by these parts."""
-        blank = dialect.blank_reply(as_text(asked.body.get("model"))) | {"usage": None}
+        blank = dialect.blank_reply(as_text(asked.record.settings.get("model"))) | {"usage": None}
         self._session.judge(self._answered(dialect, dialect.with_parts(blank, parts), asked))
 
     def _summarised(self, action: Action) -> Action:
@@ -230,6 +231,8 @@ def _dialect_of_request(body: Object) -> Dialect:
     """A first request may fit two APIs, which then read it alike. The first reply settles it."""
     if "contents" in body:
         return DIALECTS["gemini"]
+    if "modelId" in body:
+        return DIALECTS["converse"]
     if "messages" not in body:
         return DIALECTS["responses"]
     tools = body.get("tools") or ()
@@ -245,6 +248,8 @@ def _dialect_of_reply(reply: Object) -> Dialect:
         return DIALECTS["gemini"]
     if "done" in reply:
         return DIALECTS["ollama"]
+    if "stopReason" in reply:
+        return DIALECTS["converse"]
     if "choices" in reply:
         return DIALECTS["chat"]
     return DIALECTS["responses" if "output" in reply else "anthropic"]
@@ -351,4 +356,4 @@ def _results_for(dialect: Dialect, reply: Object, answers: Answers) -> list[Any]
         for at, (content, note, error) in answers.items()
     }
     messages = dialect.with_results(dialect.answers(reply, noted), [])
-    return list(messages[0]["content"]) if messages and dialect.name == "anthropic" else messages
+    return list(messages[0]["content"]) if messages and dialect.name in ("anthropic", "converse") else messages

@@ -32,6 +32,8 @@ FREE = ":free"  # OpenRouter's variant of a model
 LOCAL = lazy_regex(
     r"^(ollama\w*|lm_?studio|\w*vllm|llamafile|hf\.co)/|:(?!(free|nitro|floor|exacto|online|thinking|extended|batch|\d)$)"
 )
+# Bedrock puts the maker before a model's name, and may put a region before that, as in "us.amazon.nova-pro-v1:0".
+ON_BEDROCK = lazy_regex(r"^(?:[a-z-]+\.)?[a-z][a-z\d]*\.(?=[a-z])")
 # Words that make a name another model than the one whose name it begins with.
 OTHER_WEIGHTS = lazy_regex(r"\b(?:\d+x)?\d+b\b|distill|chimera|gguf|gptq|awq|mlx|\bi?q\d|\b(?:fp|int)[48]\b")
 
@@ -102,7 +104,9 @@ def _look_up(name: str, usage: Usage, units: Mapping[str, int], terms: Mapping[s
 
 
 def _seller(name: str) -> str | None:
-    """The price list finds most providers by the model's name, but not this one."""
+    """The price list finds most providers by the model's name, but not these."""
+    if ON_BEDROCK.match(name):
+        return "aws"
     return "openai" if name.startswith("text-embedding-") else None
 
 
@@ -111,7 +115,7 @@ def _listed_name(model: str) -> str | None:
     """The model's name in the price list, or None if it has no listed price."""
     # Gateways put the provider first, as in "azure/gpt-4o".
     name = model.rpartition("/")[2].lower()
-    if not name or LOCAL.search(model.lower()):  # nor has a fine-tuned model a listed price, and its name has colons
+    if not name or _is_local(model):  # nor has a fine-tuned model a listed price, and its name has colons
         return None
     try:
         listed = _look_up(name, Usage(), {}, {}).model
@@ -120,6 +124,10 @@ def _listed_name(model: str) -> str | None:
     # The list matches many names by how they begin.
     spellings = f"{listed.id} {listed.match}".lower()
     return name if all(word in spellings for word in OTHER_WEIGHTS.findall(name)) else None
+
+
+def _is_local(model: str) -> bool:
+    return "arn:aws" not in model and bool(LOCAL.search(model.lower()))
 
 
 def priced(turn: Turn, price: Price | None = None) -> Cost | None:
@@ -154,9 +162,11 @@ def _names(turn: Turn) -> list[str]:
 
 
 def _name_for(turn: Turn) -> str | None:
-    if any(LOCAL.search(name.lower()) for name in _names(turn)):
+    if any(map(_is_local, _names(turn))):
         return None
-    return next(filter(None, map(_listed_name, _names(turn))), None)
+    listed = list(filter(None, map(_listed_name, _names(turn))))
+    # A reply names the model as its maker does, and Bedrock's price depends on the region in the name asked for.
+    return next(filter(ON_BEDROCK.match, listed), listed[0] if listed else None)
 
 
 def _at_users_price(turn: Turn, usage: Usage, price: Price) -> Cost:

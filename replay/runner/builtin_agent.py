@@ -121,7 +121,7 @@ def _path_of(exchange: Exchange) -> str:
 def check_route(exchange: Exchange, upstreams: Mapping[str, str], source: str) -> None:
     """Raise unless a call like this one can be made live."""
     provider, dialect, path = provider_of(exchange), DIALECTS[exchange.request.api], _path_of(exchange)
-    if not PLAIN_PATH.fullmatch(path) or dialect_for(f"POST {path}") is not dialect:
+    if not PLAIN_PATH.fullmatch(path) or dialect_for(f"POST {provider.common_path(path)}") is not dialect:
         raise InputError(f"{source} has a model call to {path!r:.100}, which is no path of {dialect.title}")
     if provider.name not in upstreams:
         raise UsageError(f"a fork calls {provider.title}, so set {provider.url_variable}, or give --upstream")
@@ -161,7 +161,8 @@ class Client:
             answer = clip(content.decode(errors="replace"), 300)
             raise UpstreamError(f"the model's server answered with an error: {status} {answer}")
         reply = dialect.reply_in(Response(200, body=response_body(content)))
-        if reply is None and (framing := framing_of([("content-type", dialect.stream.content_type)])):
+        stream_type = provider.stream_type or dialect.stream.content_type
+        if reply is None and (framing := framing_of([("content-type", stream_type)])):
             reply = dialect.reply_in(Response(200, events=framing.read(content)))
         if reply is None:
             raise UpstreamError(f"the model's server gave no whole reply in {dialect.title}")

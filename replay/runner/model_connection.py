@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import h11
 
 from replay.apis.http import body_bytes, framing_of, response_body, stream_bytes
-from replay.apis.providers import Provider
+from replay.apis.provider import Provider
 from replay.engine.ports import Watch
 from replay.model.entries import Event, Fault, Response
 from replay.runner.agent_request import AgentRequest

@@ -28,9 +28,10 @@ def upstreams_for(given: str | None, known: Mapping[str, str] | None = None) -> 
 
 def _own_upstream(name: str, known: str | None = None) -> str:
     provider = PROVIDERS[name]
-    given = os.environ.get(provider.url_variable)
+    variable = next(filter(os.environ.get, provider.url_variables), provider.url_variable)
+    given = os.environ.get(variable)
     url = known or (given and provider.address_in(given))
-    return _checked(url, provider.url_variable) if url else provider.default_url
+    return _checked(url, variable) if url else provider.default_for(os.environ)
 
 
 def _checked(url: str, origin: str) -> str:
@@ -83,7 +84,7 @@ def check_same_host(tape: Run, upstreams: Mapping[str, str], own_agent: bool = T
             raise UsageError(
                 f"{tape.source} was recorded against {provider.title}. Say where the fork should go with {how}"
             )
-        is_default = upstreams[name] == provider.default_url and not os.environ.get(provider.url_variable)
+        is_default = provider.is_default(upstreams[name]) and not any(map(os.environ.get, provider.url_variables))
         was, now = _host(base), _host(upstreams[name])
         if is_default and was != now:
             raise UsageError(
@@ -96,11 +97,11 @@ def _has_lost_its_address(tape: Run, server: Server) -> bool:
     """Whether the agent came to a server by --upstream or by a variable, and today has no such variable."""
     header, provider = header_of(tape), PROVIDERS[server.provider]
     was_set = (header.upstreams or {}).get(server.provider, provider.default_url)
-    if was_set == provider.default_url:  # only a `.env` file can have moved it
-        was_told = provider.url_variable in (header.variables or ())
+    if provider.is_default(was_set):  # only a `.env` file can have moved it
+        was_told = any(name in (header.variables or ()) for name in provider.url_variables)
     else:
         was_told = _host(was_set) == _host(server.base)
-    return was_told and provider.url_variable not in agents_settings()
+    return was_told and agents_settings().keys().isdisjoint(provider.url_variables)
 
 
 def _host(url: str) -> str:

@@ -6,7 +6,9 @@ fills the ones that are now missing.
 
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
+from replay.apis.bedrock import FIRST_REGION, AwsProvider, region_in
 from replay.apis.providers import KEYS_OF_OTHERS, NO_TRACES, PROVIDERS, URL_VARIABLES, provider_of
 from replay.engine.plan import Plan
 from replay.model.entries import Exchange
@@ -14,6 +16,12 @@ from replay.model.run import Run, header_of
 from replay.secrets.surroundings import command_line, settings_in_env_files
 
 DUMMY_KEY = "replay-needs-no-key"
+# Signs that AWS's SDKs can find credentials that are not in variables.
+AWS_FILES = ("credentials", "config")
+AWS_LOGINS = (
+    *("AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+)
 
 
 def agents_settings() -> dict[str, str]:
@@ -50,10 +58,24 @@ def agent_variables(plan: Plan, run_url: str, served: Collection[str]) -> dict[s
     }
     if plan.calls_model:
         return variables
-    keys = [PROVIDERS[provider].key_variable for provider in on_tape] + [
-        key for key in KEYS_OF_OTHERS if key in missing
-    ]
-    return variables | NO_TRACES | dict.fromkeys(filter(None, keys), DUMMY_KEY)
+    keys = [key for provider in on_tape for key in PROVIDERS[provider].keys_for_play]
+    keys += [key for key in KEYS_OF_OTHERS if key in missing]
+    if any(isinstance(PROVIDERS[provider], AwsProvider) for provider in on_tape):
+        variables |= _aws_stand_ins(plan.lets_tools_run)
+    return variables | NO_TRACES | dict.fromkeys(keys, DUMMY_KEY)
+
+
+def _aws_stand_ins(tools_run: bool) -> dict[str, str]:
+    """Keys and a region, so that AWS's SDKs need no login and no metadata service. Tools keep the user's own."""
+    given = {name for name, value in (*os.environ.items(), *settings_in_env_files(command_line())) if value}
+    has_login = not given.isdisjoint(AWS_LOGINS) or any((Path.home() / ".aws" / name).exists() for name in AWS_FILES)
+    if tools_run and has_login:
+        return {}
+    variables: dict[str, str] = {}
+    if "AWS_ACCESS_KEY_ID" not in given:
+        variables |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), DUMMY_KEY)
+    region = region_in(os.environ) or FIRST_REGION
+    return variables | {name: region for name in ("AWS_REGION", "AWS_DEFAULT_REGION") if name not in given}
 
 
 def _as_once_set(on_tape: Collection[str], at_hand: Mapping[str, str], is_live: bool) -> dict[str, str]:

@@ -36,17 +36,18 @@ API_NAMES = _words(
     "type role object status model name id call_id item_id tool_use_id tool_call_id file_id previous_response_id "
     "previous_message_id conversation stop_reason finish_reason reason service_tier tool_choice media_type format "
     "detail effort reasoning_effort verbosity truncation include required phase execution provider sha256 module "
-    "modelVersion responseId finishReason blockReason mimeType mime_type modality serviceTier tool_name done_reason"
+    "modelVersion responseId finishReason blockReason mimeType mime_type modality serviceTier tool_name done_reason "
+    "toolUseId stopReason"
 )
 API_OPAQUE = _words(
     "signature thought_signature encrypted_content encrypted_index encrypted_stdout b64_json "
-    "partial_image_b64 file_data thoughtSignature continuationToken resumes"
+    "partial_image_b64 file_data thoughtSignature bytes redactedContent continuationToken resumes"
 )
 # The types of the objects whose `data` or `result` is a payload.
 PAYLOAD_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted", "image", "audio", "image_generation_call")
 PAYLOAD_SIGNS = _words("format mimeType mime_type")  # or the fields that such an object has
 # Objects in these fields belong to the agent, so a `type` or a `name` in them is content.
-API_DATA = _words("input args arguments metadata headers env variables")
+API_DATA = _words("input args arguments metadata headers env variables json requestMetadata")
 
 
 class Walk:
@@ -173,6 +174,8 @@ def _role_of(field: str, value: Json, holder: Object) -> Role:
         return Role.TEXT if " " in value else Role.OPAQUE
     if value.startswith("data:") and ";base64," in value[:200] and " " not in value and "\n" not in value:
         return Role.OPAQUE
+    if field == "input" and len(holder) == 1:  # a piece of a call in Converse's stream
+        return Role.JSON_TEXT
     if field in ("arguments", "partial_json") or (field == "delta" and "arguments" in str(holder.get("type"))):
         return Role.JSON_TEXT
     return Role.CREDENTIAL if CREDENTIAL_FIELD.fullmatch(field) else Role.TEXT
