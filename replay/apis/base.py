@@ -11,7 +11,7 @@ from replay.model.builder import Draft, calls_in
 from replay.model.entries import Event, Exchange, Response
 from replay.model.marks import without_digests
 from replay.model.turns import Part, Setup, Turn
-from replay.model.usage import Extras, Usage
+from replay.model.usage import Extras, Usage, terms_in_path
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text
 
 Key = tuple[str, ...]  # what tells one reply from others
@@ -397,7 +397,7 @@ class Dialect(Requests, Messages, Replies, Metering, ServerState):
             usage=self.usage(exchange.reply),
             cost=self.reported_cost(exchange.reply),
             seconds=exchange.seconds,
-            extras=extras,
+            extras=extras._replace(terms={**extras.terms, **terms_in_path(exchange.path)}),
             parts=parts,
             exchange=exchange,
             attachments=(*given, *made),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby, takewhile
+from urllib.parse import unquote
 
 from replay.apis.base import Dialect, HistoryCopy, Key, Stream
 from replay.apis.gemini_pieces import with_whole_calls
@@ -22,9 +23,9 @@ NO_SIGNATURE = "skip_thought_signature_validator"
 # A response must be an object, so agents put a tool's value in one of these fields.
 WRAPPERS = ("result", "output", "return_value", "content", "error")
 
-PATH = re.compile(
-    r"(?:/v1\w*)?/(?:models|tunedModels)/(?P<model>[^/:]+):(?P<method>generateContent|streamGenerateContent)$"
-)
+STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
+PATH = re.compile(rf"(?:/v1\w*)?/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+):(?P<method>{WHOLE}|{STREAM})$")
+KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]*")
 AS_ARRAY = "array"  # the `stream` of a request that streams without alt=sse
 TAKES_UNSIGNED_CALLS = re.compile(r"gemini-[12]\.")
 
@@ -363,7 +364,32 @@ def _before_reply(history: list[Object]) -> list[Object]:
     return history[:-1] if history and history[-1]["role"] == "model" else history
 
 
-def as_sent(body: Object) -> Object:
+# Requests as they travel, with the model and the streaming in the URL
+
+
+def from_wire(path: str, body: Object) -> Object:
+    route, _, query = path.partition("?")
+    found = PATH.search(route)
+    if found is None:  # an OpenAI-compatible endpoint
+        return body
+    body = {**body, "model": unquote(found["model"])}
+    if found["method"] == STREAM:
+        body["stream"] = True if AS_EVENTS in query.split("&") else AS_ARRAY
+    return body
+
+
+def to_wire(path: str, body: Object) -> tuple[str, Object]:
+    route, _, query = path.partition("?")
+    found = PATH.search(route)
+    if found is None:
+        return path, body
+    if found["method"] == STREAM and not body.get("stream"):  # a summary, in the middle of a streamed request
+        query = "&".join(pair for pair in query.split("&") if pair != AS_EVENTS)
+        path = route.removesuffix(STREAM) + WHOLE + (f"?{query}" if query else "")
+    return path, _as_sent(body)
+
+
+def _as_sent(body: Object) -> Object:
     """A request's body as the API takes it, without what we have put into it."""
     sent = {name: value for name, value in body.items() if name not in ("model", "stream", RESUMES)}
     with suppress(*SHAPE_ERRORS):  # what cannot be read goes as it is

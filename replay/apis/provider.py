@@ -17,6 +17,7 @@ class Provider:
     default_url: str  # empty where each user has an address of their own
     url_variable: str  # from which its SDKs take their base URL
     other_url_variables: tuple[str, ...] = ()  # where its SDKs do not agree on one
+    host_variable = ""  # picks one of its own hosts, as a region does
     key_variable: str
     stream_type: str | None = None  # the content type of its streams, where that is not the dialect's
     sdk: str | None = None  # the Python package of its clients

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
-from replay.apis import DIALECTS
+from replay.apis import DIALECTS, gemini
 from replay.apis.base import Dialect
 from replay.apis.bedrock import BedrockOpenAIProvider, BedrockProvider, MantleProvider
-from replay.apis.gemini import AS_ARRAY, PATH, as_sent
+from replay.apis.gemini import KEY_IN_QUERY, PATH, STREAM, WHOLE
 from replay.apis.provider import Provider, bearer, header
+from replay.apis.vertex import ClaudeOnVertex, GeminiOnVertex
 from replay.errors import UsageError
 from replay.model.entries import Exchange
 from replay.values import Object
@@ -28,9 +29,6 @@ AZURE_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
 AZURE_INSTALLATION = re.compile(r"^/+openai(?:/deployments/[^/]+)?(?=/)")
 AZURE_API = re.compile(r"(?<!/)/openai(?:/v1|/deployments/[\w.-]+)?/?$")
 AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".microsoft.com")
-
-STREAM, WHOLE, AS_EVENTS = "streamGenerateContent", "generateContent", "alt=sse"
-KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]*")
 
 
 class AnthropicProvider(Provider):
@@ -142,6 +140,43 @@ class AzureProvider(Provider):
         return DIALECTS["chat"].error_body(message)
 
 
+class FoundryProvider(Provider):
+    """Anthropic's Messages as they are, on Microsoft Foundry."""
+
+    name = "foundry"
+    title = "Claude on Microsoft Foundry"
+    default_url = ""
+    url_variable = "ANTHROPIC_FOUNDRY_BASE_URL"
+    host_variable = "ANTHROPIC_FOUNDRY_RESOURCE"
+    key_variable = "ANTHROPIC_FOUNDRY_API_KEY"
+    beta_header = AnthropicProvider.beta_header
+    hosts = AzureProvider.hosts
+    user_agents = ("AnthropicFoundry/",)
+    vague_paths = AnthropicProvider.vague_paths
+    own_paths = (r"/v1/(?:messages|files|skills)(?:/.*)?",)
+
+    def default_for(self, environment: Mapping[str, str]) -> str:
+        resource = environment.get(self.host_variable, "")
+        return f"https://{resource}.services.ai.azure.com/anthropic" if re.fullmatch(r"[\w-]+", resource) else ""
+
+    def is_default(self, url: str) -> bool:
+        return self.needs_key(url)
+
+    def needs_key(self, upstream: str) -> bool:
+        return (urlsplit(upstream).hostname or "").endswith(AZURE_HOSTS)
+
+    def base_url(self, server: str) -> str:
+        base = super().base_url(server)
+        return f"{base}/anthropic" if self.needs_key(base) and not urlsplit(base).path else base
+
+    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
+        key = environment.get(self.key_variable)
+        return {"x-api-key": key, "api-key": key, "anthropic-version": "2023-06-01"} if key else {}
+
+    def error_body(self, message: str) -> Object:
+        return DIALECTS["anthropic"].error_body(message)
+
+
 class GeminiProvider(Provider):
     """Google's Gemini API, which names the model and the streaming in the URL."""
 
@@ -198,24 +233,10 @@ class GeminiProvider(Provider):
         return proxy_url + upload + rest if name == "x-goog-upload-url" and upload else value
 
     def from_wire(self, path: str, body: Object) -> Object:
-        route, _, query = path.partition("?")
-        found = PATH.search(route)
-        if found is None:  # its OpenAI-compatible endpoint
-            return body
-        body = {**body, "model": unquote(found["model"])}
-        if found["method"] == STREAM:
-            body["stream"] = True if AS_EVENTS in query.split("&") else AS_ARRAY
-        return body
+        return gemini.from_wire(path, body)
 
     def to_wire(self, path: str, body: Object) -> tuple[str, Object]:
-        route, _, query = path.partition("?")
-        found = PATH.search(route)
-        if found is None:
-            return path, body
-        if found["method"] == STREAM and not body.get("stream"):  # a summary, in the middle of a streamed request
-            query = "&".join(pair for pair in query.split("&") if pair != AS_EVENTS)
-            path = route.removesuffix(STREAM) + WHOLE + (f"?{query}" if query else "")
-        return path, as_sent(body)
+        return gemini.to_wire(path, body)
 
     def with_model(self, path: str, model: str) -> str:
         found = PATH.search(path.partition("?")[0])
@@ -282,6 +303,9 @@ PROVIDERS: dict[str, Provider] = {
         BedrockProvider(),
         MantleProvider(),
         BedrockOpenAIProvider(),
+        ClaudeOnVertex(),
+        GeminiOnVertex(),
+        FoundryProvider(),
         OtherProvider(),
     )
 }
@@ -318,8 +342,6 @@ class Service(NamedTuple):
 
 
 UNSUPPORTED = {
-    "vertex": Service("Vertex AI", ("ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL")),
-    "foundry": Service("Microsoft Foundry", ("ANTHROPIC_FOUNDRY_BASE_URL",)),
     "claude-on-aws": Service("Claude on AWS", ("ANTHROPIC_AWS_BASE_URL",)),
     "claude-on-google": Service("Claude on Google Cloud", ("ANTHROPIC_GOOGLE_CLOUD_BASE_URL",)),
     "code-assist": Service("Gemini Code Assist", ("CODE_ASSIST_ENDPOINT",)),

@@ -70,7 +70,10 @@ def model_paths() -> str:
 
 
 def asks_a_model(body: Json) -> bool:
-    """Whether a body names a model and gives it something to work on."""
+    """Whether a body names a model and gives it something to work on. Gemini's contents are known without a name."""
+    contents = body.get("contents") if isinstance(body, dict) else None
+    if isinstance(contents, list) and any(isinstance(each, dict) and "parts" in each for each in contents[:1]):
+        return True
     return _names_a_model(body) and any(name in body for name in PROMPT_FIELDS)
 
 

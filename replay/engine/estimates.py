@@ -11,6 +11,7 @@ from replay.engine.ports import Incoming
 from replay.model.entries import Bound, Request, Response, SpendEstimate
 from replay.model.prices import ON_BEDROCK, Markup, context_window, markup
 from replay.model.turns import Turn
+from replay.model.usage import terms_in_path
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text, dumps, utf8
 
 LEAST_OUTPUT_TOKENS = 256  # with less to pay for, a call that sets no output limit is not worth making
@@ -81,7 +82,7 @@ class SpendMeter:
         self.turns = 0
         self._at_listed_prices = at_listed_prices
 
-    def demand(self, dialect: Dialect, request: Request, previous: Turn | None) -> Demand:
+    def demand(self, dialect: Dialect, request: Request, previous: Turn | None, path: str | None = None) -> Demand:
         settings = request.settings
         model = dialect.setup(settings).model
         size, has_files = _input_tokens(dialect, request, previous, model)
@@ -89,7 +90,7 @@ class SpendMeter:
         demand = _with_server_work(demand, settings)
         if not self._at_listed_prices or demand.unbounded:
             return demand
-        terms = _terms_of(settings)
+        terms = _terms_of(settings) | terms_in_path(path)
         if dearer := markup(model, terms, has_files):
             return demand._replace(markup=dearer)
         asked = " and ".join(f"{name}={value}" for name, value in terms.items())

@@ -31,6 +31,7 @@ from replay.errors import GuardError
 from replay.guards.session import GuardSession
 from replay.model.entries import CUT_REPLY, Bound, Event, Exchange, Request, Response
 from replay.model.run import Action
+from replay.model.turns import Turn
 from replay.model.usage import Usage
 from replay.values import SHAPE_ERRORS, Object, as_text
 
@@ -133,11 +134,14 @@ class LiveModel:
             # The server never saw a replayed turn, so it cannot be left to supply the history.
             from_our_copy = dialect.holds_history and body is not request.incoming.body
             spelt_out = after_replay and (request.incoming.spelt_out or from_our_copy)
-            demand = self._journal.meter.demand(dialect, request.record, request.previous_turn)
+            demand = self._demand(request, request.record, request.previous_turn)
             return LiveCall(demand, body if spelt_out else None)
         settings, messages = dialect.split(body)
         sent = self._journal.conversations.sent(request, settings, [dialect.normalise(message) for message in messages])
-        return LiveCall(self._journal.meter.demand(dialect, sent.request, request.previous_turn), body, beta, sent)
+        return LiveCall(self._demand(request, sent.request, request.previous_turn), body, beta, sent)
+
+    def _demand(self, request: AgentRequest, sent: Request, previous: Turn | None) -> Demand:
+        return self._journal.meter.demand(request.dialect, sent, previous, request.incoming.path)
 
     def other(self, incoming: Incoming, after_replay: bool) -> tuple[Object | None, str | None]:
         """The body and beta flag for a request that is no turn. Its history must be the model's, as a turn's is."""
@@ -193,9 +197,7 @@ class LiveModel:
         body |= {name: request.body[name] for name in dialect.privacy_settings if name in request.body}
         settings, messages = dialect.split(body)
         question = Request(dialect.name, request.record.target, settings, None, messages)
-        return LiveCall(
-            self._journal.meter.demand(dialect, question, None), body, None, SentRequest(question, messages)
-        )
+        return LiveCall(self._demand(request, question, None), body, None, SentRequest(question, messages))
 
     def expense(self, request: AgentRequest, call: LiveCall) -> Expense:
         """What a call needs. One that was cut needs twice the room, unless the agent or the server has kept a part."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from replay.model.entries import Bound
 from replay.model.patterns import lazy_regex
 from replay.model.turns import Turn
-from replay.model.usage import STANDARD_TERMS, Extras, Usage
+from replay.model.usage import ENDPOINT, STANDARD_TERMS, Extras, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, PriceCalculation
@@ -24,6 +24,7 @@ RATES = {
 }
 DISCOUNTS = ("flex", "batch")
 REGION_MARKUP = 1.1  # Anthropic's, which the price list lacks
+SAME_IN_EVERY_REGION = lazy_regex(r"claude-(3|(opus|sonnet)-4(-[01])?(-\d{8})?$)")  # on Vertex AI
 PEAK_HOUR = 8  # in UTC. Some models are cheaper at night, and neither a cost nor a limit may depend on the clock
 LARGEST_CONTEXT = 2**20  # for a model whose own is not listed
 
@@ -115,6 +116,7 @@ def _listed_name(model: str) -> str | None:
     """The model's name in the price list, or None if it has no listed price."""
     # Gateways put the provider first, as in "azure/gpt-4o".
     name = model.rpartition("/")[2].lower()
+    name = name.replace("@default", "").replace("@", "-")  # Vertex AI's way to give a version
     if not name or _is_local(model):  # nor has a fine-tuned model a listed price, and its name has colons
         return None
     try:
@@ -180,20 +182,25 @@ def _at_users_price(turn: Turn, usage: Usage, price: Price) -> Cost:
 
 
 def _at_listed_price(name: str, usage: Usage, extras: Extras) -> Cost:
-    listed = _look_up(name, usage, {}, extras.terms)
+    terms = {term: value for term, value in extras.terms.items() if term != ENDPOINT}
+    listed = _look_up(name, usage, {}, terms)
     units = {unit: count for unit, count in extras.units.items() if getattr(listed.model_price, RATES[unit][0], None)}
     if units:
         try:
-            listed = _look_up(name, usage, units, extras.terms)
+            listed = _look_up(name, usage, units, terms)
         except ValueError:  # the counts do not add up, or do not say how much of the audio was cached
             units = {}
     left_out = {RATES[unit][1] for unit in extras.units if unit not in units}
 
     variants = [variant.when for variant in listed.model.price_variants or ()]
-    for term, value in extras.terms.items():
+    for term, value in terms.items():
         if value not in DISCOUNTS and {term: value} not in variants:
             left_out.add(f"the surcharge for {term}={value}")
-    return Cost(float(listed.total_price), frozenset(left_out))
+    return Cost(float(listed.total_price) * _endpoint_markup(name, extras.terms), frozenset(left_out))
+
+
+def _endpoint_markup(name: str, terms: Mapping[str, str]) -> float:
+    return REGION_MARKUP if ENDPOINT in terms and not SAME_IN_EVERY_REGION.match(name) else 1
 
 
 def worst_cost(bound: Bound, price: Price | None = None) -> float | None:
@@ -220,6 +227,8 @@ def markup(model: str, terms: Mapping[str, str], has_files: bool) -> Markup | No
         return Markup()
     dearer = {term: value for term, value in terms.items() if value not in (*STANDARD_TERMS, *DISCOUNTS)}
     region = REGION_MARKUP if dearer.pop("inference_geo", "global") != "global" else 1
+    region *= _endpoint_markup(name, dearer)
+    dearer.pop(ENDPOINT, None)
     standard, asked = _look_up(name, Usage(), {}, {}), _look_up(name, Usage(), {}, dearer)
     variants = [variant.when for variant in standard.model.price_variants or ()]
     if any({term: value} not in variants for term, value in dearer.items()):

@@ -1,9 +1,17 @@
 """What a model call used: its tokens, and what else bears on its cost."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 STANDARD_TERMS = ("", "standard", "standard_only", "unspecified", "default", "auto", "on_demand")
+REGIONAL_CLAUDE = re.compile(r"/locations/(?!global/)[^/]+/publishers/anthropic/")
+ENDPOINT = "endpoint"  # a term of our own, for a call to one region of Vertex AI
+
+
+def terms_in_path(path: str | None) -> dict[str, str]:
+    """The terms that a call has by where it is sent."""
+    return {ENDPOINT: "regional"} if path and REGIONAL_CLAUDE.search(path) else {}
 
 
 class Usage(NamedTuple):

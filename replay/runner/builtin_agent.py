@@ -28,6 +28,7 @@ from replay.model.entries import Exchange, Response
 from replay.model.run import Run
 from replay.model.turns import IN_TEXT, ToolCall
 from replay.runner.child import Interruption
+from replay.runner.cloud_logins import with_login
 from replay.runner.log_tape import LacksError, tape_of
 from replay.runner.proxied_run import ProxiedRun, Setting
 from replay.runner.url_variables import DUMMY_KEY
@@ -52,7 +53,7 @@ def run_builtin(plan: Plan, setting: Setting) -> Outcome:
     interruption = setting.interruption or Interruption()
     try:
         with (
-            closing(Client(run.urls, may_pause=setting.pause is not None)) as client,
+            closing(Client(run.urls, run.upstreams, may_pause=setting.pause is not None)) as client,
             interruption.told_to(lambda _: run.interrupt()),
         ):
             agent = Agent(run.engine, client, plan.tape)
@@ -125,7 +126,7 @@ def check_route(exchange: Exchange, upstreams: Mapping[str, str], source: str) -
         raise InputError(f"{source} has a model call to {path!r:.100}, which is no path of {dialect.title}")
     if provider.name not in upstreams:
         raise UsageError(f"a fork calls {provider.title}, so set {provider.url_variable}, or give --upstream")
-    credentials = provider.credentials(os.environ, dialect)
+    credentials = provider.credentials(with_login(provider, upstreams[provider.name]), dialect)
     if not credentials and provider.needs_key(upstreams[provider.name]):
         raise UsageError(f"a fork calls the model, so set {provider.key_variable}, or give --upstream")
     if not all(value.isascii() and value.isprintable() and value == value.strip() for value in credentials.values()):
@@ -135,8 +136,8 @@ def check_route(exchange: Exchange, upstreams: Mapping[str, str], source: str) -
 class Client:
     """Sends the built-in agent's requests to the proxy, and retries them as an agent's SDK would."""
 
-    def __init__(self, urls: Mapping[str, str], may_pause: bool = False) -> None:
-        self._urls = urls
+    def __init__(self, urls: Mapping[str, str], upstreams: Mapping[str, str], may_pause: bool = False) -> None:
+        self._urls, self._upstreams = urls, upstreams
         self._timeout = None if may_pause else TIMEOUT_SECONDS
         self._anthropic: anthropic.Anthropic | None = None
 
@@ -148,7 +149,7 @@ class Client:
         """The reply to a body that is sent as a recorded request was. Raises UpstreamError if there is none."""
         provider, dialect = provider_of(like), DIALECTS[like.request.api]
         path, sent = provider.to_wire(provider.with_key(_path_of(like), os.environ), body)
-        credentials = provider.credentials(os.environ, dialect)
+        credentials = provider.credentials(with_login(provider, self._upstreams[provider.name]), dialect)
         headers = credentials or provider.credentials({provider.key_variable: DUMMY_KEY}, dialect)
         headers["Content-Type"] = "application/json"
         if provider.beta_header and like.betas:

@@ -177,7 +177,8 @@ class ProxiedRun:
         trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
         self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
         route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
-        return route | trust | {PATHS_VARIABLE: model_paths()}
+        logins = self._served.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
+        return route | trust | logins | {PATHS_VARIABLE: model_paths()}
 
     def start(self, end_agent: Callable[[], None] = lambda: None, process: int | None = None) -> None:
         """Serve the run. `end_agent` ends an agent that goes on after the run is over, and `process` is the agent's."""

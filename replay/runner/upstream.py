@@ -79,14 +79,15 @@ def check_same_host(tape: Run, upstreams: Mapping[str, str], own_agent: bool = T
         provider = PROVIDERS[name]
         if own_agent and not _has_lost_its_address(tape, Server(name, base)):
             continue
-        how = " or ".join(filter(None, (provider.url_variable, "--upstream URL")))
+        how = " or ".join(filter(None, (provider.host_variable, provider.url_variable, "--upstream URL")))
         if name not in upstreams:
             raise UsageError(
                 f"{tape.source} was recorded against {provider.title}. Say where the fork should go with {how}"
             )
         is_default = provider.is_default(upstreams[name]) and not any(map(os.environ.get, provider.url_variables))
+        is_chosen = provider.is_default(base) and os.environ.get(provider.host_variable)
         was, now = _host(base), _host(upstreams[name])
-        if is_default and was != now:
+        if is_default and not is_chosen and was != now:
             raise UsageError(
                 f"{tape.source} was recorded against {was!r:.80}, and the fork would call {now}. "
                 f"Say where it should go with {how}"
