@@ -152,6 +152,21 @@ class Anthropic(Dialect):
         bare = (_without_thinking(each) if _has_thinking(each) else each for each in messages)
         return {**body, "messages": [message for message in bare if message]}, None
 
+    def in_accepted_order(self, body: Object, served_by: str) -> Object:
+        # A system message with content must follow the user's, and be the last or come before a reply.
+        messages: list[Object] = []
+        system: list[Object] = []  # those that follow the user's latest message
+        for message in self.history(body):
+            role = message.get("role")
+            if role == "system" and messages and messages[-1].get("role") == "user":
+                system.append(message)
+            elif role == "user" and any(each.get("content") for each in system):
+                messages.append(message)
+            else:
+                messages += [*system, message]
+                system = []
+        return {**body, "messages": [*messages, *system]}
+
     def with_defaults(self, body: Object, earlier: Iterable[Exchange]) -> Object:
         # Some models think unless they are told not to, and the others would refuse this setting.
         for exchange in () if body.get("thinking") else earlier:

@@ -67,6 +67,10 @@ class Requests(ABC):
         """Make a body valid whose earlier history was changed. Gives the beta flag that this needs, if any."""
         return body, None
 
+    def in_accepted_order(self, body: Object, served_by: str) -> Object:
+        """Mend a body in which we put a message where the API takes none. `served_by` is the model's own name."""
+        return body
+
     def with_defaults(self, body: Object, earlier: Iterable[Exchange]) -> Object:
         """Spell out what `after_rewrite` must know, where earlier exchanges show what the model does unasked."""
         return body

@@ -25,6 +25,11 @@ TAKEN_BACK = re.compile(
 )
 # These refuse `max_tokens`. For any other model it is the field that every server honours.
 OPENAI_REASONERS = re.compile(r"(^|[/:])(gpt-[5-9]|o\d)")
+# Mistral's models refuse a user's message right after a result, whoever serves them. They refuse an empty reply too.
+MISTRALS = re.compile(r"(mis|mix|pix|vox|codes|devs|magis|minis|maths|leans)tral", re.IGNORECASE)
+AFTER_RESULTS = {"role": "assistant", "content": "I have the results."}
+# For each kind of OpenRouter's `reasoning_details` that streams in fragments, the field that holds a piece.
+REASONING_PIECES = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 # Streams, in the ways that servers spell them
@@ -78,7 +83,7 @@ class ChatStream(Stream):
 
     def events(self, reply: Object, sent_parts: int | None = None) -> list[Event]:
         choice = reply["choices"][0]
-        delta = dict(choice["message"])
+        delta = with_whole_reasoning(choice["message"])
         if sent_parts is not None:
             delta = {name: delta[name] for name in CALL_FIELDS if name in delta}
             message = choice["message"]  # its text is its first part
@@ -147,6 +152,43 @@ def _begins_another(piece: Object, call: list[Object]) -> bool:
     return begins and isinstance(loads_or_text(so_far), dict)
 
 
+def with_whole_reasoning(message: Object) -> Object:
+    """A copy of a message, with the fragments of each reasoning block joined. A signature holds only for the whole.
+
+    An assembled reply keeps the fragments, since cassettes are spelt in terms of it.
+    """
+    if not isinstance(message.get("reasoning_details"), list):
+        return dict(message)
+    groups: list[list[Json]] = []
+    for fragment in message["reasoning_details"]:
+        if groups and _continues_reasoning(groups[-1], fragment):
+            groups[-1].append(fragment)
+        else:
+            groups.append([fragment])
+    return {**message, "reasoning_details": [_joined(group) if group[1:] else group[0] for group in groups]}
+
+
+def _continues_reasoning(group: list[Json], fragment: Json) -> bool:
+    """Blocks may share an index, so a signature or another id also ends one."""
+    first, last = group[0], group[-1]
+    if not (_is_reasoning_piece(last) and _is_reasoning_piece(fragment)):
+        return False
+    same_place = all(last.get(name) == fragment.get(name) for name in ("type", "index"))
+    other_id = first.get("id") and fragment.get("id") not in (None, "", first["id"])
+    return same_place and not other_id and not last.get("signature")
+
+
+def _is_reasoning_piece(fragment: Json) -> bool:
+    field = REASONING_PIECES.get(as_text(fragment.get("type"))) if isinstance(fragment, dict) else None
+    return field is not None and isinstance(fragment.get(field), str | None)
+
+
+def _joined(fragments: list[Object]) -> Object:
+    field = REASONING_PIECES[fragments[0]["type"]]
+    given = {name: value for each in fragments for name, value in each.items() if value not in (None, "")}
+    return given | {field: "".join(each.get(field) or "" for each in fragments)}
+
+
 # Requests and replies
 
 
@@ -171,6 +213,16 @@ class Chat(OpenAI):
         last = system[-1] if system else {"role": "system"}
         joined = {**last, "content": f"{text_of(last['content'])}\n\n{text}" if system else text}
         return {**body, "messages": [*system[:-1], joined, *messages[len(system) :]]}
+
+    def in_accepted_order(self, body: Object, served_by: str) -> Object:
+        if not MISTRALS.search(f"{body.get('model')} {served_by}"):
+            return body
+        messages: list[Object] = []
+        for message in self.history(body):
+            if message.get("role") == "user" and messages and messages[-1].get("role") == "tool":
+                messages.append(AFTER_RESULTS)
+            messages.append(message)
+        return {**body, "messages": messages}
 
     def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
         is_newer = bool(OPENAI_REASONERS.search(as_text(body.get("model")))) != other_field
@@ -272,7 +324,8 @@ class Chat(OpenAI):
         return [self.normalise({key: value for key, value in message.items() if key != "annotations"})]
 
     def sent_back(self, reply: Object) -> list[Object]:
-        message = {name: value for name, value in self.as_messages(reply)[0].items() if TAKEN_BACK.fullmatch(name)}
+        whole = with_whole_reasoning(self.as_messages(reply)[0])
+        message = {name: value for name, value in whole.items() if TAKEN_BACK.fullmatch(name)}
         return [message | ({"audio": {"id": message["audio"].get("id")}} if "audio" in message else {})]
 
 

@@ -288,6 +288,9 @@ class Engine:
         return turn
 
     def _replayed_turn(self, request: AgentRequest, recorded: Exchange, attempt: Exchange, relay: Relay) -> Turn | None:
+        history = self.journal.history
+        if self.plan.forks and not history.unlike_recording:
+            history.unlike_recording = not self.playback.tape.is_as_the_model_had_it(recorded, request.record)
         sent, recorded = None, self.edits.reply(recorded)
         if recorded.sent:
             sent = self.conversations.sent(request, recorded.sent.settings, recorded.sent.messages())

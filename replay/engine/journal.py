@@ -46,6 +46,7 @@ class Journal:
             return None
         turn = self.conversations.answered(request, exchange, sent)
         self.meter.count(turn)
+        self.history.add_turn(turn)
         if not exchange.asked_by:
             for curation in self._curations.pop(request.conversation, ()):
                 self.sink.write(replace(curation, turn=turn.number))

@@ -184,7 +184,10 @@ class LiveModel:
             body = dialect.append_system(body, plan.append_system)
         if plan.model is not None:
             body = {**body, "model": plan.model}
-        if not plan.rewrites and request.conversation not in self._journal.history.rewritten:
+        if body is not request.body:
+            previous = request.previous_turn
+            body = dialect.in_accepted_order(body, previous.model if previous and plan.model is None else "")
+        if not plan.rewrites and not self._journal.history.is_rewritten(request.conversation):
             return body, None
         earlier = (turn.exchange for step in request.ancestry() for turn in step.turns if turn.exchange)
         return dialect.after_rewrite(dialect.with_defaults(body, earlier))

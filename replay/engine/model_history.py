@@ -28,13 +28,26 @@ class ModelHistory:
     """Keeps what guards have done to each call, and spells a request as the model must get it."""
 
     def __init__(self) -> None:
-        self.rewritten: set[int] = set()  # conversations whose earlier history is no longer as the model had it
+        self.unlike_recording = False  # replayed turns now follow other words than those that the model had
+        self._rewritten: set[int] = set()  # conversations whose earlier history is no longer as the model had it
         self._touched: set[int] = set()
         self._refusals: dict[Place, str] = {}
         self._notes: dict[Place, str] = {}
         self._edits: dict[Place, str | None] = {}
         self._set_results: dict[Place, str] = {}
         self._edited: set[int] = set()  # conversations that a user has edited
+        self._latest_turn: dict[int, int] = {}  # by conversation
+
+    def is_rewritten(self, conversation: int) -> bool:
+        """Whether a reply in the history may follow something else than it did when the model made it."""
+        return self.unlike_recording or conversation in self._rewritten
+
+    def add_turn(self, turn: Turn) -> None:
+        self._latest_turn[turn.conversation] = turn.number
+
+    def _is_past(self, conversation: int, turn: int) -> bool:
+        """A call that was still running gets its last result after later turns."""
+        return turn < self._latest_turn.get(conversation, 0)
 
     def apply(self, action: Action) -> None:
         place = (action.turn, action.call or 0)
@@ -42,16 +55,18 @@ class ModelHistory:
             self._refusals.setdefault(place, refusal_text(action.message))
         elif action.action == "advise":
             self._notes[place] = "\n".join(filter(None, (self._notes.get(place), advice_text(action.message))))
+            if self._is_past(action.conversation, action.turn):
+                self._rewritten.add(action.conversation)
         elif action.action == "curate":
             self._edits.update(action.edits)
-            self.rewritten.add(action.conversation)
+            self._rewritten.add(action.conversation)
         self._touched.add(action.conversation)
 
     def edit(self, conversation: int, edit: Edit) -> None:
         """Note a user's edit. A changed call is in the agent's own history, and what was said is in the request."""
         self._edited.add(conversation)
-        if edit.behind:
-            self.rewritten.add(conversation)
+        if edit.behind or self._is_past(conversation, edit.turn):
+            self._rewritten.add(conversation)
         if edit.change == "result":
             self._set_results[edit.turn, edit.call or 0] = edit.text
         if edit.change != "args":

@@ -11,11 +11,12 @@ from replay.apis.base import Dialect
 from replay.engine.engine import Engine
 from replay.engine.matching import Difference
 from replay.engine.offline import OfflineConnection, requests_in
-from replay.engine.ports import ChangedRequest, Connection, Incoming, Watch
+from replay.engine.ports import ChangedRequest, Connection, Incoming
 from replay.engine.relay import rejection
-from replay.engine.tape import RecordedRequest
+from replay.engine.tape import RecordedRequest, preamble
 from replay.errors import Diverged, ReplayError, UsageError
-from replay.model.entries import Request, Response, Skip
+from replay.model.entries import Request, Skip
+from replay.model.marks import holds_redacted
 from replay.values import SHAPE_ERRORS, Object
 
 
@@ -34,7 +35,6 @@ class Skipping:
         self._must_be_equal = skipped is not None and not engine.plan.forks
         self._expected = skipped.request if skipped and self._must_be_equal else _opening_of(self._target.request)
         self._opening: list[Object] | None = None  # the agent's first messages, once it has sent them
-        self._prompt_changed = False
 
     def _request_for(self, turn: int) -> RecordedRequest:
         model_calls = [each for each in self._tape.requests if each.request.is_model_call]
@@ -58,8 +58,7 @@ class Skipping:
             return
         if request and dialect is self._dialect and self._begins_with_opening(request.added):
             body = self._with_history(incoming.body, request.added)
-            changed = _Rewritten(connection, body, self._dialect if self._prompt_changed else None)
-            incoming, connection = incoming._replace(body=body), changed
+            incoming, connection = incoming._replace(body=body), ChangedRequest(connection, body)
         await self._engine.serve(incoming, connection)
 
     def _is_a_side_call(self, request: Request, incoming: Incoming) -> bool:
@@ -72,6 +71,9 @@ class Skipping:
     async def _skip(self, opening: Request) -> None:
         self._check(opening)
         self._opening = opening.added
+        target = self._target.request  # its history now goes under the agent's own prompt and tools
+        if preamble(opening) != preamble(target) or holds_redacted([target.settings, self._history]):
+            self._engine.journal.history.unlike_recording = True
         earlier = [
             each
             for each in self._tape.requests
@@ -95,7 +97,6 @@ class Skipping:
         differences = [masks.difference(dict(each.tools), dict(now.tools), "tools") for each in then]
         if differences[0] and differences[1]:
             raise self._refusal("has other tools", differences[0])
-        self._prompt_changed = then[1].system != now.system
 
     def _refusal(self, what: str, difference: Difference) -> ReplayError:
         before, after = difference.excerpts(scrub=self._sink.scrub)
@@ -133,20 +134,6 @@ class Skipping:
         if not added and (reply := next(self._tape.replies_before(recorded), None)) and dialect.is_paused(reply):
             body = dialect.carried_on(body, reply)
         return {**body, dialect.history_field: [*system, *self._history, *added]}
-
-
-class _Rewritten(ChangedRequest):
-    """With a `dialect`, the recorded history goes under another system prompt, which its signatures must allow."""
-
-    def __init__(self, connection: Connection, body: Object, dialect: Dialect | None) -> None:
-        super().__init__(connection, body)
-        self._dialect = dialect
-
-    async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
-        needed = None
-        if self._dialect and (body := body or self._body):
-            body, needed = self._dialect.after_rewrite(body)
-        return await super().forward(body, beta or needed, watch)
 
 
 def _read(dialect: Dialect, incoming: Incoming) -> Request | None:

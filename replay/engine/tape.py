@@ -6,15 +6,17 @@ It also words how a request differs from the recorded one, and finds where an in
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from replay.apis import DIALECTS
 from replay.apis.providers import at_any_server
 from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
+from replay.model.marks import holds_redacted
 from replay.model.run import Action, Moment, Run, header_of
-from replay.model.turns import Turn
-from replay.values import Object, group_by, plural
+from replay.model.turns import Setup, Turn
+from replay.values import Json, Object, group_by, plural
 
 # An agent's thread may or may not get as far as a request that it gave up, or that a stop turned away.
 MATTERS_OF_TIMING = ("hangup", "stopped", "after-stop")
@@ -122,6 +124,26 @@ class Tape:
             or self._masks.difference(recorded.settings, request.settings)
             or self._masks.difference(recorded.messages(), request.messages(), "messages")
         )
+
+    def is_as_the_model_had_it(self, recorded: Exchange, request: Request) -> bool:
+        """Whether a replayed reply follows exactly the prompt, tools and messages that it was made after.
+
+        A match does not show that: it allows for `--ignore` and for redacted secrets. Ask for each turn in order.
+        """
+        before = recorded.request
+        if recorded.conversation in self._reframed or holds_redacted([before.added, recorded.reply]):
+            return False
+        if before.pieces != request.pieces and before.messages() != request.messages():
+            return False
+        if all(each.base and each.settings is each.base.settings for each in (before, request)):
+            return True
+        return preamble(before) == preamble(request) and not holds_redacted(before.settings)
+
+    @cached_property
+    def _reframed(self) -> set[int]:
+        """The conversations in which the model got other settings than the agent's, as it does in some forks."""
+        changed = (each for each in self.run.all(Exchange) if each.sent and not each.asked_by)
+        return {each.conversation for each in changed if each.sent and _setup_of(each.sent) != _setup_of(each.request)}
 
     def _beta_difference(self, candidate: RecordedRequest, betas: str | None) -> Difference | None:
         # Another tool may have filtered the header, so an import's flags prove nothing.
@@ -304,3 +326,13 @@ class LooseEnds:
 
     def _openings(self) -> list[RecordedRequest]:
         return [each for each in self._tape.requests if each.request.is_model_call and each.request.base is None]
+
+
+def _setup_of(request: Request) -> Setup:
+    return DIALECTS[request.api].setup(request.settings)
+
+
+def preamble(request: Request) -> list[Json]:
+    """What the model reads before a request's messages: the system prompt, and the tools in their order."""
+    setup = _setup_of(request)
+    return [setup.system, *setup.tools.values()]

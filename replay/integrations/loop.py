@@ -83,7 +83,7 @@ class Guards:
             self._before_turn(asked)
             if limit := self._limits.get(asked):
                 request = asked.dialect.with_output_limit(request, limit)
-            if asked.conversation not in self._history.rewritten:
+            if not self._history.is_rewritten(asked.conversation):
                 return dict(request)
             dialect = asked.dialect
             curated, beta = dialect.after_rewrite(self._history.body_for(asked))

@@ -55,6 +55,13 @@ class Redacted(str):
         return redacted
 
 
+def holds_redacted(value: object) -> bool:
+    """Whether a secret was taken from any text in a recorded value."""
+    if isinstance(value, dict):
+        return any(map(holds_redacted, (*value, *value.values())))
+    return any(map(holds_redacted, value)) if isinstance(value, list) else isinstance(value, Redacted)
+
+
 def matches_recorded(recorded: str, actual: str, masked: Callable[[str], str] = str) -> bool:
     """Whether a text is the recorded one, but for its redacted secrets and for what `masked` takes out."""
     if recorded == actual or masked(recorded) == masked(actual):

@@ -50,7 +50,7 @@ def test_curate_leaves_no_system_message_before_a_user_message(model):
 
 @both_ways
 def test_curate_keeps_the_thinking_of_a_model_that_thinks_unasked(model, stream):
-    model.brain = lambda seen: [thought_after(seen.body["messages"]), *endless(seen)]
+    model.brain = lambda seen: [thought_after(seen.body), *endless(seen)]
     with replay.record("run.jsonl", guards="curate=1,step=1"):
         agent(long_text, stream=stream, turns=4)
     assert json.dumps(model.seen[-1].body).count('"signature"') == 3

@@ -153,11 +153,13 @@ def test_other_endpoints_get_the_history_that_the_model_had(model, endpoint):
                 else:
                     history += [*reply.output, *results_for(api, [(reply.output[-1].call_id, result)])]
             if api == "anthropic":
-                return client.messages.count_tokens(model="m", messages=history).input_tokens
+                return client.messages.count_tokens(
+                    **{name: value for name, value in request_for(api, history).items() if name != "max_tokens"}
+                ).input_tokens
             method = client.responses.compact if endpoint == "compact" else client.responses.input_tokens.count
             return method(model="m", input=history).input_tokens
 
-    model.brain = lambda seen: [thought_after(seen.body.get("messages", ())), *retrying(seen)]
+    model.brain = lambda seen: [thought_after(seen.body), *retrying(seen)]
     with replay.record("run.jsonl", guards="no-retry"):
         counted = run()
     assert paths(model.read_elsewhere[0]) == ["bad", "bad", "other"]

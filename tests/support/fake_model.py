@@ -1,7 +1,8 @@
 """A scripted model for tests. It speaks all three APIs, checks each request as they do, and can misbehave.
 
 It shares no code with replay. A brain gets a `Seen`, and returns Anthropic content blocks, or a function that takes
-the handler and answers by itself.
+the handler and answers by itself. A call whose input is a text is a custom tool's, and a `reasoning` block streams as
+OpenRouter's do.
 """
 
 import gzip
@@ -10,11 +11,12 @@ import secrets
 from dataclasses import dataclass, field
 
 import scripted_model
-from provider_rules import RULES
+from provider_rules import RULES, reasoning_in_pieces
 
 ENDPOINTS = {"/v1/messages": "anthropic", "/chat/completions": "chat", "/responses": "responses"}
 # These read a history as a model call does, and give no reply.
 READERS = {"/count_tokens": "anthropic", "/responses/compact": "responses", "/responses/input_tokens": "responses"}
+OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
 @dataclass
@@ -39,22 +41,27 @@ def text_of(content):
 
 def read(seen, history):
     """Raises AssertionError unless each call is followed by its result."""
-    waiting = {}
+    waiting, running = {}, {}
     for item in history:
         role, content = item.get("role"), item.get("content")
         if role in ("assistant", "user") and seen.api != "responses":
             blocks = content if isinstance(content, list) and seen.api == "anthropic" else []
             for block in (block for block in blocks if block["type"] == "tool_result"):
-                seen.steps.append((*waiting.pop(block["tool_use_id"]), text_of(block["content"])))
+                asked = running.pop(block["tool_use_id"], None) or waiting.pop(block["tool_use_id"])
+                seen.steps.append((*asked, text_of(block["content"])))
+                if block.get("status") == "running":
+                    running[block["tool_use_id"]] = asked
             assert not waiting, f"no result for {waiting}"
             assert content or item.get("tool_calls"), "an empty message"
             waiting = {block["id"]: (block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"}
         for call in item.get("tool_calls") or ([item] if item.get("type") == "function_call" else ()):
             function = call.get("function", call)
             waiting[call.get("call_id") or call["id"]] = (function["name"], json.loads(function["arguments"]))
-        if call_id := item.get("tool_call_id") or (item.get("type") == "function_call_output" and item["call_id"]):
+        if item.get("type") == "custom_tool_call":
+            waiting[item["call_id"]] = (item["name"], item["input"])
+        if call_id := item.get("tool_call_id") or (item.get("type") in OUTPUTS and item["call_id"]):
             seen.steps.append((*waiting.pop(call_id), text_of(item.get("output", content))))
-        if role == "system":
+        if role in ("system", "developer"):
             seen.system += text_of(content)
         elif role == "user" and text_of(content):
             seen.prompts.append(text_of(content))
@@ -94,7 +101,9 @@ def as_chat(message):
         "usage": counts,
         "choices": [{"index": 0, "message": said, "finish_reason": finish}],
     }
-    deltas = [{"role": "assistant"}, *({"content": piece} for piece in pieces(text))]
+    details = [each for block in blocks if block["type"] == "reasoning" for each in reasoning_in_pieces(block["text"])]
+    deltas = [{"role": "assistant"}, *({"reasoning_details": [each]} for each in details)]
+    deltas += [{"content": piece} for piece in pieces(text)]
     for index, call in enumerate(calls):
         deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
         deltas += [
@@ -119,6 +128,10 @@ def as_responses(message):
             middle += [
                 {"type": "response.output_text.delta", "delta": p, "logprobs": []} for p in pieces(block["text"])
             ]
+        elif isinstance(block["input"], str):
+            item = {"type": "custom_tool_call", "call_id": block["id"], "name": block["name"], "input": block["input"]}
+            empty = {"input": ""}
+            middle = [{"type": "response.custom_tool_call_input.delta", "delta": p} for p in pieces(item["input"])]
         else:
             item = {
                 "type": "function_call",

@@ -4,8 +4,10 @@ import hashlib
 import json
 from itertools import pairwise
 
-AGENT_ANSWERS = ("function_call", "apply_patch_call", "shell_call")
-ASSISTANT_FIELDS = {"role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio", "reasoning"}
+AGENT_ANSWERS = ("function_call", "custom_tool_call", "apply_patch_call", "shell_call")
+ASSISTANT_FIELDS = {"role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio"}
+REASONING = {"reasoning", "reasoning_details"}
+MISTRALS = ("mistral-large-latest", "mistralai/Devstral-Small-2", "my-deployment")
 BOUND = "bound:"
 
 
@@ -14,16 +16,25 @@ def blocks_of(message):
     return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
 
 
-def thought_after(history):
-    """A thinking block whose signature holds only after these calls and results."""
+def thought_after(body, history=None):
+    """A thinking block whose signature holds only after this system prompt, these tools and these messages."""
     marks = [
-        [block.get("id"), block.get("tool_use_id"), block.get("content")]
-        for message in history
+        [message["role"], *(block.get(name) for name in ("text", "id", "input", "tool_use_id", "content"))]
+        for message in (body.get("messages", ()) if history is None else history)
         for block in blocks_of(message)
-        if block["type"] in ("tool_use", "tool_result")
     ]
-    signature = BOUND + hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:12]
-    return {"type": "thinking", "thinking": "Hm.", "signature": signature}
+    prefix = json.dumps([blocks_of({"content": body.get("system")}), body.get("tools"), marks], sort_keys=True)
+    return {
+        "type": "thinking",
+        "thinking": "Hm.",
+        "signature": BOUND + hashlib.sha256(prefix.encode()).hexdigest()[:12],
+    }
+
+
+def reasoning_in_pieces(text):
+    """OpenRouter's `reasoning_details` for a thought, as its stream has them. The signature comes last, by itself."""
+    block = {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0}
+    return [*(block | {"text": letter, "signature": ""} for letter in text), block | {"signature": BOUND + text}]
 
 
 def anthropic(body, history):
@@ -32,7 +43,8 @@ def anthropic(body, history):
     for at, message in enumerate(history):
         for block in blocks_of(message):
             if block.get("signature", "").startswith(BOUND) and not drops:
-                assert block["signature"] == thought_after(history[:at])["signature"], "thinking after another history"
+                bound = thought_after(body, history[:at])["signature"]
+                assert block["signature"] == bound, "thinking after another history"
             if block["type"] == "tool_use":
                 toolsets[block["id"]] = block.get("toolset_name")
                 from_code = (block.get("caller") or {}).get("type", "direct") != "direct"
@@ -48,8 +60,13 @@ def anthropic(body, history):
 
 
 def chat(body, history):
+    if body.get("model") in MISTRALS:
+        assert ("tool", "user") not in pairwise(each["role"] for each in history), "role 'user' after role 'tool'"
     for message in history:
-        unknown = [name for name, value in message.items() if value and name not in ASSISTANT_FIELDS]
+        for detail in message.get("reasoning_details") or ():
+            is_signed = detail["type"] != "reasoning.text" or detail.get("signature") == BOUND + detail.get("text", "")
+            assert is_signed, "invalid signature in thinking block"
+        unknown = [name for name, value in message.items() if value and name not in ASSISTANT_FIELDS | REASONING]
         assert message["role"] != "assistant" or not unknown, f"unsupported: {unknown}"
     asked = [call["id"] for message in history for call in message.get("tool_calls") or ()]
     answered = [message["tool_call_id"] for message in history if message["role"] == "tool"]
