@@ -5,10 +5,12 @@ from itertools import takewhile
 
 from replay.apis.base import Dialect
 from replay.apis.parts import masked, tidy_settings
+from replay.model.turns import SYSTEM_ROLES
 from replay.model.usage import Extras, Usage, reported
 from replay.values import Json, Object, as_count, as_text, loads_or_text
 
 TICKS_IN_A_DOLLAR = 10**10
+ADDITIONAL_TOOLS = "additional_tools"  # an item of the history that defines tools. Codex has all of its tools in one
 
 
 class OpenAI(Dialect, ABC):
@@ -21,16 +23,15 @@ class OpenAI(Dialect, ABC):
         settings, history = tidy_settings(body, self.history_field), self.history(body)
         if system := leading_system(history):
             settings["system"] = [self.normalise(message) for message in system]
-        if "tools" in settings:
-            settings["tools"] = [masked(tool, "authorization", "headers") for tool in settings["tools"]]
-        return settings, history[len(system) :]
+        return without_tool_credentials(settings), history[len(system) :]
 
     def join(self, settings: Object, messages: list[Object]) -> Object:
         rest = {name: value for name, value in settings.items() if name != "system"}
         return {**rest, self.history_field: [*settings.get("system", ()), *messages]}
 
     def secrets(self, body: Object) -> list[str]:
-        tools = body.get("tools") or ()
+        items = (each for each in self.history(body) if each.get("type") == ADDITIONAL_TOOLS)
+        tools = [tool for each in (body, *items) for tool in each.get("tools") or ()]
         headers = [value for tool in tools for value in (tool.get("headers") or {}).values()]
         return [as_text(value) for value in (*headers, *(tool.get("authorization") for tool in tools))]
 
@@ -91,7 +92,26 @@ def _number(value: Json) -> float:
 
 
 def leading_system(history: list[Object]) -> list[Object]:
-    return list(takewhile(lambda each: each.get("role") in ("system", "developer") and "content" in each, history))
+    """The messages that set the model up before the conversation begins: instructions, and lists of tools."""
+    return list(takewhile(_sets_up, history))
+
+
+def _sets_up(message: Object) -> bool:
+    return message.get("type") == ADDITIONAL_TOOLS or (message.get("role") in SYSTEM_ROLES and "content" in message)
+
+
+def offered_tools(settings: Object) -> list[Object]:
+    """The tools that a request begins with, in any API that lists them under `tools`."""
+    system, own = settings.get("system"), settings.get("tools") or []
+    items = [each for each in system if isinstance(each, dict)] if isinstance(system, list) else []
+    added = [tool for each in items if each.get("type") == ADDITIONAL_TOOLS for tool in each.get("tools") or ()]
+    return [*(own if isinstance(own, list) else [own]), *added]
+
+
+def without_tool_credentials(holder: Object) -> Object:
+    if "tools" not in holder:
+        return holder
+    return {**holder, "tools": [masked(tool, "authorization", "headers") for tool in holder["tools"]]}
 
 
 def arguments(value: Json) -> Json:

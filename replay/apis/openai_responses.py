@@ -4,13 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 
 from replay.apis.base import Key, Stream, event_type, typed_event
-from replay.apis.openai import OpenAI, arguments
+from replay.apis.openai import (
+    ADDITIONAL_TOOLS,
+    OpenAI,
+    arguments,
+    leading_system,
+    offered_tools,
+    without_tool_credentials,
+)
 from replay.apis.parts import Editor, WireResult, in_call_order, text_of, tidy
 from replay.errors import UsageError
 from replay.model.entries import Event, Exchange
 from replay.model.marks import label
 from replay.model.run import Run
-from replay.model.turns import Part, ServerCall
+from replay.model.turns import Part, ServerCall, Setup
 from replay.values import Json, Object, as_text
 
 CALLS = ("function_call", "custom_tool_call")
@@ -119,13 +126,24 @@ class Responses(OpenAI):
         normal = super().normalise(message)
         if normal.get("type") == "message" and not self.from_model(normal):
             del normal["type"]
-        return normal
+        return without_tool_credentials(normal) if normal.get("type") == ADDITIONAL_TOOLS else normal
+
+    def setup(self, settings: Object) -> Setup:
+        rest = {name: value for name, value in settings.items() if name != "system"}
+        if system := [each for each in settings.get("system", ()) if each.get("type") != ADDITIONAL_TOOLS]:
+            rest["system"] = system
+        return super().setup(rest | {"tools": _out_of_namespaces(offered_tools(settings))})
 
     def append_system(self, body: Object, text: str) -> Object:
+        history = self.history(body)
+        system = leading_system(history)
+        if any(each.get("type") == ADDITIONAL_TOOLS for each in system):  # its instructions are items too
+            added = {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+            return {**body, "input": [*system, added, *history[len(system) :]]}
         return {**body, "instructions": "\n\n".join(filter(None, (body.get("instructions"), text)))}
 
     def names_mcp_servers(self, settings: Object) -> bool:
-        return any(tool.get("type") == "mcp" for tool in settings.get("tools", ()))
+        return any(tool.get("type") == "mcp" for tool in offered_tools(settings))
 
     def previous_reply_id(self, settings: Object) -> str | None:
         return as_text(settings.get("previous_response_id") or settings.get("conversation")) or None
@@ -159,7 +177,7 @@ class Responses(OpenAI):
             return bool(message["role"] == "assistant")
         if message.get("execution") == "server" or message.get("type") in HOSTED_OUTPUTS:
             return True
-        return not as_text(message.get("type")).endswith(("_output", "_response", "_trigger"))
+        return not as_text(message.get("type")).endswith(("_output", "_response", "_trigger", "_update"))
 
     def replies_in(self, messages: Sequence[Object]) -> Iterator[range]:
         # One reply is several items in a row.
@@ -277,6 +295,18 @@ class Responses(OpenAI):
             or item.get("execution") == "client"
             for item in reply["output"]
         )
+
+
+def _out_of_namespaces(offered: list[Object]) -> list[Object]:
+    """Each tool under the name that its calls have. Where namespaces share a name, later ones get theirs in front."""
+    tools = [tool for tool in offered if tool.get("type") != "namespace"]
+    names = {as_text(tool.get("name")) for tool in tools}
+    for group in (each for each in offered if each.get("type") == "namespace"):
+        for tool in group.get("tools") or ():
+            name = as_text(tool.get("name"))
+            tools.append({**tool, "name": f"{group.get('name')}.{name}"} if name in names else tool)
+            names.add(name)
+    return tools
 
 
 def _is_hosted(call: Object) -> bool:

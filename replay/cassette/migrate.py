@@ -1,7 +1,7 @@
 """Brings an older cassette up to today's format as it is read, so that no other code knows of older ones.
 
-Formats 2 and 3 differ only by what 3 adds. The work is for format 1, and for the forks and copies that format 2 made of
-it, which kept its lines as they were.
+Most of the work is for format 1, and for the forks and copies that format 2 made of it, which kept its lines as they
+were. Format 3 only adds to format 2, and counts a leading `additional_tools` item among a request's settings.
 """
 
 from collections.abc import Iterator
@@ -9,8 +9,10 @@ from dataclasses import replace
 
 from replay.apis import DIALECTS
 from replay.apis.http import without_credentials
+from replay.apis.openai import ADDITIONAL_TOOLS
 from replay.apis.run_builder import run_of
-from replay.model.entries import Exchange, Result, ToolRun
+from replay.engine.requests import pieces_of
+from replay.model.entries import Exchange, Request, Result, Skip, ToolRun
 from replay.model.marks import without_digests
 from replay.model.run import Entry, Run, header_of
 from replay.model.turns import Place, ToolCall
@@ -44,6 +46,7 @@ class Migration:
         return record | {name: _public_request(record[name]) for name in ("request", "sent") if name in record}
 
     def run(self, run: Run) -> Run:
+        run = _with_tools_in_settings(run)
         if not self._began_in_format_1:
             return run
         results = dict(_results_with_digests(run))
@@ -55,6 +58,37 @@ class Migration:
                 entry = entry._replace(text=whole)
             entries.append(entry)
         return replace(run, entries=tuple(entries), turns=run_of(entries).turns if results else run.turns)
+
+
+def _with_tools_in_settings(run: Run) -> Run:
+    """Earlier formats kept a leading list of tools, and the system prompt after it, among the messages."""
+    if not any(_begins_with_tools(entry.request) for entry in run.entries if isinstance(entry, Exchange)):
+        return run
+    dialect, done = DIALECTS["responses"], dict[Request, Request]()
+
+    def split_anew(old: Request) -> Request:
+        if old.api == dialect.name and old not in done:
+            settings, messages = dialect.split(dialect.join(old.settings, old.messages()))
+            base = done.get(old.base) if old.base else None
+            pieces = pieces_of(messages, base.messages() if base else [])
+            settings = base.settings if base and base.settings == settings else settings
+            done[old] = Request(old.api, old.target, settings, base, pieces)
+        return done.get(old, old)
+
+    entries: list[Entry] = []
+    for entry in run.entries:
+        if isinstance(entry, Exchange):
+            entry = entry._replace(request=split_anew(entry.request), sent=entry.sent and split_anew(entry.sent))
+        elif isinstance(entry, Skip):
+            entry = entry._replace(request=split_anew(entry.request))
+        entries.append(entry)
+    return replace(run, entries=tuple(entries), turns=run_of(entries).turns)
+
+
+def _begins_with_tools(request: Request) -> bool:
+    if request.base is not None or request.api != "responses":
+        return False
+    return any(first.get("type") == ADDITIONAL_TOOLS for first in request.added[:1])
 
 
 def _public_request(request: Json) -> Json:

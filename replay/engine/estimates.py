@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from replay.apis.base import Dialect
+from replay.apis.openai import offered_tools
 from replay.engine.ports import Incoming
 from replay.model.entries import Bound, Request, Response, SpendEstimate
 from replay.model.prices import ON_BEDROCK, Markup, context_window, markup
@@ -274,7 +275,7 @@ def _with_server_work(demand: Demand, settings: Object) -> Demand:
 def _tools(settings: Object) -> Iterator[tuple[str, Object]]:
     """Each tool with its kind. Those of Gemini and Converse have no `type`, and are known by their fields."""
     config = settings.get("toolConfig")
-    tools = settings.get("tools") or (config.get("tools") if isinstance(config, dict) else None)
+    tools = offered_tools(settings) or (config.get("tools") if isinstance(config, dict) else None)
     for tool in tools if isinstance(tools, list) else [tools]:
         if isinstance(tool, dict) and ("type" in tool or "name" in tool):
             yield as_text(tool.get("type") or "custom"), tool

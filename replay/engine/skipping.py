@@ -19,6 +19,9 @@ from replay.model.entries import Request, Skip
 from replay.model.marks import holds_redacted
 from replay.values import SHAPE_ERRORS, Object
 
+# Some agents give each message a random id, and Codex also a time. That does not make it another conversation.
+NEW_EACH_RUN = ("id", "internal_chat_message_metadata_passthrough")
+
 
 class Skipping:
     """Stands in front of an engine, and keeps the turns before `turn` from the agent."""
@@ -147,8 +150,7 @@ def _read(dialect: Dialect, incoming: Incoming) -> Request | None:
 
 
 def _without_ids(messages: Sequence[Object]) -> list[Object]:
-    """Some agents give each message a random id, which does not make it another conversation."""
-    return [{name: value for name, value in message.items() if name != "id"} for message in messages]
+    return [{name: value for name, value in message.items() if name not in NEW_EACH_RUN} for message in messages]
 
 
 def _opening_of(request: Request) -> Request:

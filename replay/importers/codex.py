@@ -17,7 +17,7 @@ from replay.model.turns import SYSTEM_ROLES
 from replay.model.usage import Usage
 from replay.values import SHAPE_ERRORS, Object, as_count, as_text, loads
 
-TOTALS = ("input_tokens", "output_tokens", "cached_input_tokens")
+TOTALS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg")
 
 PAUSE = timedelta(seconds=1)  # a copy is written at once, and a model takes longer than this to reply
@@ -49,7 +49,8 @@ class CodexLog:
         self.shows_replies = False
         self.builder = TurnBuilder()
         self._model = ""
-        self._totals = [0, 0, 0]
+        self._totals = [0] * len(TOTALS)
+        self._instructions = ""
         self._latest: Draft | None = None
         self._replying = False
         self._early_usage: Usage | None = None
@@ -60,7 +61,8 @@ class CodexLog:
             self._model, self._replying = as_text(payload.get("model")), False
         elif line["type"] == "session_meta":
             base = payload.get("base_instructions")
-            self.builder.aside("system", as_text(base.get("text") if isinstance(base, dict) else base))
+            self._instructions = as_text(base.get("text") if isinstance(base, dict) else base)
+            self.builder.aside("system", self._instructions)
             self.builder.aside("system", as_text(payload.get("instructions")))
         elif line["type"] == "response_item":
             self._in_copy = self._left_to_skip > 0
@@ -82,8 +84,10 @@ class CodexLog:
         if totals == self._totals:
             return
         restarted = any(now < before for now, before in zip(totals, self._totals, strict=True))
-        sent, received, cached = totals if restarted else (a - b for a, b in zip(totals, self._totals, strict=True))
-        self._totals, usage = totals, Usage(sent, received, min(cached, sent))
+        added = totals if restarted else [now - before for now, before in zip(totals, self._totals, strict=True)]
+        sent, received, read, written = added
+        read = min(read, sent)
+        self._totals, usage = totals, Usage(sent, received, read, min(written, sent - read))
         # Some versions log a turn's tokens before its items, and some after.
         if self._latest is not None and self._latest.usage is None:
             self._latest.usage = usage
@@ -96,8 +100,8 @@ class CodexLog:
         dialect = DIALECTS["responses"]
         if not dialect.from_model(item):
             self.builder.images.update(images_in(item))
-            if item.get("role") in SYSTEM_ROLES:
-                self.builder.aside("system", text_of(item.get("content")))
+            if item.get("role") in SYSTEM_ROLES and (text := text_of(item.get("content"))) != self._instructions:
+                self.builder.aside("system", text)
             for result in dialect.results(item):
                 self.builder.result(*result[:4])
             if (said := dialect.user_text(item)) is not None:

@@ -53,6 +53,9 @@ TROUBLE_WORDS = lazy_regex(
 )
 # Codex's header ends here. All that follows is the command's own, even if the header has no status yet.
 CODEX_HEADER = lazy_regex(r"(?:(?:Chunk ID:|Wall time:|Exit code:|Process |Original token|Total output).*\n)+Output:")
+# Newer models have Codex run a script that calls its tools. A command's result is JSON, if the script prints it whole.
+SCRIPT_HEADER = lazy_regex(r"Script (completed|failed|terminated|running\b.*)\nWall time .*\nOutput:\s*")
+COMMAND_STATUS = lazy_regex(r'"wall_time_seconds":\s*[\d.e+-]+,\s*"exit_code":\s*(-?\d{1,10})')
 # What is left of an empty output once the harness has wrapped it.
 WRAPPING = lazy_regex(
     rf"{STATUS}|<no output>|output|std(?:out|err)|metadata|duration(?:_seconds)?|null|\\n|[\W\d_]", re.IGNORECASE
@@ -67,6 +70,13 @@ ERROR_TEXT = re.compile(r"\A\s*error", re.IGNORECASE)
 @once_per_text
 def reports_failure(text: str) -> bool:
     """Whether a result says that its tool failed. An exit status decides, if the text gives one."""
+    if text.startswith("Script ") and (script := SCRIPT_HEADER.match(text)):
+        statuses = [int(status) for status in COMMAND_STATUS.findall(text)]
+        return script[1] == "failed" or (any(statuses) if statuses else _says_it_failed(text[script.end() :]))
+    return _says_it_failed(text)
+
+
+def _says_it_failed(text: str) -> bool:
     fields = _fields_in(text) if _may_hold_a_verdict(text) else {}
     status = _exit_status(text, fields)
     if status is not None:
@@ -83,15 +93,19 @@ def reports_failure(text: str) -> bool:
 
 def found_nothing(text: str) -> bool:
     """Exit status 1 with no output, which is how grep and its like say no."""
-    if len(text) >= EDGE_CHARACTERS or _exit_status(text, _fields_in(text)) != 1:
+    text = _without_script_header(text)
+    if len(text) >= EDGE_CHARACTERS or _exit_status(text, fields := _fields_in(text)) != 1:
         return False
+    if COMMAND_STATUS.search(text):
+        return not fields.get("output")
     header = CODEX_HEADER.match(text)
     return not WRAPPING.sub("", STATUS_LINE.sub("", text[header.end() if header else 0 :]))
 
 
 def error_line(text: str) -> str:
     """The line of a failed result that best says what went wrong."""
-    values = [value for value in _fields_in(text).values() if isinstance(value, str)]
+    text = _without_script_header(text)
+    values = [value for name, value in _fields_in(text).items() if isinstance(value, str) and name != "chunk_id"]
     body = "\n".join(values) if any(values) else text
     lines = [line.strip() for line in body[-20 * EDGE_CHARACTERS :].splitlines()]
     # A traceback and a test run both end with what matters.
@@ -104,6 +118,11 @@ def error_line(text: str) -> str:
 def sounds_like_an_error(text: str) -> bool:
     """For logs that kept no exit status. It is too loose for a guard, and only names a spiral in a report."""
     return len(text) < EDGE_CHARACTERS and TROUBLE_WORDS.search(error_line(text)) is not None
+
+
+def _without_script_header(text: str) -> str:
+    script = SCRIPT_HEADER.match(text) if text.startswith("Script ") else None
+    return text[script.end() :] or text if script else text
 
 
 def _may_hold_a_verdict(text: str) -> bool:

@@ -139,7 +139,7 @@ def _steps_in(transcript: Request, log: Run, model: str | None) -> Iterator[Comp
     settings = {name: value for name, value in transcript.settings.items() if name not in ("stream", "stream_options")}
     settings = {**dialect.required, **settings, "model": settings.get("model") or model}
     calls = [call for turn in log.turns for call in _own_calls(turn)]
-    if calls and not (settings.get("tools") or settings.get("functions")):
+    if calls and not (dialect.setup(settings).tools or settings.get("functions")):
         raise LacksError(
             f"it lacks the tool definitions, for {_names(calls)}. "
             f'Save it as {{"model": ..., "tools": [...], "{dialect.history_field}": [...]}}'

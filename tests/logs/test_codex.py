@@ -69,3 +69,18 @@ def test_a_fork_has_only_its_own_turns_and_tokens(parent):
 def test_a_fork_that_cannot_be_told_from_its_parent_is_refused():
     with pytest.raises(replay.ReplayError, match="Put that session's log in the same folder"):
         replay.load(saved(at(0, [FORKED, *PARENT, *OWN]), "fork.jsonl"))
+
+
+def test_tokens_written_to_the_cache_are_counted():
+    first, second = totals(100, 1, 20), totals(300, 3, 120)
+    for line, written in ((first, 30), (second, 80)):
+        line["payload"]["info"]["total_token_usage"]["cache_write_input_tokens"] = written
+    run = replay.load(saved([*START, CALL, first, OUTPUT, DONE, second], "rollout.jsonl"))
+    assert [turn.usage for turn in run.turns] == [Usage(100, 1, 20, 30), Usage(200, 2, 100, 50)]
+
+
+def test_instructions_that_the_log_has_twice_are_shown_once():
+    session = {"type": "session_meta", "payload": {"id": "s", "base_instructions": {"text": "Be brief."}}}
+    tools = item(type="additional_tools", role="developer", tools=[])
+    (turn,) = replay.load(saved([session, tools, *START[1:], DONE], "rollout.jsonl")).turns
+    assert [aside.text for aside in turn.asides] == ["Be brief."]
