@@ -52,7 +52,7 @@ def python_with(*packages):
 
 
 def new_environment(folder, *packages):
-    """One that is not kept, for packages that change from run to run."""
+    """One that is not kept, for packages that change from run to run. Options for uv may stand among them."""
     from uv import find_uv_bin
 
     uv, options = find_uv_bin(), {"check": True, "env": os.environ | {"UV_NATIVE_TLS": "1"}}

@@ -8,10 +8,16 @@ OpenRouter's do.
 import gzip
 import json
 import secrets
+import sys
 from dataclasses import dataclass, field
 
 import scripted_model
 from provider_rules import RULES, reasoning_in_pieces
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 ENDPOINTS = {"/v1/messages": "anthropic", "/chat/completions": "chat", "/responses": "responses"}
 # These read a history as a model call does, and give no reply.
@@ -171,6 +177,7 @@ class Handler(scripted_model.Handler):
 
     def do_POST(self):
         content = self.rfile.read(int(self.headers["content-length"]))
+        content = zstd.decompress(content) if self.headers["content-encoding"] == "zstd" else content
         body, path = json.loads(content), self.path.partition("?")[0]
         api = next((api for end, api in (ENDPOINTS | READERS).items() if path.endswith(end)), None)
         if api is None:
