@@ -3,17 +3,21 @@
 import fcntl
 import functools
 import os
+import re
 import socket
 import struct
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 from environments import node_modules_with
 from harness import KEY, ROOT
 from scripted_model import call
 
 INSIDE = "TEST_HAS_ONLY_LOOPBACK"
+BEFORE_FIXTURES = dict(os.environ)  # a fixture may name a mock as the proxy, and no package comes through that
+LEFT_OUTSIDE = re.compile(r"^PYTEST_XDIST|_proxy$", re.IGNORECASE)
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
 
@@ -26,14 +30,15 @@ def with_only_loopback(*installs):
             if INSIDE in os.environ:
                 assert [name for _, name in socket.if_nameindex()] == ["lo"]
                 return test(**fixtures)
-            for install in installs:
-                install()
+            with mock.patch.dict(os.environ, BEFORE_FIXTURES, clear=True):
+                for install in installs:
+                    install()
             name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
-            environment = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+            environment = {key: value for key, value in BEFORE_FIXTURES.items() if not LEFT_OUTSIDE.search(key)}
             done = subprocess.run(
-                ["unshare", "--map-root-user", "--net", sys.executable, __file__, "-q", "-m", "", name],
+                ["unshare", "--map-root-user", "--net", sys.executable, "-m", "coding_agents", name],
                 cwd=ROOT,
-                env=environment | {INSIDE: "1"},
+                env=environment | {INSIDE: "1", "PYTHONPATH": os.environ["PYTHONPATH"]},
                 capture_output=True,
                 text=True,
                 timeout=300,
@@ -64,8 +69,8 @@ class Codex:
         monkeypatch.setenv("CODEX_API_KEY", KEY)
         monkeypatch.delenv("OPENAI_BASE_URL")
 
-    def command(self, task, *settings):
-        settings = (*self.SETTINGS, *(f"features.{name}=false" for name in self.UNUSED), *settings)
+    def command(self, task, url):
+        settings = (*self.SETTINGS, *(f"features.{name}=false" for name in self.UNUSED), f'openai_base_url="{url}"')
         options = [word for setting in settings for word in ("--config", setting)]
         return [self.install(), "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", *options, task]
 
@@ -81,4 +86,4 @@ class Codex:
 if __name__ == "__main__":  # in the new namespace, where loopback is down at first
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *sys.argv[1:]])
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", "-q", "-m", "", "-p", "no:cacheprovider", *sys.argv[1:]])

@@ -17,12 +17,12 @@ def stubborn(seen):
 
 @pytest.mark.outside
 @with_only_loopback(Codex.install)
-def test_codex_is_recorded_over_http_and_spiral_sees_its_failures(model, monkeypatch, tmp_path):
+def test_codex_is_recorded_over_http_and_spiral_sees_its_failures(model, internet, monkeypatch, tmp_path):
     codex, model.brain = Codex(monkeypatch, tmp_path / "home"), stubborn
+    command = codex.command("Read the file.", f"{internet.serve(model)}/v1")
 
     def run(*options):
-        command = [*options, "--upstream", f"{model.url}/v1", "--", *codex.command("Read the file.")]
-        return replay(command, stdin=subprocess.DEVNULL)
+        return replay([*options, "--model-host", "model.test", "--", *command], stdin=subprocess.DEVNULL)
 
     assert "Reconnecting" not in run("record", "-o", "run.jsonl", "--workspace", ".").stderr
     recorded, (log,) = load("run.jsonl"), map(load, codex.logs())
@@ -39,5 +39,6 @@ def test_codex_is_recorded_over_http_and_spiral_sees_its_failures(model, monkeyp
     assert (tmp_path / "work" / "runs.txt").read_text().count("ran") == 4 + 2
 
     calls = len(model.seen)
-    run("fork", "run.jsonl", "-o", "fork.jsonl", "--at", "4", "--tools", "skip", "--ignore", "<cwd>.*|<root>.*")
+    run("fork", "run.jsonl", "-o", "fork.jsonl", "--at", "4", "--tools", "skip")
     assert [len(seen.steps) for seen in model.seen[calls:]] == [3, 4]
+    assert set(internet.asked) == {"CONNECT model.test:443"}
