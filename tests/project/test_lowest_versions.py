@@ -1,0 +1,71 @@
+"""replay with the lowest version of each package that it declares."""
+
+import json
+import subprocess
+import tomllib
+from itertools import chain
+from pathlib import Path
+
+import brotli
+import pytest
+
+from replay import load
+
+from environments import new_environment
+from fake_model import zstd
+from harness import ROOT
+from talk import retrying
+from ui import serving_ui
+
+pytestmark = pytest.mark.outside
+
+TOOLING = ("test", "dev")  # extras that are not for users
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [listed for name, listed in project["optional-dependencies"].items() if name not in TOOLING]
+    declared = list(chain(project["dependencies"], *extras))
+    assert [each for each in declared if ">=" not in each.partition(";")[0]] == []
+    return new_environment(tmp_path_factory.mktemp("lowest"), "--resolution", "lowest-direct", *declared, ROOT)
+
+
+def compressed(seen):
+    coding, compress = [("zstd", zstd.compress), ("br", brotli.compress)][len(seen.steps) % 2]
+
+    def answer(handler):
+        whole, _ = handler.forms(retrying(seen))
+        handler.answer(200, compress(json.dumps(whole).encode()), {"content-encoding": coding})
+
+    return answer
+
+
+def test_they_record_guard_play_and_fork_through_tls_and_compression(python, model, internet, monkeypatch):
+    def run(command, status=0):
+        done = subprocess.run([python, "-m", "replay", *command.split()], capture_output=True, text=True)
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stdout + done.stderr
+        return done.stdout
+
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", internet.serve(model))
+    Path(".env").write_text("COLOUR=blue\n")
+    Path(".gitignore").write_text("*.jsonl\n*.html\n")
+    model.brain, agent = compressed, f"-- {python} {ROOT / 'tests' / 'agents' / 'compressing.py'}"
+
+    run(f"record -o run.jsonl --hook run_tool --workspace . {agent}")
+    run(f"record -o guarded.jsonl --guard no-retry --guard max-cost=1 {agent}")
+    assert "refused" in model.seen[-1].results[1]
+    calls = len(model.seen)
+    run(f"play run.jsonl --ignore \\d+ms {agent}")
+    run("play run.jsonl --guard spiral --expect acts")
+    assert len(model.seen) == calls
+    run(f"fork run.jsonl --guard no-retry --budget 1 -o fork.jsonl {agent}")
+    run("fork run.jsonl --at 3 -o built-in.jsonl")
+    assert [len(load(name).turns) for name in ("run.jsonl", "fork.jsonl", "built-in.jsonl")] == [6, 4, 6]
+
+    run("diff run.jsonl fork.jsonl --html page.html", 1)
+    assert "$0.00" in run("show run.jsonl")
+    run("export run.jsonl --to vcr -o run.yaml")
+    assert "Reading." in run("show run.yaml")
+    with serving_ui(["run.jsonl"], replay=[python, "-m", "replay"]) as ui:
+        assert "Reading." in ui.get("run", path=Path("run.jsonl").absolute()).text
