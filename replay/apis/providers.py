@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from replay.apis import DIALECTS, gemini
@@ -330,22 +330,5 @@ def at_any_server(target: str) -> str:
     return target.replace(" /v1beta/openai/", " /v1/", 1)
 
 
-class Service(NamedTuple):
-    """A service whose calls are not recorded. A play must not reach it, so it points its clients at a refusal."""
-
-    title: str
-    url_variables: tuple[str, ...]
-
-    @property
-    def refusal(self) -> str:
-        return f"the agent called {self.title}, which replay cannot record or play. The call was not passed on"
-
-
-UNSUPPORTED = {
-    "claude-on-aws": Service("Claude on AWS", ("ANTHROPIC_AWS_BASE_URL",)),
-    "claude-on-google": Service("Claude on Google Cloud", ("ANTHROPIC_GOOGLE_CLOUD_BASE_URL",)),
-    "code-assist": Service("Gemini Code Assist", ("CODE_ASSIST_ENDPOINT",)),
-}
-# Or the OpenAI Agents SDK would upload a replayed run, past the proxy.
+# Or the OpenAI Agents SDK would upload a replayed run.
 NO_TRACES = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
-SET_ONLY_IN_PLAY = (*NO_TRACES, *(name for service in UNSUPPORTED.values() for name in service.url_variables))

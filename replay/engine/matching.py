@@ -10,7 +10,7 @@ from itertools import combinations, zip_longest
 from typing import NamedTuple
 
 from replay.apis import network_variables
-from replay.apis.providers import SET_ONLY_IN_PLAY, URL_VARIABLES
+from replay.apis.providers import NO_TRACES, URL_VARIABLES
 from replay.model.entries import ToolRun
 from replay.model.marks import Redacted, fits, matches_recorded, with_each_word
 from replay.model.patterns import users_pattern
@@ -31,7 +31,7 @@ LOOKS_LIKE = (
 )
 TASK_VARIABLE = "REPLAY_TASK"
 # A tool that prints the environment shows what we set there. That differs in a play, and is not the agent's doing.
-SET_BY_US = "|".join((r"REPLAY_\w+", *URL_VARIABLES, *SET_ONLY_IN_PLAY, *network_variables.ALL))
+SET_BY_US = "|".join((r"REPLAY_\w+", *URL_VARIABLES, *NO_TRACES, *network_variables.ALL))
 OUR_VARIABLES = re.compile(rf"(?:\n|\\n)(?:{SET_BY_US})=[^\n\\]*")
 LONGEST_GUESSED_AT = 20_000
 LOGIN_FLAG = "oauth-"  # says how the client logged in, and play needs no login
