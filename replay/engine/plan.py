@@ -8,7 +8,7 @@ from replay.apis.text_calls import checked_pattern
 from replay.engine.budget import Budget
 from replay.engine.matching import Masks
 from replay.errors import UsageError
-from replay.guards.spec import Spec
+from replay.guards.spec import Spec, name_in
 from replay.guards.trials import decisions, first_departure
 from replay.model.entries import Edit, Exchange, Header, Skip
 from replay.model.failures import ERROR_TEXT, error_text_in
@@ -72,6 +72,12 @@ class Plan(NamedTuple):
     def has_changes(self) -> bool:
         """Whether the fork changes the prompt, the model or a turn."""
         return self.rewrites or bool(self.edits)
+
+    @property
+    def may_change_calls(self) -> bool:
+        """Whether a guard or an edit may change what a live model is sent. Caps and limits on turns only stop."""
+        steers = any(not spec.is_cap and name_in(spec.label) != "max-turns" for spec in self.guards)
+        return self.calls_model and (steers or self.has_changes)
 
     @property
     def new_calls(self) -> set[tuple[int, int | None]]:

@@ -15,6 +15,7 @@ from replay.apis.provider import Provider
 from replay.engine.ports import Watch
 from replay.model.entries import Event, Fault, Response
 from replay.runner.agent_request import AgentRequest
+from replay.runner.aws_signing import Signature, Signer
 from replay.runner.compression import Decompressor, readable_of
 from replay.runner.dialing import IdleWires, ServerWire
 from replay.runner.own_proxy import Origin, basic_login
@@ -54,6 +55,7 @@ class HttpConnection:
         destination: Destination,
         dial: Callable[[Origin], Awaitable[ServerWire]],
         idle: IdleWires,
+        signer: Signer,
     ) -> None:
         self.unreachable: Exception | None = None
         self.reached = False
@@ -63,6 +65,7 @@ class HttpConnection:
         self._provider = destination.provider
         self._dial = dial
         self._idle = idle
+        self._signer = signer
         self._answer: tuple[int, Headers, bytes] | None = None
         self._original: tuple[Response, bytes] | None = None
         self._stream_headers: Sequence[tuple[str, str]] = ()
@@ -73,13 +76,14 @@ class HttpConnection:
         headers, path, content = self._request.onward_headers(), self._destination.path, self._request.content
         if beta and (name := self._provider.beta_header):
             headers = with_header(headers, name, ",".join(filter(None, (value_of(headers, name), beta))))
-        if accepted := value_of(headers, "accept-encoding"):
+        # It is part of some signatures, and Bedrock compresses nothing.
+        if (accepted := value_of(headers, "accept-encoding")) and not Signature.of(headers):
             headers = with_header(headers, "Accept-Encoding", readable_of(accepted))
         if body is not None:
             headers = [(name, value) for name, value in headers if name.lower() not in OF_THE_BODY]
             if self.asked_model is not None and body.get("model") != self.asked_model:
                 path = self._provider.with_model(path, as_text(body.get("model")))
-            path, body = self._provider.to_wire(path, body)
+            path, body = self._provider.to_wire(path, self._provider.with_beta(body, beta) if beta else body)
             content = utf8(dumps(body))
             if not value_of(headers, "transfer-encoding"):
                 headers = with_header(headers, "Content-Length", str(len(content)))
@@ -90,10 +94,19 @@ class HttpConnection:
             headers = with_header(headers, "Authorization", login)
         return url, headers, content
 
+    async def _signed(self, url: str, headers: Headers, content: bytes) -> Headers:
+        """The headers with a new signature for AWS, if the agent's own no longer holds."""
+        request, old = self._request, Signature.of(headers)
+        is_same = _target_in(url) == request.target and content == request.content
+        if old is None or (is_same and old.holds_for(request.headers, headers)):
+            return headers
+        return await self._signer.signed(old, request.method, url, headers, content)
+
     async def forward(self, body: Object | None, beta: str | None = None, watch: Watch | None = None) -> Response:
         url, headers, content = self._outgoing(body, beta)
         head, events, server = Response(), None, None
         try:
+            headers = await self._signed(url, headers, content)
             # Some servers close a connection just after a stream, and a hidden turn follows too soon to notice.
             origin = Origin.of(url)
             server = (None if self.reached else self._idle.take(origin)) or await self._dial(origin)

@@ -15,6 +15,7 @@ from replay.engine.ports import Incoming
 from replay.engine.relay import rejection
 from replay.errors import InputError, ReplayError
 from replay.runner.agent_request import MAX_REQUEST_BYTES, AgentRequest
+from replay.runner.aws_signing import Signature, Signer
 from replay.runner.certificates import trusting_only
 from replay.runner.compression import decompressed
 from replay.runner.dialing import Dialer, IdleWires
@@ -45,6 +46,7 @@ class ServedRun:
         self.unread_tunnels: dict[Wire, str] = {}  # the agent's end of each, and the address that it leads to
         self._idle = IdleWires()
         self._parser = BodyParser()
+        self._signer = Signer(gate.engine.journal)
 
     async def close(self) -> None:
         """When this returns, none of the run's requests is under way."""
@@ -211,7 +213,7 @@ class ServedRun:
         gate, provider, path = self.gate, to.provider, to.path.partition("?")[0]
         engine = gate.engine
         engine.journal.sink.keep_secret(credentials_in(request.onward_headers()))
-        connection = HttpConnection(request, to, partial(self.dialer.http, for_model=True), self._idle)
+        connection = HttpConnection(request, to, partial(self.dialer.http, for_model=True), self._idle, self._signer)
         if "/oauth/" in path:
             # A login is all credentials, so it is never recorded, and play needs none.
             needless = rejection(provider.name, "a replay needs no login")
@@ -219,6 +221,8 @@ class ServedRun:
             return connection.finish
         target = target_of(request.method, provider.common_path(path), request.query)
         dialect = dialect_for(target)
+        if dialect and engine.plan.may_change_calls and (signature := Signature.of(request.headers)):
+            await self._signer.check(signature)  # before money is spent on a run that could not go on
         if body is None:
             body = fingerprint(request.content, request.header("content-type"))
         if dialect and body:
@@ -230,7 +234,7 @@ class ServedRun:
             provider.name,
             target,
             body,
-            retry=request.header("x-stainless-retry-count") not in ("", "0"),
+            retry=_is_retry(request),
             betas=request.header(provider.beta_header or "") or None,
             caller=caller,
             inside=inside or engine.tools.run_behind(caller, thread_of, _has_started),
@@ -277,6 +281,11 @@ def _cause_of(error: Exception) -> str:
         why = getattr(error, "verify_message", None) or error
         return f"its certificate is not trusted: {why}; SSL_CERT_FILE names the authorities to trust"
     return getattr(error, "strerror", None) or str(error) or "no answer in time"
+
+
+def _is_retry(request: AgentRequest) -> bool:
+    attempt = re.search(r"attempt=(\d+)", request.header("amz-sdk-request"))
+    return request.header("x-stainless-retry-count") not in ("", "0") or bool(attempt and attempt[1] != "1")
 
 
 def _number(header: str) -> int | None:

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import replay
 from replay.apis import DIALECTS
 from replay.apis.bedrock_frames import FrameParser, Frames
+from replay.apis.routing import is_model_host, route_of
 from replay.model.entries import Event
 from replay.model.prices import cost, priced
 from replay.model.usage import Usage
@@ -179,3 +180,24 @@ def test_prices_of_a_thousand_tokens_in_and_out(model, dollars):
 def test_a_write_to_the_cache_is_priced_at_the_regions_rate():
     (turn,) = replay.load(next(path for path in REAL if "cache_point" in path.name)).turns
     assert priced(turn).dollars == pytest.approx((14 * 3.3 + 1503 * 4.125 + 5 * 16.5) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("base", "path", "provider"),
+    [
+        ("https://bedrock-runtime.us-east-1.amazonaws.com", "/model/a.b%3A0/converse", "bedrock"),
+        ("https://bedrock-runtime-fips.us-gov-west-1.amazonaws.com", "/model/arn:aws:b:profile/a/invoke", "bedrock"),
+        ("https://vpce-1.bedrock-runtime.eu-west-1.vpce.amazonaws.com", "/model/a/converse-stream", "bedrock"),
+        ("https://bedrock-mantle.us-east-1.api.aws/anthropic", "/v1/messages", "bedrock-mantle"),
+        ("https://bedrock-mantle.us-east-1.api.aws/v1", "/responses", "bedrock-openai"),
+        ("https://bedrock-runtime.us-east-1.amazonaws.com/openai/v1", "/chat/completions", "bedrock-openai"),
+    ],
+)
+def test_bedrocks_addresses_are_known(base, path, provider):
+    assert is_model_host(base.split("/")[2])
+    assert route_of("POST", base + path, {"model": "m", "messages": []}) == (provider, base, path, True)
+
+
+def test_other_services_of_aws_are_not_ours():
+    assert not is_model_host("s3.us-east-1.amazonaws.com")
+    assert route_of("POST", "https://bedrock.us-east-1.amazonaws.com/guardrails", {"name": "a"}) is None

@@ -1,0 +1,90 @@
+"""Agents for Bedrock, on boto3 and on Anthropic's SDK, with the address in code. Run as: CLIENT URL [stream]."""
+
+import json
+import sys
+
+CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+CONVERSE = {
+    "modelId": CLAUDE,
+    "system": [{"text": "Be brief."}, {"cachePoint": {"type": "default"}}],
+    "toolConfig": {"tools": [{"toolSpec": {"name": "read", "inputSchema": {"json": SCHEMA}}}]},
+}
+MESSAGES = {"max_tokens": 200, "system": "Be brief.", "tools": [{"name": "read", "input_schema": SCHEMA}]}
+
+
+def read(path):
+    return "ERROR: try again" if path == "bad" else f"the text of {path}"
+
+
+def runtime(url, **options):
+    import boto3
+
+    return boto3.Session().client("bedrock-runtime", endpoint_url=url, region_name="eu-west-1", **options)
+
+
+def streamed_blocks(events):
+    blocks = {}
+    for event in events:
+        ((kind, data),) = event.items()
+        if kind == "contentBlockStart":
+            assert data["contentBlockIndex"] not in blocks
+            blocks[data["contentBlockIndex"]] = {"toolUse": data["start"]["toolUse"] | {"input": ""}}
+        elif kind == "contentBlockDelta" and "text" in data["delta"]:
+            blocks.setdefault(data["contentBlockIndex"], {"text": ""})["text"] += data["delta"]["text"]
+        elif kind == "contentBlockDelta":
+            blocks[data["contentBlockIndex"]]["toolUse"]["input"] += data["delta"]["toolUse"]["input"]
+    assert kind == "metadata"
+    for call in (block["toolUse"] for block in blocks.values() if "toolUse" in block):
+        call["input"] = json.loads(call["input"])
+    return list(blocks.values())
+
+
+def converse(url, stream=False, client=None, **settings):
+    """Run a loop, and give each reply's text and the paths that it asked for."""
+    client, history, got = client or runtime(url), [{"role": "user", "content": [{"text": "Go."}]}], []
+    while True:
+        request = CONVERSE | settings | {"messages": history}
+        if stream:
+            blocks = streamed_blocks(client.converse_stream(**request)["stream"])
+        else:
+            blocks = client.converse(**request)["output"]["message"]["content"]
+        calls = [block["toolUse"] for block in blocks if "toolUse" in block]
+        got.append(("".join(block.get("text", "") for block in blocks), [call["input"]["path"] for call in calls]))
+        if not calls:
+            return got
+        results = [
+            {"toolResult": {"toolUseId": call["toolUseId"], "content": [{"text": read(call["input"]["path"])}]}}
+            for call in calls
+        ]
+        history += [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+
+
+def claude(url, stream=False, client=None, **settings):
+    import anthropic
+
+    client = client or anthropic.AnthropicBedrock(base_url=url, aws_region="eu-west-1")
+    history, got = [{"role": "user", "content": "Go."}], []
+    while True:
+        request = MESSAGES | settings | {"model": CLAUDE, "messages": history}
+        if stream:
+            with client.messages.stream(**request) as events:
+                blocks = events.get_final_message().content
+        else:
+            blocks = client.messages.create(**request).content
+        calls = [block for block in blocks if block.type == "tool_use"]
+        got.append(("".join(getattr(block, "text", "") for block in blocks), [call.input["path"] for call in calls]))
+        if not calls:
+            return got
+        results = [{"type": "tool_result", "tool_use_id": c.id, "content": read(c.input["path"])} for c in calls]
+        history += [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+
+
+def mantle(url, stream=False):
+    import anthropic
+
+    return claude(url, stream, anthropic.AnthropicBedrockMantle(base_url=f"{url}/anthropic", aws_region="eu-west-1"))
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](sys.argv[2], "stream" in sys.argv))
