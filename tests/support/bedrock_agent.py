@@ -4,6 +4,7 @@ import json
 import sys
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+MAX_TURNS = 60
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 CONVERSE = {
     "modelId": CLAUDE,
@@ -43,7 +44,7 @@ def streamed_blocks(events):
 def converse(url, stream=False, client=None, **settings):
     """Run a loop, and give each reply's text and the paths that it asked for."""
     client, history, got = client or runtime(url), [{"role": "user", "content": [{"text": "Go."}]}], []
-    while True:
+    for _ in range(MAX_TURNS):
         request = CONVERSE | settings | {"messages": history}
         if stream:
             blocks = streamed_blocks(client.converse_stream(**request)["stream"])
@@ -52,12 +53,13 @@ def converse(url, stream=False, client=None, **settings):
         calls = [block["toolUse"] for block in blocks if "toolUse" in block]
         got.append(("".join(block.get("text", "") for block in blocks), [call["input"]["path"] for call in calls]))
         if not calls:
-            return got
+            break
         results = [
             {"toolResult": {"toolUseId": call["toolUseId"], "content": [{"text": read(call["input"]["path"])}]}}
             for call in calls
         ]
         history += [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+    return got
 
 
 def claude(url, stream=False, client=None, **settings):
@@ -65,7 +67,7 @@ def claude(url, stream=False, client=None, **settings):
 
     client = client or anthropic.AnthropicBedrock(base_url=url, aws_region="eu-west-1")
     history, got = [{"role": "user", "content": "Go."}], []
-    while True:
+    for _ in range(MAX_TURNS):
         request = MESSAGES | settings | {"model": CLAUDE, "messages": history}
         if stream:
             with client.messages.stream(**request) as events:
@@ -75,9 +77,10 @@ def claude(url, stream=False, client=None, **settings):
         calls = [block for block in blocks if block.type == "tool_use"]
         got.append(("".join(getattr(block, "text", "") for block in blocks), [call.input["path"] for call in calls]))
         if not calls:
-            return got
+            break
         results = [{"type": "tool_result", "tool_use_id": c.id, "content": read(c.input["path"])} for c in calls]
         history += [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+    return got
 
 
 def mantle(url, stream=False):
