@@ -171,7 +171,7 @@ class FoundryProvider(Provider):
 
     def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
         key = environment.get(self.key_variable)
-        return {"x-api-key": key, "api-key": key, "anthropic-version": "2023-06-01"} if key else {}
+        return {"X-Api-Key": key, "api-key": key} if key else {}
 
     def error_body(self, message: str) -> Object:
         return DIALECTS["anthropic"].error_body(message)

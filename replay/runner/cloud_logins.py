@@ -14,6 +14,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from replay.apis import DIALECTS
 from replay.apis.provider import Provider
@@ -33,10 +34,8 @@ TOKEN_SECONDS = 3600
 FAR_AHEAD = "2999-01-01T00:00:00Z"
 
 OUR_LOGIN = "http://login.replay.invalid/token"
-GOOGLE_LOGIN = re.compile(
-    r"https://(?:(?:oauth2|sts|www)(?:\.mtls)?\.googleapis\.com|accounts\.google\.com)(?:/[\w/]+)?/token"
-    r"|https://iamcredentials\.googleapis\.com/.*:generateAccessToken"
-)
+GOOGLE_LOGIN_HOST = re.compile(r"(?:oauth2|sts|www|iamcredentials)(?:\.mtls)?\.googleapis\.com|accounts\.google\.com")
+IMPERSONATION = ":generateAccessToken"
 
 _logging_in = threading.Lock()  # forks run side by side
 
@@ -85,12 +84,15 @@ class DummyLogins:
             settings[FoundryProvider.host_variable] = "replay"
         return settings
 
+    def are_answered_at(self, host: str) -> bool:
+        return bool(self._on_vertex and GOOGLE_LOGIN_HOST.fullmatch(host))
+
     def answer(self, url: str, from_google_library: bool) -> Object | None:
         """The token for a request that asks for one. `url` has no query."""
-        is_googles = GOOGLE_LOGIN.fullmatch(url) or (from_google_library and url.endswith("/token"))
-        if url != OUR_LOGIN and not (self._on_vertex and is_googles):
+        is_googles = self.are_answered_at(urlsplit(url).hostname or "") or (self._on_vertex and from_google_library)
+        if url != OUR_LOGIN and not (is_googles and url.endswith(("/token", IMPERSONATION))):
             return None
-        if url.endswith(":generateAccessToken"):
+        if url.endswith(IMPERSONATION):
             return {"accessToken": DUMMY_KEY, "expireTime": FAR_AHEAD}
         times = {"expires_in": TOKEN_SECONDS, "expires_on": str(int(time.time()) + TOKEN_SECONDS)}
         return {"access_token": DUMMY_KEY, "token_type": "Bearer", "resource": "replay", **times}

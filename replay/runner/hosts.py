@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from replay.apis.providers import URL_VARIABLES
 from replay.apis.routing import Server, is_model_host
 from replay.engine.plan import Plan
+from replay.runner.cloud_logins import DummyLogins
 from replay.runner.own_proxy import Origin
 from replay.runner.upstream import recorded_servers
 from replay.secrets.surroundings import command_line, settings_in_env_files
@@ -30,6 +31,7 @@ class Hosts:
     def __init__(self, plan: Plan, environment: Mapping[str, str], model_hosts: Iterable[str]) -> None:
         """`environment` is the user's own, and `model_hosts` are those of --model-host."""
         self.environment = environment
+        self.logins = DummyLogins(None if plan.calls_model else plan.tape)
         self._plan = plan
         self._settings = [*environment.items(), *settings_in_env_files(command_line())]
         self._patterns = {each.replace("[", "[[]") for each in model_hosts}
@@ -46,7 +48,7 @@ class Hosts:
         if self.reads_all or server.address in self._reported or server.address in self._named:
             return True
         given = (fnmatchcase(server.address, each + port) for each in self._patterns for port in ("", ":*"))
-        return any(given) or is_model_host(server.host)
+        return any(given) or is_model_host(server.host) or self.logins.are_answered_at(server.host)
 
     def may_go_unread(self, server: Origin) -> bool:
         """Whether what we cannot read may go to this server."""

@@ -177,7 +177,7 @@ class ProxiedRun:
         trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
         self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
         route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
-        logins = self._served.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
+        logins = self._hosts.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
         return route | trust | logins | {PATHS_VARIABLE: model_paths()}
 
     def start(self, end_agent: Callable[[], None] = lambda: None, process: int | None = None) -> None:

@@ -14,7 +14,6 @@ from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import AnswerHook, Connection, Incoming, Serve
 from replay.errors import HookError, InputError, ReplayError
 from replay.model.entries import Hook
-from replay.runner.cloud_logins import DummyLogins
 from replay.runner.hosts import Hosts
 from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
 
@@ -47,7 +46,6 @@ class RequestGate:
         self.upstreams = upstreams  # by provider: where the calls go that are addressed to the proxy itself
         self.has_one_upstream = False  # with --upstream they all go there, wherever they are addressed
         self.hosts = hosts
-        self.logins = DummyLogins(None if engine.plan.calls_model else engine.plan.tape)
         self.agent_process: int | None = None
         self.end_agent: Callable[[], None] = lambda: None
         self.unreachable: ReplayError | None = None  # set while the last live call found no server

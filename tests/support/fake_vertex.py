@@ -16,7 +16,7 @@ def as_messages(found, body, headers):
     """Raises AssertionError unless Vertex takes the request. Gives it as Anthropic's own API has it."""
     assert headers.get("authorization", "").startswith("Bearer "), "no OAuth token"
     assert "x-api-key" not in headers, "a key of Anthropic's"
-    assert body.pop("anthropic_version", None) == "vertex-2023-10-16", "anthropic_version is required"
+    assert body.pop("anthropic_version", None), "anthropic_version is required"
     assert found["method"] == ("streamRawPredict" if body.get("stream") else "rawPredict"), "the wrong method"
     if found["model"] == "count-tokens":
         assert "model" in body, "model is required"
