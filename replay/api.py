@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -31,6 +32,7 @@ from replay.runner.child import Interruption
 from replay.secrets.surroundings import current_command, note_command
 from replay.tools import in_place
 from replay.tools.inject.replay_hook.link import rejection_in
+from replay.tools.inject.replay_hook.programs import hook_loader
 
 if TYPE_CHECKING:
     from replay.commands.backtest import BacktestResult
@@ -87,13 +89,14 @@ def record(
     hooks: HooksLike = (),
     workspace: PathLike | None = None,
     upstream: str | None = None,
+    model_hosts: Texts = (),
     budget: float | None = None,
     price: PriceLike | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
     force: bool = False,
 ) -> "Session":
-    """Record the block's model calls. `client` is an SDK client made earlier, or a list of them."""
+    """Record the block's model calls, from whatever client."""
     return Session("record", **locals())
 
 
@@ -109,6 +112,7 @@ def play(
     expect: Literal["acts", "quiet"] | None = None,
     keep_going: bool = False,
     output: PathLike | None = None,
+    model_hosts: Texts = (),
     price: PriceLike | None = None,
     error_pattern: str | None = None,
     text_calls: str | None = None,
@@ -117,7 +121,10 @@ def play(
     trust: bool = False,
     force: bool = False,
 ) -> "Session":
-    """Answer the block's model calls from a recording. Raises `Diverged` if the block does something else."""
+    """Answer the block's model calls from a recording. Raises `Diverged` if the block does something else.
+
+    `client` is an SDK client that was made with no key, or a list of them. Each gets a dummy key for the block.
+    """
     if isinstance(path, str | os.PathLike) and os.path.isdir(path):  # noqa: PTH112  # Path raises on a long name
         raise UsageError(f"{path} is a folder, and a block plays one run. For all its runs, call replay.play_folder")
     return Session("play", **locals())
@@ -135,6 +142,7 @@ def play_folder(
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     keep_going: bool = False,
+    model_hosts: Texts = (),
     copy: bool = False,
     current: Paths = (),
     trust: bool = False,
@@ -176,6 +184,7 @@ def fork(
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
+    model_hosts: Texts = (),
     budget: float | None = None,
     price: PriceLike | None = None,
     error_pattern: str | None = None,
@@ -221,6 +230,7 @@ def experiment(
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
+    model_hosts: Texts = (),
     error_pattern: str | None = None,
     text_calls: str | None = None,
 ) -> "Experiment | FolderExperiment":
@@ -276,6 +286,7 @@ def bisect(
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
+    model_hosts: Texts = (),
     error_pattern: str | None = None,
     text_calls: str | None = None,
 ) -> "BisectReport | FileBisectReport":
@@ -477,20 +488,22 @@ class Session:
     def _setting(self, warn: Warn) -> proxied_run.Setting:
         """Where the run's calls and files go. Raises if the run cannot start."""
         plan, options = self._plan, self._options
-        targets = in_process.upstreams_of(self._clients, options.upstream)
+        of_clients = in_process.base_urls_of(self._clients)
         if plan.tape and plan.forks and options.upstream is None:
-            upstreams.check_same_host(plan.tape, targets)
+            upstreams.check_same_host(plan.tape, upstreams.upstreams_for(None, of_clients))
         if plan.tape and options.output:
             refuse_to_overwrite(options.output, options.force, [plan.tape.source])
         proxied_run.check_playable(plan)
         require_tool_choice(plan)
         return proxied_run.Setting(
-            targets,
+            upstreams.upstreams_for(options.upstream),
             options.output,
             options.force,
             options.workspace,
             user_files=user_files_for(plan, options, Caller(warn)),
             waits_to_replace=self._waits_to_replace,
+            has_one_upstream=options.upstream is not None,
+            model_hosts=options.model_hosts,
         )
 
     def _hooks(self, caller: FrameType) -> list[NamedFunction]:
@@ -518,11 +531,13 @@ class Session:
         """Bring this process's clients and tools to the proxy, until the block ends."""
         try:
             with python_messages(self._quotable):
-                live, enter, playing = self._live, self._stack.enter_context, not self._plan.calls_model
-                moved = in_process.reroutes(live.urls, live.upstreams, playing)
-                enter(in_place.linked(live.url, moved, in_process.model_endpoints(live.urls) if playing else {}))
-                dummy_key = upstreams.DUMMY_KEY if playing else None
-                enter(in_process.redirected(self._clients, live.variables(), live.urls, dummy_key))
+                live, enter = self._live, self._stack.enter_context
+                to_the_run = live.proxy_variables()
+                enter(in_place.linked(live.url, partial(in_process.is_for, live), to_the_run))
+                enter(in_process.with_variables(live.variables() | live.login_variables()))
+                enter(in_process.with_variables_for_programs(to_the_run | hook_loader(os.environ)))
+                if not self._plan.calls_model:
+                    enter(in_process.with_dummy_keys(self._clients))
                 for name, function in hooks:
                     enter(in_place.hooked_in_place(function, name))
                 if holds_frameworks(self._plan):

@@ -69,6 +69,11 @@ def model_paths() -> str:
     return re.sub(r"\(\?P<\w+>", "(?:", f"(?:{'|'.join(dict.fromkeys((*patterns, *vague)))})/?$")
 
 
+def model_sdks() -> str:
+    """A regular expression that is found in the User-Agent of a provider's SDK."""
+    return "|".join(re.escape(name) for provider in PROVIDERS.values() for name in provider.user_agents)
+
+
 def asks_a_model(body: Json) -> bool:
     """Whether a body names a model and gives it something to work on. Gemini's contents are known without a name."""
     contents = body.get("contents") if isinstance(body, dict) else None

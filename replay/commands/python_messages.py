@@ -31,10 +31,10 @@ COMMAND_PHRASES = {
     "command after --": "command as command=[...]",
     "as in: -- python agent.py": 'as in: command=["python", "agent.py"]',
 }
-ARGUMENTS = {"--guard": "guards", "--hook": "hooks", "-o": "output"}  # those that are not named as their flags
+ARGUMENTS = {"--guard": "guards", "--hook": "hooks", "--model-host": "model_hosts", "-o": "output"}  # not named alike
 OTHER_ARGUMENTS = ("false_alarms",)  # of one function only, and so no field of `Options`
 EDITS = ("set_result", "set_args", "say")
-PLACEHOLDERS = ("DIR", "N", "NAME", "REGEX", "TEXT", "TURN", "URL", "USD")
+PLACEHOLDERS = ("DIR", "HOST", "N", "NAME", "REGEX", "TEXT", "TURN", "URL", "USD")
 
 
 @contextmanager

@@ -56,6 +56,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="play",
         help="play: answer model calls from cassettes, with no network (the default). record: call the real model.",
     )
+    parser.getgroup("replay").addoption(
+        "--replay-model-host",
+        action="append",
+        default=[],
+        metavar="HOST",
+        help="look for model calls to this host too, from a program that a test starts. Repeatable.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -126,6 +133,9 @@ def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
     path = _cassette(request, options.pop("cassette", marker.args[0] if marker and marker.args else None))
     recording, with_vcr = request.config.getoption("--replay-mode") == "record", options.pop("vcr", False)
     options = _options_for_the_mode(options, recording)
+    if hosts := request.config.getoption("--replay-model-host"):
+        of_marker = options.get("model_hosts", ())
+        options["model_hosts"] = [*hosts, *([of_marker] if isinstance(of_marker, str) else of_marker)]
     if not recording and not path.exists():
         raise InputError(f"there is no cassette {path}. Record it with: pytest --replay-mode=record")
     if recording:

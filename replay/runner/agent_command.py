@@ -15,7 +15,7 @@ from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
 from replay.runner.proxied_run import ProxiedRun, Setting, check_playable
 from replay.runner.task import task_of, task_variables, with_task
-from replay.tools.inject.replay_hook import link
+from replay.tools.inject.replay_hook import link, programs
 
 LAST_WORDS_SECONDS = 1
 
@@ -70,16 +70,15 @@ def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
 
 def _variables(run: ProxiedRun) -> dict[str, str]:
     """The environment variables that bring the agent to the proxy, and the hook into the agent."""
-    inject = str(Path(link.__file__).parent.parent)
-    python_path = os.pathsep.join(filter(None, (inject, os.environ.get("PYTHONPATH"))))
-    variables = {link.URL_VARIABLE: run.url, link.NAMES_VARIABLE: " ".join(hook_names(run.plan))}
+    python_path = programs.hook_loader(os.environ)["PYTHONPATH"]
+    variables = {link.NAMES_VARIABLE: " ".join(hook_names(run.plan))}
     variables[link.FRAMEWORKS_VARIABLE] = "1" if holds_frameworks(run.plan) else ""
     if run.copy:
         python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in python_path.split(os.pathsep))
         variables |= {link.HOME_VARIABLE: str(Path.cwd()), "PWD": str(run.copy)}
     if run.starting:
         variables[link.STARTING_VARIABLE] = str(run.starting.notice)
-    variables |= run.proxy_variables()
+    variables |= run.proxy_variables() | run.login_variables()
     return run.variables() | task_variables(run.plan.tape) | variables | {"PYTHONPATH": python_path}
 
 

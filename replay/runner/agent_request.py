@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -27,6 +28,12 @@ class AgentRequest:
         self.path, _, self.query = target.partition("?")
         self.headers = text_headers(head)
         self.content = b""  # as much of the body as has been read
+
+    def address_to(self, url: str) -> None:
+        """Make it a request for this URL. Raises a ValueError unless that is HTTP's."""
+        self.server = Origin.of(url)
+        self.target = re.sub(r"^\w+://[^/?]*/?", "/", url)
+        self.path, _, self.query = self.target.partition("?")
 
     def header(self, name: str) -> str:
         return value_of(self.headers, name)

@@ -27,14 +27,15 @@ SOCKS_PORT = 1080
 class ServerWire(HttpWire):
     """A connection to a server, or for plain HTTP, to the user's proxy before it."""
 
-    def __init__(self, wire: Wire, server: Origin, proxy: SplitResult | None = None) -> None:
+    def __init__(self, wire: Wire, server: Origin, for_proxy: Headers | None = None) -> None:
+        """`for_proxy` are the headers for the user's proxy, if the connection is to that."""
         super().__init__(wire, h11.CLIENT)
         self.server = server
-        self._proxy = proxy
+        self._for_proxy = for_proxy
 
     def request(self, method: str, target: str, headers: Headers) -> h11.Request:
-        if self._proxy:
-            target, headers = self.server.url + target, headers + _login(self._proxy)
+        if self._for_proxy is not None:
+            target, headers = self.server.url + target, headers + self._for_proxy
         return h11.Request(method=method, target=target, headers=wire_headers(headers))
 
 
@@ -71,6 +72,15 @@ class Dialer:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
         self.trust_by_address: dict[str, ssl.SSLContext] = {}  # where the agent's code says whom it trusts
+        self.idle = IdleWires()  # another dialer's may have been checked less, or have come another way
+        self._proxy_headers: Headers = []
+
+    def _proxy_for(self, server: Origin) -> SplitResult | None:
+        return own_proxy_for(server, self._environment)
+
+    def _trust_in(self, server: Origin, for_model: bool) -> ssl.SSLContext:
+        given = self.trust_by_address.get(server.address)
+        return given or (self.trust_for_models if for_model else self._trust_for_tools)
 
     @cached_property
     def trust_for_models(self) -> ssl.SSLContext:
@@ -82,23 +92,21 @@ class Dialer:
 
     async def http(self, server: Origin, for_model: bool = False) -> ServerWire:
         with _as_os_error():
-            proxy = own_proxy_for(server, self._environment)
+            proxy = self._proxy_for(server)
             async with asyncio.timeout(CONNECT_SECONDS):
                 if server.scheme == "http" and proxy and not proxy.scheme.startswith("socks"):
-                    return ServerWire(await self._to_proxy(proxy), server, proxy)
+                    return ServerWire(await self._to_proxy(proxy), server, _login(proxy) + self._proxy_headers)
                 wire = await self.tunnel(server, for_model)
                 if server.scheme == "http":
                     return ServerWire(wire, server)
                 with _closed_on_failure(wire):
-                    trust = self.trust_by_address.get(server.address) or (
-                        self.trust_for_models if for_model else self._trust_for_tools
-                    )
+                    trust = self._trust_in(server, for_model)
                     return ServerWire(await TlsWire(wire, trust, server.host.removesuffix(".")).shake_hands(), server)
 
     async def tunnel(self, server: Origin, for_model: bool = False) -> Wire:
         """A connection that carries any bytes to a server."""
         with _as_os_error():
-            proxy = own_proxy_for(server, self._environment)
+            proxy = self._proxy_for(server)
             if proxy is None:
                 return await _connect(server.host, server.port)
             wire = await self._to_proxy(proxy)
@@ -106,7 +114,7 @@ class Dialer:
                 if proxy.scheme.startswith("socks"):
                     await _ask_by_socks(wire, proxy, server)
                 else:
-                    await _ask_by_http(wire, proxy, server, for_model)
+                    await _ask_by_http(wire, proxy, server, for_model, self._proxy_headers)
             return wire
 
     async def _to_proxy(self, proxy: SplitResult) -> Wire:
@@ -150,8 +158,8 @@ def _login(proxy: SplitResult) -> Headers:
     return [("Proxy-Authorization", login)] if login else []
 
 
-async def _ask_by_http(wire: Wire, proxy: SplitResult, server: Origin, for_model: bool) -> None:
-    headers = [("Host", server.address), *_login(proxy)]
+async def _ask_by_http(wire: Wire, proxy: SplitResult, server: Origin, for_model: bool, more: Headers) -> None:
+    headers = [("Host", server.address), *_login(proxy), *more]
     if for_model and proxy.username == OUR_USER:
         headers.append((MODEL_HOST_MARK, "1"))
     asking = HttpWire(wire, h11.CLIENT)

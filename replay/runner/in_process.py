@@ -1,19 +1,22 @@
-"""For an agent in this process: where its clients' calls go, and which of them are brought to the proxy."""
+"""For an agent in this process: which of its requests are the run's, and what a block changes around it."""
 
-import functools
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from replay.apis.providers import BASE_URLS, PROVIDERS
+from replay.apis.providers import PROVIDERS
+from replay.apis.routing import model_paths
 from replay.errors import UsageError
-from replay.runner.upstream import upstreams_for
+from replay.runner.proxied_run import ProxiedRun
+from replay.runner.url_variables import DUMMY_KEY
+from replay.values import TooDeepError, loads
 
-# For each base URL of an earlier run's proxy, its provider and upstream. A client made in that run still points there.
-_earlier: dict[str, tuple[str, str]] = {}
+if TYPE_CHECKING:
+    from replay.tools.inject.replay_hook.detours import Outgoing
 
 
 def provider_of(client: object) -> str:
@@ -28,53 +31,60 @@ def _options_of(client: object) -> Any:
     return PROVIDERS[provider_of(client)].options_of(client)
 
 
-def upstreams_of(clients: Sequence[Any], given: str | None) -> dict[str, str]:
-    known: dict[str, str] = {}
-    for client in clients:
-        provider, url = provider_of(client), str(_options_of(client).base_url).rstrip("/")
-        url = _earlier[url][1] if url in _earlier else url
-        if known.setdefault(provider, url) != url and given is None:
-            raise UsageError(f"the {provider} clients have different base URLs, and a run has one; record them apart")
-    return upstreams_for(given, known)
+def base_urls_of(clients: Iterable[Any]) -> dict[str, str]:
+    """By provider, where these clients send their calls."""
+    return {provider_of(client): str(_options_of(client).base_url).rstrip("/") for client in clients}
 
 
-def reroutes(urls: Mapping[str, str], upstreams: Mapping[str, str], playing: bool) -> dict[str, str]:
-    """For each base URL whose requests belong to this run, its place on the proxy.
-
-    A live run takes only those that were bound for its own upstream, so that no key goes to another server.
-    """
-    bases = {
-        url: provider
-        for url, (provider, upstream) in _earlier.items()
-        if playing or upstream == upstreams.get(provider)
-    }
-    for known in (upstreams, BASE_URLS, upstreams_for(None)) if playing else (upstreams,):
-        bases |= {url: provider for provider, url in known.items() if url and url not in bases}
-    _earlier.update((url, (provider, upstreams[provider])) for provider, url in urls.items())
-    return {base: urls[provider] for base, provider in bases.items() if provider in urls}
-
-
-def model_endpoints(urls: Mapping[str, str]) -> dict[str, str]:
-    """In play no model call may leave, whatever its host: for each endpoint, its URL on the proxy."""
-    return {end: url + path for provider, url in urls.items() for end, path in PROVIDERS[provider].any_host().items()}
+def is_for(run: ProxiedRun, request: "Outgoing") -> bool:
+    """Whether a request must go to the proxy. Any other keeps to its own way, where vcrpy may record it."""
+    if run.takes(request.method, request.url, None, request.headers):
+        return True
+    if request.method != "POST":
+        return False
+    if request.body is None:  # only the proxy will see it
+        return request.has_unseen_json or bool(re.search(model_paths(), request.path))
+    try:
+        return run.takes(request.method, request.url, loads(bytes(request.body)), request.headers)
+    except TooDeepError:
+        return bool(re.search(model_paths(), request.path))
+    except ValueError:
+        return False
 
 
 @contextmanager
-def redirected(
-    clients: Iterable[Any], variables: Mapping[str, str], urls: Mapping[str, str], dummy: str | None
-) -> Iterator[None]:
-    """Point the environment, and clients that exist already, at the proxy."""
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as stack:
         for name, value in variables.items():
             before = os.environ.get(name)
             stack.callback(os.environ.pop if before is None else os.environ.__setitem__, name, before)  # type: ignore[arg-type]
             os.environ[name] = value
-        for client in clients:
-            options = _options_of(client)
-            for name, change in (("base_url", urls.get(provider_of(client))), ("api_key", dummy)):
-                if change and hasattr(options, name):
-                    stack.callback(functools.partial(setattr, options, name, getattr(options, name)))
-                    setattr(options, name, change)
+        yield
+
+
+@contextmanager
+def with_variables_for_programs(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables that programs inherit, but that `os.environ` lacks: a client would keep them past the block."""
+    try:
+        for name, value in variables.items():
+            os.putenv(name, value)
+        yield
+    finally:
+        for name in variables:
+            if name in os.environ:
+                os.putenv(name, os.environ[name])
+            else:
+                os.unsetenv(name)
+
+
+@contextmanager
+def with_dummy_keys(clients: Iterable[Any]) -> Iterator[None]:
+    """A client that was made with no key would refuse to ask a play."""
+    with ExitStack() as stack:
+        for options in map(_options_of, clients):
+            if hasattr(options, "api_key"):
+                stack.callback(setattr, options, "api_key", options.api_key)
+                options.api_key = DUMMY_KEY
         yield
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from replay.apis.network_variables import CA_VARIABLE, EXCEPTIONS, PATHS_VARIABLE, PROXIES
-from replay.apis.routing import model_paths
+from replay.apis.routing import model_paths, model_sdks, route_of
 from replay.cassette.packing import in_parts
 from replay.cassette.paths import Replacement, path_to_parent
 from replay.engine.engine import Engine
@@ -32,7 +32,8 @@ from replay.runner.own_proxy import OUR_USER
 from replay.runner.proxy import ProxyServer
 from replay.runner.recording import Recording
 from replay.runner.request_gate import RequestGate
-from replay.values import plural
+from replay.tools.inject.replay_hook.link import SDKS_VARIABLE, URL_VARIABLE
+from replay.values import Json, plural
 
 if TYPE_CHECKING:
     from replay.runner.starting_agent import StartingAgent
@@ -177,8 +178,19 @@ class ProxiedRun:
         trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
         self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
         route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
-        logins = self._hosts.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
-        return route | trust | logins | {PATHS_VARIABLE: model_paths()}
+        for_hooks = {URL_VARIABLE: self.url, SDKS_VARIABLE: model_sdks()}
+        return route | trust | for_hooks | {PATHS_VARIABLE: model_paths()}
+
+    def login_variables(self) -> dict[str, str]:
+        """The dummy logins to a cloud that the agent of a play needs."""
+        trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
+        return self._hosts.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
+
+    def takes(self, method: str, url: str, body: Json, headers: Mapping[str, str]) -> bool:
+        """Whether the proxy would do more with a request than pass it on. Any thread may ask."""
+        if route_of(method, url, body, list(self._hosts.servers), headers.get("user-agent", "")):
+            return True
+        return self._hosts.logins.answer(url.partition("?")[0], "x-goog-api-client" in headers) is not None
 
     def start(self, end_agent: Callable[[], None] = lambda: None, process: int | None = None) -> None:
         """Serve the run. `end_agent` ends an agent that goes on after the run is over, and `process` is the agent's."""

@@ -17,6 +17,7 @@ from replay.errors import InputError, ReplayError
 from replay.runner.agent_request import MAX_REQUEST_BYTES, AgentRequest
 from replay.runner.aws_signing import Signature, Signer
 from replay.runner.certificates import trusting_only
+from replay.runner.client_way import ClientDialer, ClientWay
 from replay.runner.compression import decompressed
 from replay.runner.dialing import Dialer, IdleWires
 from replay.runner.model_connection import Destination, HttpConnection
@@ -25,7 +26,7 @@ from replay.runner.request_body import BodyParser
 from replay.runner.request_gate import RequestGate
 from replay.runner.upstream import public, unreachable
 from replay.runner.wire import TROUBLE, Wire, first_of
-from replay.values import SHAPE_ERRORS, Json, TooDeepError, dumps, loads, utf8
+from replay.values import SHAPE_ERRORS, Json, Object, TooDeepError, dumps, loads, utf8
 
 GRACE_SECONDS = 0.2
 HOOK = "hook"  # stands where a provider's name would, in the URL of a question from the tool hook
@@ -44,7 +45,7 @@ class ServedRun:
         self.is_served = True
         self.wires: set[Wire] = set()  # those that end with the run
         self.unread_tunnels: dict[Wire, str] = {}  # the agent's end of each, and the address that it leads to
-        self._idle = IdleWires()
+        self._client_dialers: dict[str, Dialer] = {}  # by the number that the hook sends with a request
         self._parser = BodyParser()
         self._signer = Signer(gate.engine.journal)
 
@@ -56,7 +57,8 @@ class ServedRun:
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
-        self._idle.close()
+        for dialer in (self.dialer, *self._client_dialers.values()):
+            dialer.idle.close()
         for wire in self.wires:
             wire.close()
 
@@ -66,6 +68,8 @@ class ServedRun:
             await request.answer(404)
         elif request.header("upgrade").lower() == "websocket":
             await _ask_for_http(request)
+        elif (name, path) == (HOOK, "forward"):
+            await self._take_from_hook(request)
         elif name == HOOK:
             await request.read()
             await self._for_the_engine(request, OTHER, partial(self._answer_hook, request, path))
@@ -75,6 +79,20 @@ class ServedRun:
             provider = PROVIDERS[name]
             to = Destination(provider, self.gate.upstreams[name], asked, False, f"{run_url}/{name}")
             await self._for_the_engine(request, provider.name, partial(self._serve_own, request, to))
+
+    async def _take_from_hook(self, request: AgentRequest) -> None:
+        """A request to another address, which the hook has brought here in plain HTTP."""
+        url, dialer = request.header("x-replay-url"), self._dialer_for(request)
+        try:
+            request.address_to(url)
+        except ValueError:
+            await request.refuse(400, "the request's address is not valid")
+        else:
+            assert request.server is not None
+            await self.take(request, request.server, dialer.idle)
+
+    def _dialer_for(self, request: AgentRequest) -> Dialer:
+        return self._client_dialers.get(request.header("x-replay-way"), self.dialer)
 
     async def take(self, request: AgentRequest, server: Origin, idle: IdleWires) -> None:
         """A request to any other address. `idle` has the connections that earlier ones of this client's left."""
@@ -98,6 +116,7 @@ class ServedRun:
         else:
             if route.is_model_call:
                 self.hosts.servers.add(route.server)
+                self.hosts.add(server)
             # --upstream stands in for the APIs that we know.
             upstream = self.gate.upstreams.get(route.provider) if self.gate.has_one_upstream else None
             path = route.path + request.target.removeprefix(request.path)
@@ -119,7 +138,7 @@ class ServedRun:
     async def _pass_on(self, request: AgentRequest, server: Origin, idle: IdleWires, may_upgrade: bool) -> None:
         """If the server fails, so does the agent's connection. A status of ours would pass for the server's answer."""
         try:
-            onward = idle.take(server) or await self.dialer.http(server)
+            onward = idle.take(server) or await self._dialer_for(request).http(server)
         except ssl.SSLCertVerificationError as error:
             self.hosts.not_reached(server, _cause_of(error))
             raise
@@ -165,10 +184,24 @@ class ServedRun:
                 await asyncio.wait([task])
 
     async def _answer_hook(self, request: AgentRequest, question: str) -> Reply:
+        answer: Object = {}
         if question == "model-host":
             self._add_reported(request.content)
-        answer = {} if question == "model-host" else await self.gate.answer_hook(question, request.content)
+        elif question == "way":
+            answer = {"number": self._add_way(request.content)}
+        else:
+            answer = await self.gate.answer_hook(question, request.content)
         return partial(request.answer, 200, [("content-type", "application/json")], utf8(dumps(answer)))
+
+    def _add_way(self, content: bytes) -> str:
+        """The hook says how a client would reach its servers. Gives the number for that client's requests."""
+        try:
+            dialer = ClientDialer(self.hosts.environment, ClientWay(**loads(content)))
+        except SHAPE_ERRORS as error:
+            raise InputError(f"the hook named no way to a server: {error}") from None
+        number = str(len(self._client_dialers))
+        self._client_dialers[number] = dialer
+        return number
 
     def _add_reported(self, content: bytes) -> None:
         """The hook names a host before it sends a model call there, and may say whom the client trusts."""
@@ -213,7 +246,8 @@ class ServedRun:
         gate, provider, path = self.gate, to.provider, to.path.partition("?")[0]
         engine = gate.engine
         engine.journal.sink.keep_secret(credentials_in(request.onward_headers()))
-        connection = HttpConnection(request, to, partial(self.dialer.http, for_model=True), self._idle, self._signer)
+        dialer = self._dialer_for(request) if to.is_as_addressed else self.dialer
+        connection = HttpConnection(request, to, partial(dialer.http, for_model=True), dialer.idle, self._signer)
         if "/oauth/" in path:
             # A login is all credentials, so it is never recorded, and play needs none.
             needless = rejection(provider.name, "a replay needs no login")

@@ -1,6 +1,6 @@
 """The hook for an agent in this very process: a notebook, a test or a script."""
 
-import importlib.util
+import importlib
 import inspect
 import os
 import sys
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from replay.errors import HookError, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
+_earlier_urls: list[str] = []  # a play may give a client its own address, for lack of another
 
 
 def hook_module(name: str = "") -> Any:
@@ -94,19 +95,19 @@ def frameworks_held() -> Iterator[None]:
 
 
 @contextmanager
-def linked(url: str, reroutes: dict[str, str], endpoints: dict[str, str]) -> Iterator[None]:
+def linked(url: str, is_for_a_model: Callable[[Any], bool], variables: dict[str, str]) -> Iterator[None]:
+    """Connect the hook to a run. The arguments are those of its `Link`."""
     link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
     if link.current is not None:
         raise UsageError("a recording or a replay is already on in this process; end it first")
-    for package in (*clients.HTTPX, "http.client"):  # the proxy has loaded aiohttp
-        if importlib.util.find_spec(package):
-            importlib.import_module(package)
-    clients.patch_loaded()
-    link.current = link.Link(url, link.Halt)
-    link.current.reroutes, link.current.endpoints = reroutes, endpoints
+    clients.patch()
+    line = link.Link(url, link.Halt)
+    line.is_for_a_model, line.variables, line.earlier_urls = is_for_a_model, variables, tuple(_earlier_urls)
+    link.current = line
     try:
         for wrapper in list(wrapping.decorated):
             wrapping.announce(wrapper.__wrapped__, None)
         yield
     finally:
         link.current = None
+        _earlier_urls.append(url)

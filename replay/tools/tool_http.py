@@ -33,7 +33,7 @@ FORM_BODY = re.compile(r"[\w.%-]+=\S*")
 def recorded_http(
     path: Path, recording: bool, restore: str | Sequence[str], warn: Callable[[str], object]
 ) -> Iterator[None]:
-    secrets, proxy = known_secrets(), hook_module("link").current.url
+    secrets, run, detours = known_secrets(), hook_module("link").current, hook_module("detours")
     values = EnvironmentValues([restore] if isinstance(restore, str) else restore)
 
     def comparable(text: str) -> str:
@@ -53,7 +53,8 @@ def recorded_http(
         return str(restorer.restore(text))
 
     def before_request(request: Any) -> Any:
-        if request.uri.startswith(proxy) or threading.current_thread().name == "replay-proxy":
+        outgoing = detours.Outgoing(request.method, request.uri, request.headers.items(), request.body)
+        if threading.current_thread().name == detours.PROXY_THREAD or detours.is_for_the_proxy(run, outgoing):
             return None
         secrets.add(credentials_in((name, str(value)) for name, value in request.headers.items()))
         secrets.add(credential_parameters(request.uri))

@@ -60,19 +60,38 @@ def test_guards_may_be_objects():
         assert (action.turn, action.guard) == (5, "NoShell")
 
 
-def test_clients_of_two_servers_are_refused_and_one_servers_key_never_goes_to_the_other(model):
+def test_clients_of_two_servers_are_recorded_and_each_call_goes_to_its_own(model):
     model.brain, other = script(), Model()
     other.brain = script()
-    with serving(other), client_for("chat") as ours, client_for("chat", base_url=f"{other.url}/v1") as theirs:
-        with (
-            pytest.raises(replay.ReplayError, match="different base URLs"),
-            replay.record("run.jsonl", client=[ours, theirs]),
-        ):
-            pass
-        with replay.record("run.jsonl", client=theirs):
-            agent(api="chat", client=ours)
-            agent(api="chat", client=theirs)
-    assert (len(model.seen), len(other.seen)) == (1, 1)
+    ours, theirs = client_for("chat"), client_for("chat", base_url=f"{other.url}/v1")
+    with serving(other), ours, theirs, replay.record("run.jsonl", client=[ours, theirs]) as recording:
+        agent(api="chat", client=ours)
+        agent(api="chat", client=theirs, prompt="Other.")
+    assert ([seen.prompts for seen in model.seen], [seen.prompts for seen in other.seen]) == ([["Go."]], [["Other."]])
+    assert len(recording.run.turns) == 2
+
+
+def test_a_client_with_no_key_plays(model, monkeypatch):
+    model.brain = script()
+    with replay.record("run.jsonl"):
+        got = agent()
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    with client_for("anthropic") as client:
+        with replay.play("run.jsonl", client=client):
+            assert agent(client=client) == got
+        assert client.api_key is None
+
+
+def test_a_client_that_a_play_gave_its_address_works_in_the_next(model, monkeypatch):
+    model.brain = script()
+    with replay.record("run.jsonl"):
+        got = agent()
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+    with replay.play("run.jsonl"):
+        client = client_for("anthropic", base_url=os.environ["ANTHROPIC_BASE_URL"])
+        agent(client=client)
+    with client, replay.play("run.jsonl"):
+        assert agent(client=client) == got
 
 
 def test_in_play_no_client_reaches_a_model(model):

@@ -6,7 +6,7 @@ import os
 import sys
 from types import TracebackType
 
-from . import link, loading
+from . import detours, link, loading, programs
 
 
 def hush_rejections() -> None:
@@ -23,6 +23,8 @@ def hush_rejections() -> None:
 def connect_from_environment() -> None:
     if link.current is None and link.URL_VARIABLE in os.environ:
         line = link.current = link.Link(os.environ[link.URL_VARIABLE])
+        paths, sdks = os.environ.get(link.PATHS_VARIABLE, ""), os.environ.get(link.SDKS_VARIABLE, "")
+        line.is_for_a_model, line.variables = detours.by_signs(paths, sdks), programs.run_variables()
         if notice := os.environ.get(link.STARTING_VARIABLE):
             from . import reading
 

@@ -14,6 +14,8 @@ NAMES_VARIABLE = "REPLAY_HOOKS"
 HOME_VARIABLE = "REPLAY_HOME"
 STARTING_VARIABLE = "REPLAY_STARTING"  # in a copy of a workspace, a file that is there until the first request
 FRAMEWORKS_VARIABLE = "REPLAY_FRAMEWORKS"
+PATHS_VARIABLE = "REPLAY_MODEL_PATHS"  # a regular expression for the paths that a model call may have
+SDKS_VARIABLE = "REPLAY_MODEL_SDKS"  # and one for the User-Agent of a provider's SDK
 
 caller: ContextVar[str | None] = ContextVar("caller", default=None)  # this thread's or task's latest model request
 inside: ContextVar[int | None] = ContextVar("inside", default=None)  # the tool run in progress
@@ -68,8 +70,10 @@ class Link:
     def __init__(self, url: str, halt: Callable[[object], BaseException] = quiet_exit) -> None:
         self.url = url
         self.folder = os.getcwd()  # noqa: PTH109  # where the agent started
-        self.reroutes: dict[str, str] = {}  # base URLs whose requests belong to the proxy
-        self.endpoints: dict[str, str] = {}  # and ends of URLs, on whatever host
+        self.is_for_a_model: Callable[[Any], bool] = lambda request: False
+        self.earlier_urls: tuple[str, ...] = ()  # of this process's past runs, at which a client may still point
+        self.ways: dict[object, str] = {}  # the number that the proxy gave each client's way to its server
+        self.variables: dict[str, str] = {}  # those that bring a program to the run
         self._halt = halt
 
     def ask(self, question: str, **fields: object) -> dict[str, Any]:

@@ -6,26 +6,16 @@ import builtins
 import os
 import sys
 from importlib.machinery import SourceFileLoader
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
 from . import clients, link
-from .tracebacks import hide_ours
 
 HELPER = "__replay_hook__"
 
 
 def install(names: list[str], home: str | None) -> None:
-    exec_module, get_code = SourceFileLoader.exec_module, SourceFileLoader.get_code
-
-    def exec_and_patch(self: SourceFileLoader, module: ModuleType) -> None:
-        try:
-            exec_module(self, module)
-        except Exception:
-            hide_ours()
-            raise
-        if module.__name__ in clients.PATCHES:
-            clients.PATCHES[module.__name__](module)
+    get_code = SourceFileLoader.get_code
 
     def hooked_code(self: SourceFileLoader, module: str) -> CodeType | None:
         wanted = _wanted(names, module, self.path)
@@ -46,8 +36,7 @@ def install(names: list[str], home: str | None) -> None:
         if names and event == "cpython.run_command":
             _run_main(args[0].encode(), "<string>", names)
 
-    clients.patch_loaded()
-    SourceFileLoader.exec_module = exec_and_patch  # type: ignore[method-assign,assignment]
+    clients.patch()
     if names:
         SourceFileLoader.get_code = hooked_code  # type: ignore[method-assign,assignment]
         setattr(builtins, HELPER, _hook_named)

@@ -1,0 +1,64 @@
+"""The real packages, with the model's address given in code. Each is recorded, is stopped by a guard, and plays.
+
+To add a client, add a row. Its agent gets the addresses as arguments, makes its calls to each of them, and prints a
+line for each call: the reply's text, or "refused".
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+
+import replay as package
+
+import fake_gemini
+from environments import CLIENTS, python_with
+from harness import ROOT, replay
+from scripted_model import say, serving
+
+pytestmark = pytest.mark.outside
+
+
+class Row(NamedTuple):
+    command: Callable[[], list]
+    calls: int = 1  # to each address
+    model: type = fake_gemini.Model
+
+
+def python(name):
+    """An entry of WAYS_TO_ASK in that agent."""
+    return lambda: [python_with(*CLIENTS), ROOT / "tests" / "agents" / "with_clients.py", name]
+
+
+ROWS = {
+    "anthropic": Row(python("anthropic"), calls=2),
+    "openai": Row(python("openai"), calls=2),
+    "google-genai": Row(python("google-genai"), calls=2),
+    "LiteLLM": Row(python("litellm"), calls=6),
+    "LlamaIndex": Row(python("llama-index")),
+    "requests": Row(python("requests")),
+    "aiohttp": Row(python("aiohttp")),
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_client_is_recorded_stopped_and_played(name, internet):
+    row = ROWS[name]
+    model = row.model()
+    model.brain = lambda seen: [say(f"Answer to: {seen.prompts[-1]}")]
+    with serving(model) as on_loopback:
+        command = ["--", *row.command(), internet.serve(model), on_loopback]
+        calls = 2 * row.calls
+        answers = [f"Answer to: Question {number}." for number in range(calls)]
+
+        recorded = replay(["record", "-o", "run.jsonl", *command])
+        assert recorded.stdout.splitlines()[:calls] == answers, recorded.stderr
+        assert len(model.seen) == len(package.load("run.jsonl").turns) == calls
+        assert not [header for seen in model.seen for header in seen.headers if "replay" in header or "proxy" in header]
+
+        reached = len(internet.asked), len(model.seen), len(model.others)
+        stopped = replay(["record", "-o", "stopped.jsonl", "--guard", "max-total-tokens=1", *command], status=3)
+        assert stopped.stdout.splitlines()[:calls] == ["refused"] * calls
+        played = replay(["play", "run.jsonl", *command])
+        assert played.stdout.splitlines()[:calls] == answers
+        assert (len(internet.asked), len(model.seen), len(model.others)) == reached
