@@ -1,11 +1,16 @@
 """What `record` and `play` add to an agent, and how quickly a command starts."""
 
+import os
+import ssl
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
+import certifi
+import trustme
 from measuring import AGENT, REPLAY, Row, side_by_side
-from recordings import write_cassette
+from recordings import scripted_model, write_cassette
 
 
 def agent() -> Iterator[Row]:
@@ -32,6 +37,21 @@ def agent() -> Iterator[Row]:
         for name, file in (("plain", "plain.jsonl"), ("streamed", "streamed.jsonl"), ("vcrpy's", "theirs.yaml")):
             ratio = Path(file).stat().st_size / (2048 * (turns - 1))
             yield f"Cassette against its tool results, {name}", f"{ratio:.2f}x", target("1.5x" * (name == "plain"))
+
+
+def https() -> Iterator[Row]:
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    Path("authorities.pem").write_bytes(Path(certifi.where()).read_bytes() + authority.cert_pem.bytes())
+    server = scripted_model.Server(("127.0.0.1", 0), scripted_model.Handler)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with scripted_model.serving(server) as url:
+        variables = {"ANTHROPIC_BASE_URL": url.replace("http", "https"), "SSL_CERT_FILE": "authorities.pem"}
+        with patch.dict(os.environ, variables):
+            bare, record = side_by_side(f"{AGENT} 200", f"{REPLAY} record --force -o run.jsonl -- {AGENT} 200")
+    yield "**200 turns over HTTPS.** The bare agent", f"{bare.seconds:.2f} s", ""
+    yield "`record`", f"{record.seconds / bare.seconds:.2f}x", "1.1x"
+    yield "Added to each call", f"{1000 * (record.printed - bare.printed):.1f} ms", ""
 
 
 def startup() -> Iterator[Row]:

@@ -22,6 +22,7 @@ import ui
 
 PARTS = (
     overhead.agent,
+    overhead.https,
     overhead.startup,
     proxy.big_recording,
     proxy.long_recording,

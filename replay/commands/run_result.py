@@ -57,6 +57,7 @@ class RunResult:
             "live_turns": len(outcome.live),
             "workspace": outcome.workspace,
             "notes": list(outcome.notes),
+            "unread_hosts": list(outcome.unread_hosts),
             "error": outcome.problem and str(outcome.problem),
         }
         if self.grade:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from replay.apis.providers import URL_VARIABLES
+from replay.apis.providers import PROVIDERS, URL_VARIABLES
 from replay.apis.routing import Server, is_model_host
 from replay.engine.plan import Plan
 from replay.runner.cloud_logins import DummyLogins
@@ -33,7 +33,10 @@ class Hosts:
         self.environment = environment
         self.logins = DummyLogins(None if plan.calls_model else plan.tape)
         self._plan = plan
-        self._settings = [*environment.items(), *settings_in_env_files(command_line())]
+        self._settings = [
+            (name, PROVIDERS[URL_VARIABLES[name]].address_in(value) if value and name in URL_VARIABLES else value)
+            for name, value in (*environment.items(), *settings_in_env_files(command_line()))
+        ]
         self._patterns = {each.replace("[", "[[]") for each in model_hosts}
         self._reported: set[str] = set()
         self.contacted: dict[str, None] = {}  # this and the next two are sets that keep their order
@@ -70,7 +73,8 @@ class Hosts:
         settings = (
             url
             for name, url in self._settings
-            if _origin_of(url) and (MODEL_SETTING.search(name) or MODEL_URL.search(urlsplit(url).path))
+            if _origin_of(url)
+            and (name in URL_VARIABLES or MODEL_SETTING.search(name) or MODEL_URL.search(urlsplit(url).path))
         )
         recorded = [server.base for server in recorded_servers(self._plan.tape)] if self._plan.tape else []
         return {origin.address for origin in map(_origin_of, (*settings, *recorded)) if origin}

@@ -14,10 +14,10 @@ from replay.apis.http import body_bytes, framing_of, response_body, stream_bytes
 from replay.apis.provider import Provider
 from replay.engine.ports import Watch
 from replay.model.entries import Event, Fault, Response
-from replay.runner.agent_request import AgentRequest
 from replay.runner.aws_signing import Signature, Signer
 from replay.runner.compression import Decompressor, readable_of
 from replay.runner.dialing import IdleWires, ServerWire
+from replay.runner.http_request import HttpRequest
 from replay.runner.own_proxy import Origin, basic_login
 from replay.runner.wire import TROUBLE, Headers, response_head, text_headers, value_of
 from replay.values import Json, Object, as_text, dumps, utf8
@@ -51,7 +51,7 @@ class HttpConnection:
 
     def __init__(
         self,
-        request: AgentRequest,
+        request: HttpRequest,
         destination: Destination,
         dial: Callable[[Origin], Awaitable[ServerWire]],
         idle: IdleWires,

@@ -14,9 +14,9 @@ from urllib.parse import unquote
 
 import h11
 
-from replay.runner.agent_request import AgentRequest
 from replay.runner.authority import our_authority
 from replay.runner.dialing import MODEL_HOST_MARK, IdleWires
+from replay.runner.http_request import HttpRequest
 from replay.runner.own_proxy import Origin
 from replay.runner.request_gate import RequestGate
 from replay.runner.served_run import ServedRun
@@ -27,7 +27,8 @@ TLS_START = b"\x16"
 REQUEST_LINE = re.compile(rb"[A-Z-]+ \S+ HTTP/1\.\d\r?\n")
 PART_OF_A_REQUEST_LINE = re.compile(rb"[A-Z-]{1,20}(?: (?:[/*h]\S*(?: [HTP/1.0]*\r?)?)?)?")
 SERVER_FIRST_SECONDS = 0.25  # a client that is silent for so long may be waiting for the server's greeting
-SILENT_SECONDS = 15  # and after this, a play gives up on it
+SILENT_SECONDS = 15  # the same where we expect a model call
+LAST_CHANCE_SECONDS = 2  # if the server is not there, a request may still come that we can answer
 ACCEPT_AGAIN_SECONDS = 0.05
 
 
@@ -99,7 +100,7 @@ class Handler:
         with suppress(OSError):
             await wire.end_writing()
 
-    async def _take(self, request: AgentRequest, run: ServedRun | None, idle: IdleWires) -> None:
+    async def _take(self, request: HttpRequest, run: ServedRun | None, idle: IdleWires) -> None:
         server = request.server
         if server is None or (self._is_us(server) and request.method != "CONNECT"):
             _, token, name, path = [*request.path.split("/", 3), "", "", ""][:4]
@@ -127,7 +128,7 @@ class Handler:
             self._served[gate] = ServedRun(gate)
         return self._served[gate] if gate else None
 
-    async def _run_of_browser(self, request: AgentRequest) -> ServedRun | None:
+    async def _run_of_browser(self, request: HttpRequest) -> ServedRun | None:
         """Browsers take the proxy from the environment but not its password, so they are known by who started them."""
         if not request.header("user-agent").startswith("Mozilla/") or request.header("proxy-authorization"):
             return None
@@ -137,7 +138,7 @@ class Handler:
                 return self._run_with(token)
         return None
 
-    async def _tunnel(self, request: AgentRequest, run: ServedRun, server: Origin) -> None:
+    async def _tunnel(self, request: HttpRequest, run: ServedRun, server: Origin) -> None:
         """Its first bytes show what a tunnel carries, so it is granted before the server is tried.
 
         If that fails, so does the connection, and a client raises much the same error as with no proxy.
@@ -149,7 +150,7 @@ class Handler:
             run.read_from_now_on(server)
         onward: Wire | None = None
         try:
-            if not await _speaks_within(wire, SERVER_FIRST_SECONDS if hosts.may_go_unread(server) else SILENT_SECONDS):
+            if not await _speaks_within(wire, SILENT_SECONDS if hosts.reads(server) else SERVER_FIRST_SECONDS):
                 onward = await _wait_for_either(wire, run, server)
             if await _is_http(wire):
                 await self._requests(wire, (run, server._replace(scheme="http")))
@@ -172,7 +173,7 @@ class Handler:
                 onward.close()
 
 
-async def _next_request(agent: HttpWire, server: Origin | None) -> AgentRequest | None:
+async def _next_request(agent: HttpWire, server: Origin | None) -> HttpRequest | None:
     """The next request on a connection, which is a tunnel if it has a `server`. Raises for one that is not valid."""
     try:
         head = await agent.next_event()
@@ -186,10 +187,10 @@ async def _next_request(agent: HttpWire, server: Origin | None) -> AgentRequest 
     except (h11.RemoteProtocolError, ValueError):
         await agent.send_whole(response_head(400, [("content-length", "0"), ("connection", "close")]), b"")
         return None
-    return AgentRequest(agent, head, server, target)
+    return HttpRequest(agent, head, server, target)
 
 
-def _password_in(request: AgentRequest) -> str:
+def _password_in(request: HttpRequest) -> str:
     try:
         return base64.b64decode(request.header("proxy-authorization").partition(" ")[2]).decode().partition(":")[2]
     except ValueError:
@@ -221,7 +222,11 @@ async def _wait_for_either(wire: Wire, run: ServedRun, server: Origin) -> Wire |
     reached: list[Wire] = []
 
     async def greeting() -> None:
-        reached.append(await run.dialer.tunnel(server))
+        try:
+            reached.append(await run.dialer.tunnel(server))
+        except OSError:
+            await asyncio.sleep(LAST_CHANCE_SECONDS)
+            raise
         await reached[0].look_further()
 
     try:

@@ -14,12 +14,12 @@ from replay.apis.routing import model_paths, route_of
 from replay.engine.ports import Incoming
 from replay.engine.relay import rejection
 from replay.errors import InputError, ReplayError
-from replay.runner.agent_request import MAX_REQUEST_BYTES, AgentRequest
 from replay.runner.aws_signing import Signature, Signer
 from replay.runner.certificates import trusting_only
 from replay.runner.client_way import ClientDialer, ClientWay
 from replay.runner.compression import decompressed
 from replay.runner.dialing import Dialer, IdleWires
+from replay.runner.http_request import MAX_REQUEST_BYTES, HttpRequest
 from replay.runner.model_connection import Destination, HttpConnection
 from replay.runner.own_proxy import Origin
 from replay.runner.request_body import BodyParser
@@ -31,7 +31,6 @@ from replay.values import SHAPE_ERRORS, Json, Object, TooDeepError, dumps, loads
 GRACE_SECONDS = 0.2
 HOOK = "hook"  # stands where a provider's name would, in the URL of a question from the tool hook
 MODEL_PATH = re.compile(model_paths())
-NEVER_JSON = ("multipart/", "application/x-git", "application/grpc", "image/", "audio/", "video/")
 
 Reply = Callable[[], Awaitable[None]]  # gives the agent its answer
 
@@ -62,7 +61,7 @@ class ServedRun:
         for wire in self.wires:
             wire.close()
 
-    async def take_own(self, request: AgentRequest, run_url: str, name: str, path: str) -> None:
+    async def take_own(self, request: HttpRequest, run_url: str, name: str, path: str) -> None:
         """A request to the run's own address, where `name` is a provider's or `HOOK`."""
         if name not in (HOOK, *self.gate.upstreams):
             await request.answer(404)
@@ -80,7 +79,7 @@ class ServedRun:
             to = Destination(provider, self.gate.upstreams[name], asked, False, f"{run_url}/{name}")
             await self._for_the_engine(request, provider.name, partial(self._serve_own, request, to))
 
-    async def _take_from_hook(self, request: AgentRequest) -> None:
+    async def _take_from_hook(self, request: HttpRequest) -> None:
         """A request to another address, which the hook has brought here in plain HTTP."""
         url, dialer = request.header("x-replay-url"), self._dialer_for(request)
         try:
@@ -91,18 +90,17 @@ class ServedRun:
             assert request.server is not None
             await self.take(request, request.server, dialer.idle)
 
-    def _dialer_for(self, request: AgentRequest) -> Dialer:
+    def _dialer_for(self, request: HttpRequest) -> Dialer:
         return self._client_dialers.get(request.header("x-replay-way"), self.dialer)
 
-    async def take(self, request: AgentRequest, server: Origin, idle: IdleWires) -> None:
+    async def take(self, request: HttpRequest, server: Origin, idle: IdleWires) -> None:
         """A request to any other address. `idle` has the connections that earlier ones of this client's left."""
         self.hosts.contacted[server.name] = None
         if request.header("upgrade").lower() == "websocket":
             await self._take_websocket(request, server, idle)
             return
         body, flaw = None, None
-        if _may_hold_json(request):
-            await request.read()
+        if await request.read_if_json():
             try:
                 body = self._json_of(request)
             except InputError as error:
@@ -121,11 +119,10 @@ class ServedRun:
             upstream = self.gate.upstreams.get(route.provider) if self.gate.has_one_upstream else None
             path = route.path + request.target.removeprefix(request.path)
             to = Destination(PROVIDERS[route.provider], upstream or route.base, path, is_as_addressed=not upstream)
-            if not _may_hold_json(request):
-                await request.read()
+            await request.read()
             await self._for_the_engine(request, route.provider, partial(self._serve, request, to, body))
 
-    async def _take_websocket(self, request: AgentRequest, server: Origin, idle: IdleWires) -> None:
+    async def _take_websocket(self, request: HttpRequest, server: Origin, idle: IdleWires) -> None:
         if request.path.rstrip("/").endswith(("/responses", "/chat/completions")):
             await _ask_for_http(request)
         elif self.hosts.may_go_unread(server):
@@ -135,7 +132,7 @@ class ServedRun:
             self.hosts.refused(server, "a WebSocket")
             await request.refuse(403, "a play lets no WebSocket through")
 
-    async def _pass_on(self, request: AgentRequest, server: Origin, idle: IdleWires, may_upgrade: bool) -> None:
+    async def _pass_on(self, request: HttpRequest, server: Origin, idle: IdleWires, may_upgrade: bool) -> None:
         """If the server fails, so does the agent's connection. A status of ours would pass for the server's answer."""
         try:
             onward = idle.take(server) or await self._dialer_for(request).http(server)
@@ -149,7 +146,7 @@ class ServedRun:
             self.wires.discard(onward.wire)
             idle.keep(onward)
 
-    async def _for_the_engine(self, request: AgentRequest, provider: str, work: Callable[[], Awaitable[Reply]]) -> None:
+    async def _for_the_engine(self, request: HttpRequest, provider: str, work: Callable[[], Awaitable[Reply]]) -> None:
         """Do the work in a task that is cancelled if the agent hangs up, or if the run ends."""
         gate = self.gate
 
@@ -183,7 +180,7 @@ class ServedRun:
                 task.cancel()
                 await asyncio.wait([task])
 
-    async def _answer_hook(self, request: AgentRequest, question: str) -> Reply:
+    async def _answer_hook(self, request: HttpRequest, question: str) -> Reply:
         answer: Object = {}
         if question == "model-host":
             self._add_reported(request.content)
@@ -222,7 +219,7 @@ class ServedRun:
             if address == server.address:
                 wire.close()
 
-    def _json_of(self, request: AgentRequest) -> Json:
+    def _json_of(self, request: HttpRequest) -> Json:
         """The request's body if that is a JSON object. Raises an InputError for one that cannot be read."""
         try:
             content = decompressed(request.content, request.header("content-encoding"), MAX_REQUEST_BYTES)
@@ -239,10 +236,10 @@ class ServedRun:
             return None
         return body if isinstance(body, dict) else None
 
-    async def _serve_own(self, request: AgentRequest, to: Destination) -> Reply:
+    async def _serve_own(self, request: HttpRequest, to: Destination) -> Reply:
         return await self._serve(request, to, self._json_of(request))
 
-    async def _serve(self, request: AgentRequest, to: Destination, body: Json) -> Reply:
+    async def _serve(self, request: HttpRequest, to: Destination, body: Json) -> Reply:
         gate, provider, path = self.gate, to.provider, to.path.partition("?")[0]
         engine = gate.engine
         engine.journal.sink.keep_secret(credentials_in(request.onward_headers()))
@@ -284,12 +281,7 @@ class ServedRun:
         return connection.finish
 
 
-def _may_hold_json(request: AgentRequest) -> bool:
-    """Whether to read a body before anything is passed on. Clients often give JSON another type, or none."""
-    return request.method == "POST" and not request.header("content-type").lower().startswith(NEVER_JSON)
-
-
-async def _ask_for_http(request: AgentRequest) -> None:
+async def _ask_for_http(request: HttpRequest) -> None:
     """Codex tries a WebSocket first, and on this status it turns to HTTP at once."""
     await request.refuse(426, "model calls are served over HTTP, and not over a WebSocket")
 
@@ -317,7 +309,7 @@ def _cause_of(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or "no answer in time"
 
 
-def _is_retry(request: AgentRequest) -> bool:
+def _is_retry(request: HttpRequest) -> bool:
     attempt = re.search(r"attempt=(\d+)", request.header("amz-sdk-request"))
     return request.header("x-stainless-retry-count") not in ("", "0") or bool(attempt and attempt[1] != "1")
 

@@ -2,7 +2,7 @@
 
 import http.client
 import json
-import os
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,45 +17,41 @@ from replay.runner.upstream import upstreams_for
 
 from fake_model import Model
 from harness import report
+from proxying import login_for, proxied
 from scripted_model import serving
 from talk import agent, client_for, request_for, script
 
 HELLO = request_for("anthropic", [{"role": "user", "content": "Hello."}])
 
 
-def status_of(path, body=b"{}", host=None):
-    connection = http.client.HTTPConnection(urlsplit(os.environ["ANTHROPIC_BASE_URL"]).netloc)
-    try:
-        connection.request("POST", path, body, {"host": host} if host else {})
+def status_of(run, target, body=b"{}", **headers):
+    with closing(http.client.HTTPConnection(urlsplit(run.url).netloc)) as connection:
+        connection.request("POST", target, body, headers)
         return connection.getresponse().status
-    finally:
-        connection.close()
 
 
-def test_the_proxy_serves_only_its_run_and_forwards_only_to_its_upstream(model):
+def test_the_proxys_own_address_needs_the_token_and_leads_only_to_its_upstream(model):
     model.brain, body, other = script(), json.dumps(HELLO).encode(), Model()
-    with serving(other), replay.record("run.jsonl"):
-        proxy, elsewhere = urlsplit(os.environ["ANTHROPIC_BASE_URL"]), urlsplit(other.url).netloc
+    with serving(other), proxied() as run:
+        proxy, elsewhere = urlsplit(run.urls["anthropic"]), urlsplit(other.url).netloc
         assert proxy.hostname == "127.0.0.1"
-        for path in (
-            "/v1/messages",
-            "/another-token/anthropic/v1/messages",
-            f"{other.url}/v1/messages",
-            f"{proxy.path}/../x",
-        ):
-            assert status_of(path, body) == 404
-        assert status_of(f"{proxy.path}/v1/messages", body, host=elsewhere) == 200
-        status_of(f"{proxy.path}/@{elsewhere}/v1/messages", body)
+        for path in ("/v1/messages", "/another-token/anthropic/v1/messages", f"{proxy.path}/../x"):
+            assert status_of(run, path, body) == 404
+        assert status_of(run, f"{other.url}/v1/messages", body) == 407
+        assert status_of(run, f"{proxy.path}/v1/messages", body, host=elsewhere) == 200
+        status_of(run, f"{proxy.path}/@{elsewhere}/v1/messages", body)
     assert (len(model.seen), other.seen, other.others) == (2, [], [])
 
 
 def test_a_cassette_cannot_choose_the_host(model, monkeypatch):
     model.brain = script()
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")  # so that not even a fault could reach the provider
     with replay.record("run.jsonl"):
         agent()
     Path("run.jsonl").write_text(Path("run.jsonl").read_text().replace("127.0.0.1", "elsewhere.invalid"))
+    report("fork run.jsonl --at 1")  # to the address in the environment
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
     assert "--upstream" in report("fork run.jsonl --at 1", 2).stderr
-    report(f"fork run.jsonl --at 1 --upstream {model.url}")
     assert len(model.seen) == 2
 
 
@@ -63,14 +59,17 @@ def test_a_cassette_cannot_choose_the_host(model, monkeypatch):
     ("body", "message"),
     [
         (lambda: b" " * (65 << 20), "the limit is 64 MB"),
-        (lambda: b"[" * 100_000, "nested"),
+        (lambda: b'{"a":' + b"[" * 100_000, "nested"),
         (lambda: b'{"a":' * 300 + b"1" + b"}" * 300, "nested"),
     ],
 )
-def test_a_request_past_the_limits_is_refused(model, body, message):
-    with pytest.raises(replay.ReplayError, match=message), replay.record("run.jsonl"):
-        status = status_of(urlsplit(os.environ["ANTHROPIC_BASE_URL"]).path + "/v1/messages", body())
-    assert (status, model.seen) == (400, [])  # in the block, the run's own error would hide a failure
+@pytest.mark.parametrize("addressed", [True, False])
+def test_a_request_past_the_limits_is_refused(model, body, message, addressed):
+    with proxied() as run:
+        url = model.url if addressed else urlsplit(run.urls["anthropic"]).path
+        assert status_of(run, f"{url}/v1/messages", body(), **login_for(run)) == 400
+    assert message in str(run.outcome.problem)
+    assert model.seen == []
 
 
 def test_a_malformed_request_is_left_for_the_provider_to_refuse(model):

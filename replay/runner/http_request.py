@@ -3,7 +3,7 @@
 import asyncio
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import h11
@@ -14,10 +14,13 @@ from replay.runner.wire import TROUBLE, Headers, HttpWire, first_of, response_he
 
 MAX_REQUEST_BYTES = 64 * 2**20
 FOR_THE_PROXY = ("proxy-authorization", "proxy-connection", "x-replay-")
+OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
+# A client may await the answer before it ends one of these.
+STREAMED_TYPES = ("application/x-ndjson", "application/jsonl", "application/x-git")
 UPGRADE_HEADERS = ("upgrade", "connection", "http2-settings")
 
 
-class AgentRequest:
+class HttpRequest:
     """A request whose head has been read. `server` is where it is addressed, or None for the proxy itself."""
 
     def __init__(self, agent: HttpWire, head: h11.Request, server: Origin | None, target: str) -> None:
@@ -43,16 +46,25 @@ class AgentRequest:
         dropped = FOR_THE_PROXY + (UPGRADE_HEADERS if self.header("upgrade") and not may_upgrade else ())
         return [(name, value) for name, value in self.headers if not name.lower().startswith(dropped)]
 
-    async def read(self) -> bool:
-        """Read the body into `content`. False if it is past the limit, and then only its start is read."""
-        content, is_whole = io.BytesIO(), True
+    async def read(self, is_enough: Callable[[bytes], bool] = lambda chunk: False) -> None:
+        """Read the rest of the body into `content`, but stop past the limit, or after a chunk that `is_enough`."""
+        content = io.BytesIO(self.content)
+        content.seek(0, io.SEEK_END)
         async for chunk in self.agent.body():
             content.write(chunk)
-            if max(content.tell(), int(self.header("content-length") or 0)) > MAX_REQUEST_BYTES:
-                is_whole = False
+            if max(content.tell(), int(self.header("content-length") or 0)) > MAX_REQUEST_BYTES or is_enough(chunk):
                 break
         self.content = content.getvalue()
-        return is_whole
+
+    async def read_if_json(self) -> bool:
+        """Read a POST's body if it starts as a JSON object does. Clients often give JSON another type, or none."""
+        if self.method != "POST" or self.header("content-type").lower().startswith(STREAMED_TYPES):
+            return False
+        await self.read(is_enough=lambda chunk: not chunk.isspace())
+        if not (self.header("content-encoding") or OBJECT_START.match(self.content)):
+            return False
+        await self.read()
+        return True
 
     async def skip_the_rest(self) -> int:
         """A client that cannot send all its body sees a broken connection, and not our answer. Gives its size."""
