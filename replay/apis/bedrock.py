@@ -126,9 +126,6 @@ class MantleProvider(AwsProvider):
     user_agents = ("AnthropicBedrockMantle/",)
     vague_paths = (r"(?:/v1)?/messages(?:/count_tokens)?",)
 
-    def credentials(self, environment: Mapping[str, str], dialect: Dialect) -> dict[str, str]:
-        return super().credentials(environment, dialect) | {"anthropic-version": "2023-06-01"}
-
 
 class BedrockOpenAIProvider(AwsProvider):
     """OpenAI's APIs as they are, on Mantle or on the runtime."""

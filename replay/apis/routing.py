@@ -127,10 +127,11 @@ def _claims(provider: Provider, request: _Addressed, named: Collection[Server]) 
             is_named = route.server in named
             if holds_anywhere or (holds_at_its_server and (is_own_api or is_named)):
                 # One server may speak several APIs, each with a list of models. Then only the client tells which.
-                is_its_client = request.is_from_sdk_of(provider)
-                told_by_client = is_its_client and not has_dialect
+                told_by_client = request.is_from_sdk_of(provider) and not has_dialect
                 strength = has_dialect, told_by_client, is_named, at_own_host, holds_anywhere, len(route.path)
-                yield _Claim((*strength, is_its_client), route)
+                # One SDK's name may hold another's, as "BedrockOpenAI/" does.
+                client_name = max((len(name) for name in provider.user_agents if name in request.client), default=0)
+                yield _Claim((*strength, client_name), route)
 
 
 def _under_a_server(request: _Addressed, named: Collection[Server]) -> Route | None:

@@ -154,7 +154,7 @@ class Client:
         headers["Content-Type"] = "application/json"
         if provider.beta_header and like.betas:
             headers[provider.beta_header] = like.betas
-        post = self._post_to_anthropic if provider.name in ("anthropic", "foundry") else self._post
+        post = self._post_to_anthropic if provider.name in ("anthropic", "foundry", "bedrock-mantle") else self._post
         status, content = post(self._urls[provider.name] + path, sent, headers)
         if status is None:
             raise UpstreamError("the model's server broke off, or took too long")

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import ExitStack, closing
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 MAX_TURNS = 60
@@ -12,6 +13,11 @@ CONVERSE = {
     "toolConfig": {"tools": [{"toolSpec": {"name": "read", "inputSchema": {"json": SCHEMA}}}]},
 }
 MESSAGES = {"max_tokens": 200, "system": "Be brief.", "tools": [{"name": "read", "input_schema": SCHEMA}]}
+CLIENTS = ExitStack()  # a test closes them at its end
+
+
+def kept(client):
+    return CLIENTS.enter_context(closing(client))
 
 
 def read(path):
@@ -21,7 +27,7 @@ def read(path):
 def runtime(url, **options):
     import boto3
 
-    return boto3.Session().client("bedrock-runtime", endpoint_url=url, region_name="eu-west-1", **options)
+    return kept(boto3.Session().client("bedrock-runtime", endpoint_url=url, region_name="eu-west-1", **options))
 
 
 def streamed_blocks(events):
@@ -47,7 +53,7 @@ def converse(url, stream=False, client=None, **settings):
     for _ in range(MAX_TURNS):
         request = CONVERSE | settings | {"messages": history}
         if stream:
-            blocks = streamed_blocks(client.converse_stream(**request)["stream"])
+            blocks = streamed_blocks(kept(client.converse_stream(**request)["stream"]))
         else:
             blocks = client.converse(**request)["output"]["message"]["content"]
         calls = [block["toolUse"] for block in blocks if "toolUse" in block]
@@ -65,7 +71,7 @@ def converse(url, stream=False, client=None, **settings):
 def claude(url, stream=False, client=None, **settings):
     import anthropic
 
-    client = client or anthropic.AnthropicBedrock(base_url=url, aws_region="eu-west-1")
+    client = client or kept(anthropic.AnthropicBedrock(base_url=url, aws_region="eu-west-1"))
     history, got = [{"role": "user", "content": "Go."}], []
     for _ in range(MAX_TURNS):
         request = MESSAGES | settings | {"model": CLAUDE, "messages": history}
@@ -86,7 +92,8 @@ def claude(url, stream=False, client=None, **settings):
 def mantle(url, stream=False):
     import anthropic
 
-    return claude(url, stream, anthropic.AnthropicBedrockMantle(base_url=f"{url}/anthropic", aws_region="eu-west-1"))
+    client = kept(anthropic.AnthropicBedrockMantle(base_url=f"{url}/anthropic", aws_region="eu-west-1"))
+    return claude(url, stream, client)
 
 
 if __name__ == "__main__":

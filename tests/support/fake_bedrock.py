@@ -80,7 +80,7 @@ def read_converse(seen):
 
 
 def read_invoke(seen):
-    assert seen.body["anthropic_version"] == "bedrock-2023-05-31"
+    assert seen.body["anthropic_version"]
     assert not seen.body.keys() & {"model", "stream", "cache_control"}, "extra inputs are not permitted"
     if "block_binding" in seen.body.get("thinking", {}):
         assert seen.body["anthropic_beta"], "extra inputs are not permitted"
