@@ -91,10 +91,6 @@ class Provider:
         """A request's path without what only says where the API is installed. Plays compare this."""
         return path
 
-    def any_host(self) -> dict[str, str]:
-        """The endings by which a URL on any host is a model call, each with its path after the base URL."""
-        return {each.endpoint: each.endpoint for each in DIALECTS.values() if each.provider == self.name}
-
     def options_of(self, client: Any) -> Any:
         """The object in which one of its SDK's clients keeps `base_url`."""
         return client

@@ -8,10 +8,9 @@ from urllib.parse import quote, unquote, urlsplit
 from replay.apis import DIALECTS, gemini
 from replay.apis.base import Dialect
 from replay.apis.bedrock import BedrockOpenAIProvider, BedrockProvider, MantleProvider
-from replay.apis.gemini import KEY_IN_QUERY, PATH, STREAM, WHOLE
+from replay.apis.gemini import KEY_IN_QUERY, PATH, WHOLE
 from replay.apis.provider import Provider, bearer, header
 from replay.apis.vertex import ClaudeOnVertex, GeminiOnVertex
-from replay.errors import UsageError
 from replay.model.entries import Exchange
 from replay.values import Object
 
@@ -219,13 +218,7 @@ class GeminiProvider(Provider):
         return environment.get("GOOGLE_API_KEY") or environment.get(self.key_variable, "")  # in the SDK's order
 
     def options_of(self, client: Any) -> Any:
-        if client.vertexai:
-            raise UsageError("client= is a Vertex AI client, and replay reads only the Gemini API")
         return client._api_client._http_options
-
-    def any_host(self) -> dict[str, str]:
-        # Only the end of the URL is known, so the model is not, and the call diverges.
-        return {f":{method}": f"/v1beta/models/unknown:{method}" for method in (WHOLE, STREAM)}
 
     def header_for_agent(self, name: str, value: str, proxy_url: str) -> str:
         # The SDK sends a file's bytes to this path on the host of its base URL, where it would lack the run's token.

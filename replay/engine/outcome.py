@@ -66,7 +66,8 @@ def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: st
         return (BudgetSpent if stop.guard == BUDGET else Stopped)(stop.turn, stop.guard, stop.message)
     if not engine.requests and not engine.unread_calls:
         failure = f"The command failed with status {command_status}, so read its own output first. "
-        return NotReachedError(f"no model call was captured. {failure if command_status else ''}{contacts}")
+        bypassed = "" if plan.tape is None else ", so the agent may have called the real model"
+        return NotReachedError(f"no model call was captured{bypassed}. {failure if command_status else ''}{contacts}")
     if not playback.is_following:
         return None
     if (unplayed := playback.tape.first_unplayed()) is not None:

@@ -46,10 +46,8 @@ def is_for(run: ProxiedRun, request: "Outgoing") -> bool:
         return request.has_unseen_json or bool(re.search(model_paths(), request.path))
     try:
         return run.takes(request.method, request.url, loads(bytes(request.body)), request.headers)
-    except TooDeepError:
+    except (TooDeepError, ValueError):  # it may be compressed
         return bool(re.search(model_paths(), request.path))
-    except ValueError:
-        return False
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from replay.errors import UpstreamError, UsageError
 from replay.model.entries import Exchange
 from replay.model.run import Run, header_of
 from replay.runner.own_proxy import Origin, own_proxy_for
-from replay.runner.url_variables import DUMMY_KEY as DUMMY_KEY
 from replay.runner.url_variables import agents_settings
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")

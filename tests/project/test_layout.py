@@ -49,6 +49,8 @@ def test_every_library_that_is_imported_is_declared():
     declared.remove("backports")  # each of its packages has its own name, and Python 3.14 has this one
     imported = {top for path in SOURCES for top in packages_imported_by(path)} - sys.stdlib_module_names - {"replay"}
     imported -= {"backports", "compression"}
+    imported |= {"certifi"}  # only its file of authorities is read
+    imported -= {"botocore"}  # an extra
     imported -= FRAMEWORKS  # whoever uses an adapter has its framework
     homes = importlib.metadata.packages_distributions()
     assert {homes[name][0].lower().replace("_", "-") for name in imported} == declared

@@ -6,16 +6,13 @@ import os
 import sys
 import urllib.error
 import urllib.request
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import anthropic
 import pytest
 
 import replay
-from replay.errors import InputError, NotReachedError, UsageError
+from replay.errors import InputError, NotReachedError
 
 from harness import ROOT, report
 from scripted_model import say
@@ -49,8 +46,8 @@ def saying_its_path(seen):
 )
 def test_a_client_that_expects_the_version_in_its_base_url_reaches_the_api(model, monkeypatch, base, reached):
     model.brain = saying_its_path
-    monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url + base)
-    with replay.record("run.jsonl") as session:
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:1/v1")
+    with replay.record("run.jsonl", upstream=model.url + base) as session:
         post("ANTHROPIC_BASE_URL", "/messages")
     assert [turn.text for turn in session.run.turns] == [reached]
     report("export run.jsonl --to vcr -o run.yaml")
@@ -58,10 +55,12 @@ def test_a_client_that_expects_the_version_in_its_base_url_reaches_the_api(model
 
 
 @pytest.mark.parametrize(("encoding", "compress"), [("zstd", zstd.compress), ("gzip", gzip.compress)])
-def test_a_compressed_request_is_a_turn(model, encoding, compress):
+def test_a_compressed_request_is_a_turn(model, monkeypatch, encoding, compress):
     model.brain = lambda seen: [say("Hello.")]
+    monkeypatch.setenv("GATEWAY", f"{model.url}/gateway")
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
     with replay.record("run.jsonl") as session:
-        post("ANTHROPIC_BASE_URL", "/v1/messages", compress(HELLO), content_encoding=encoding)
+        post("GATEWAY", "/v1/messages", compress(HELLO), content_encoding=encoding)
     assert [(turn.prompt, turn.text) for turn in session.run.turns] == [("Hi.", "Hello.")]
 
 
@@ -71,38 +70,31 @@ def test_a_request_that_is_not_compressed_as_it_says_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("variable", "service"),
+    ("path", "body"),
     [
-        ("ANTHROPIC_BEDROCK_BASE_URL", "Amazon Bedrock"),
-        ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "Amazon Bedrock"),
-        ("ANTHROPIC_VERTEX_BASE_URL", "Vertex AI"),
-        ("GOOGLE_VERTEX_BASE_URL", "Vertex AI"),
-        ("ANTHROPIC_FOUNDRY_BASE_URL", "Microsoft Foundry"),
+        ("/v2/chat", HELLO),
+        ("/v1internal:generateContent", b'{"model": "any", "request": {}}'),
+        ("/model/claude/invoke", HELLO),
+        ("/v1/projects/p/locations/global/publishers/anthropic/models/claude:rawPredict", HELLO),
     ],
+    ids=["cohere", "code-assist", "bedrock", "vertex"],
 )
-def test_a_play_never_reaches_a_service_that_is_not_recorded(model, monkeypatch, variable, service):
+def test_a_play_passes_on_no_call_to_a_service_that_it_has_not_recorded(model, monkeypatch, path, body):
     model.brain = script()
-    monkeypatch.setenv(variable, model.url)
-    with replay.record("run.jsonl"):
-        assert os.environ[variable] == model.url
-        agent()
-    with pytest.raises(UsageError, match=f"called {service}"), replay.play("run.jsonl", tools="live"):
-        answer = post(variable, "/model/claude/invoke")
-    assert service in answer["error"]["message"]
-    assert model.others == []
-
-
-def test_a_vertex_client_gets_the_refusal(model, monkeypatch):
-    model.brain = script()
-    monkeypatch.setenv("ANTHROPIC_VERTEX_BASE_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("SERVICE", model.url)
     with replay.record("run.jsonl"):
         agent()
-    with (
-        pytest.raises(UsageError, match="called Vertex AI"),
-        replay.play("run.jsonl", tools="live"),
-        anthropic.AnthropicVertex(region="global", project_id="none", access_token="dummy") as client,
-    ):
-        agent(client=client)
+    with pytest.raises(replay.Diverged), replay.play("run.jsonl", tools="live"):
+        post("SERVICE", path, body)
+    assert (len(model.seen), model.others) == (1, [])
+
+
+def test_a_call_in_an_api_with_no_dialect_is_recorded_and_played_whole(model):
+    with replay.record("run.jsonl") as session:
+        answer = post("ANTHROPIC_BASE_URL", "/v2/chat")
+    with replay.play("run.jsonl", tools="live"):
+        assert post("ANTHROPIC_BASE_URL", "/v2/chat")["input_tokens"] == answer["input_tokens"]
+    assert (len(session.run.turns), model.others) == (0, ["/v2/chat"])
 
 
 def test_a_play_that_sees_no_request_says_what_may_have_happened(model):
@@ -129,18 +121,14 @@ def test_a_play_that_sees_no_request_says_what_may_have_happened(model):
 def test_a_play_of_format_1_calls_no_provider(model, monkeypatch, variable, path, body):
     monkeypatch.setenv(variable, model.url)
     old = ROOT / "tests" / "frozen" / "format-1-beta.jsonl"
-    with pytest.raises(replay.ReplayError, match=r"never recorded|endpoint changed|Bedrock"), replay.play(old):
+    with pytest.raises(replay.ReplayError, match=r"never recorded|changed"), replay.play(old):
         post(variable, path, body)
     assert (model.seen, model.others) == ([], [])
 
 
 def test_a_header_on_several_lines_reaches_the_model_whole(model):
-    model.brain = lambda seen: [say(seen.headers["anthropic-beta"])]
-    with replay.record("run.jsonl"):
-        url = urlsplit(os.environ["ANTHROPIC_BASE_URL"])
-        with closing(HTTPConnection(url.netloc)) as connection:
-            connection.putrequest("POST", f"{url.path}/v1/messages")
-            for name, value in [("content-length", len(HELLO)), ("anthropic-beta", "one"), ("Anthropic-Beta", "two")]:
-                connection.putheader(name, value)
-            connection.endheaders(HELLO)
-            assert json.load(connection.getresponse())["content"][0]["text"] == "one,two"
+    model.brain = lambda seen: lambda handler: handler.reply([say(",".join(handler.headers.get_all("anthropic-beta")))])
+    lines = [("anthropic-beta", "one"), ("Anthropic-Beta", "two")]
+    with replay.record("run.jsonl") as session, anthropic.DefaultHttpxClient() as client:
+        client.post(f"{model.url}/v1/messages", content=HELLO, headers=lines)
+    assert session.run.turns[0].text == session.run.turns[0].exchange.betas == "one,two"

@@ -178,6 +178,7 @@ class Handler(scripted_model.Handler):
     def do_POST(self):
         content = self.rfile.read(int(self.headers["content-length"]))
         content = zstd.decompress(content) if self.headers["content-encoding"] == "zstd" else content
+        content = gzip.decompress(content) if self.headers["content-encoding"] == "gzip" else content
         body, path = json.loads(content), self.path.partition("?")[0]
         api = next((api for end, api in (ENDPOINTS | READERS).items() if path.endswith(end)), None)
         if api is None:
