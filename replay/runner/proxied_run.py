@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from replay.apis.network_variables import CA_VARIABLE, EXCEPTIONS, PATHS_VARIABLE, PROXIES
+from replay.apis.network_variables import CA_VARIABLE, EXCEPTIONS, NODE_OPTIONS, PATHS_VARIABLE, PROXIES
 from replay.apis.routing import model_paths, model_sdks, route_of
 from replay.cassette.packing import in_parts
 from replay.cassette.paths import Replacement, path_to_parent
@@ -33,6 +33,7 @@ from replay.runner.proxy import ProxyServer
 from replay.runner.recording import Recording
 from replay.runner.request_gate import RequestGate
 from replay.tools.inject.replay_hook.link import SDKS_VARIABLE, URL_VARIABLE
+from replay.tools.node_hook import node_options
 from replay.values import Json, plural
 
 if TYPE_CHECKING:
@@ -179,6 +180,7 @@ class ProxiedRun:
         self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
         route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
         for_hooks = {URL_VARIABLE: self.url, SDKS_VARIABLE: model_sdks()}
+        for_hooks[NODE_OPTIONS] = node_options(self._hosts.environment.get(NODE_OPTIONS, ""))
         return route | trust | for_hooks | {PATHS_VARIABLE: model_paths()}
 
     def login_variables(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from talk import retrying
 from ui import serving_ui
 
 outside = pytest.mark.outside
+QUESTION = '{"model": "scripted", "max_tokens": 200, "messages": [{"role": "user", "content": "Go."}]}'
 
 
 @outside
@@ -28,6 +29,8 @@ def test_the_installed_package_runs_its_commands_and_serves_its_pages(model, sou
         ("diff run.jsonl fork.jsonl --html page.html", 1),
     ):
         assert subprocess.run(["env/bin/replay", *command.split()]).returncode == status
+    Path("ask.mjs").write_text(f'await fetch("{model.url}/v1/messages", {{method: "POST", body: {QUESTION!r}}});')
+    subprocess.run(["env/bin/replay", "record", "-o", "node.jsonl", "--", "node", "ask.mjs"], check=True)
     assert "a guard acted" in Path("page.html").read_text()
     with serving_ui([ROOT / "cassettes"], replay=["env/bin/replay"]) as ui:
         ui.once_it_says("6 runs")

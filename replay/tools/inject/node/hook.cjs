@@ -3,10 +3,10 @@
 
 const path = require("node:path");
 
-const PASSED_ON = /^(REPLAY_(PROXY|CA|MODEL_PATHS)|(HTTPS?|NO)_PROXY|SSL_CERT_FILE|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS)$/i;
+const PASSED_ON = /^(REPLAY_(PROXY|MODEL_\w+)|(HTTPS?|NO)_PROXY)$/i; // and each variable that names our certificates
 
 /** `fetch` and every copy of undici, bundled or not, announce their requests. So none has to be loaded here. */
-function watchUndici(expectRequest) {
+function watchUndici({ expectRequest }) {
   const channel = require("node:diagnostics_channel").channel("undici:request:create");
   channel.subscribe(({ request }) => {
     if (!URL.canParse(request.origin)) return;
@@ -17,17 +17,20 @@ function watchUndici(expectRequest) {
   return channel;
 }
 
-function watchHttp(client, expectRequest) {
+function watchHttp(client, { expectRequest, isModelPath }) {
   const usual = client.globalAgent;
   for (const name of ["request", "get"]) {
     const send = client[name];
     client[name] = function (...args) {
       const options = Object.assign({}, ...args.map(asOptions));
       const isSecure = (options.protocol ?? usual.protocol) === "https:";
-      const port = options.port || options.defaultPort || options.agent?.defaultPort || usual.defaultPort;
+      const port = options.port || options.defaultPort || usual.defaultPort;
       const host = options.hostname || options.host;
-      if (!options.socketPath) expectRequest({ host, port, isSecure, path: options.path });
-      return send.apply(this, args);
+      if (options.socketPath) return send.apply(this, args);
+      expectRequest({ host, port, isSecure, path: options.path });
+      // An agent for a proxy that the code names would take a model call past ours.
+      const goesRound = options.agent?.proxy && isModelPath(options.path) && !isSecure;
+      return send.apply(this, goesRound ? args.map((each) => (each?.agent ? { ...each, agent: usual } : each)) : args);
     };
   }
 }
@@ -52,7 +55,9 @@ function watchHttp2(http2) {
 /** MCP clients start their servers with a cleaned environment, in which a model call would get past the proxy. */
 function keepVariablesInChildren() {
   const children = require("node:child_process");
-  const ours = Object.fromEntries(Object.entries(process.env).filter(([name]) => PASSED_ON.test(name)));
+  const certificates = path.dirname(process.env.REPLAY_CA);
+  const isOurs = ([name, value]) => PASSED_ON.test(name) || path.dirname(value) === certificates;
+  const ours = Object.fromEntries(Object.entries(process.env).filter(isOurs));
   const option = `--require "${__filename.replace(/["\\]/g, "\\$&")}"`;
   const ahead = (first, separator, rest) => (rest?.includes(first) ? rest : [first, rest].filter(Boolean).join(separator));
   const restored = (given) => ({
@@ -74,13 +79,13 @@ function keepVariablesInChildren() {
   }
 }
 
-if (process.env.REPLAY_PROXY && process.env.REPLAY_MODEL_PATHS && URL.canParse) {
-  const { expectRequest, patchNet, patchTls } = require("./tunnels.cjs");
-  patchNet(); // before http is loaded, which keeps the function that it finds
-  patchTls(require("node:tls"));
-  watchHttp(require("node:http"), expectRequest);
-  watchHttp(require("node:https"), expectRequest);
+if (["PROXY", "CA", "MODEL_PATHS"].every((name) => process.env[`REPLAY_${name}`]) && URL.canParse) {
+  const tunnels = require("./tunnels.cjs");
+  tunnels.patchNet(); // before http is loaded, which keeps the function that it finds
+  tunnels.patchTls(require("node:tls"));
+  watchHttp(require("node:http"), tunnels);
+  watchHttp(require("node:https"), tunnels);
   watchHttp2(require("node:http2"));
   keepVariablesInChildren();
-  module.exports.channel = watchUndici(expectRequest); // a channel that nothing refers to is collected
+  module.exports.channel = watchUndici(tunnels); // a channel that nothing refers to is collected
 }

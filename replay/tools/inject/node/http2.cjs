@@ -2,6 +2,7 @@
 "use strict";
 
 const { Duplex, PassThrough, pipeline } = require("node:stream");
+const { buffer } = require("node:stream/consumers");
 const { expectRequest, isModelPath } = require("./tunnels.cjs");
 
 const HOP_BY_HOP = /^(:.*|connection|keep-alive|proxy-connection|transfer-encoding|upgrade|te)$/;
@@ -76,7 +77,9 @@ function translate(stream, { host, port, isSecure }, { ca, rejectUnauthorized })
     });
     sent.on("error", (error) => answer.destroy(error));
     answer.on("close", () => sent.destroy());
-    asked.pipe(sent);
+    // Given whole, a body gets a length. Some model servers take none without.
+    if (isModelPath(asked.url)) buffer(asked).then((body) => sent.end(body), () => sent.destroy());
+    else asked.pipe(sent);
   });
   server.emit("connection", stream);
 }

@@ -98,7 +98,7 @@ class Tunnel extends Duplex {
     this.#socket.write(`CONNECT ${address} HTTP/1.1\r\nHost: ${address}\r\nProxy-Authorization: Basic ${password}\r\n\r\n`);
     const status = (await headFrom(this.#socket)).split("\r\n")[0].replace(/^\S+ /, "");
     if (!status.startsWith("200")) {
-      const code = status.startsWith("504") ? "ETIMEDOUT" : "ECONNREFUSED";
+      const code = "ECONNREFUSED";
       const message = `connect ${code} ${address} (replay's proxy answered ${status || "nothing"})`;
       throw Object.assign(new Error(message), { code, syscall: "connect", address: bare(host), port: Number(port) });
     }
