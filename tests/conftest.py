@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from fake_ollama import Model
 from hypothesis import HealthCheck, settings
 
 from replay.cassette import origin
 from replay.files import state_folder
 
 from environments import OFFLINE
+from fake_ollama import Model
 from harness import KEY, ROOT
 from internet import Internet
 from scripted_model import serving

@@ -80,6 +80,12 @@ def with_llama_index(url, prompt):
     return OpenAI(model="gpt-4o", api_base=f"{url}/v1", api_key=KEY).complete(prompt).text
 
 
+def with_ollama(url, prompt):
+    import ollama
+
+    return ollama.Client(host=url).chat(model="qwen3", messages=user(prompt)).message.content
+
+
 def with_requests(url, prompt):
     import requests
 
@@ -112,6 +118,7 @@ WAYS_TO_ASK = {
         functools.partial(with_litellm, "openrouter/openai/gpt-4o", "/api/v1", is_async=True),
     ],
     "llama-index": [with_llama_index],
+    "ollama": [with_ollama],
     "requests": [with_requests],
     "aiohttp": [with_aiohttp],
 }

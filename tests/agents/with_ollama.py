@@ -1,4 +1,4 @@
-"""An agent on Ollama's Python client, with the address in its code: `with_ollama.py URL [--stream]`."""
+"""A streaming agent on Ollama's Python client, with the address in its code: `with_ollama.py URL`."""
 
 import sys
 
@@ -12,8 +12,7 @@ def read(path: str) -> str:
 
 client, messages = ollama.Client(host=sys.argv[1]), [{"role": "user", "content": "Go."}]
 for _ in range(20):
-    request = {"model": "qwen3", "messages": messages, "tools": [read]}
-    lines = list(client.chat(**request, stream=True)) if "--stream" in sys.argv else [client.chat(**request)]
+    lines = list(client.chat(model="qwen3", messages=messages, tools=[read], stream=True))
     text = "".join(line.message.content for line in lines)
     calls = [call for line in lines for call in line.message.tool_calls or ()]
     if not calls:

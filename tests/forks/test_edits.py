@@ -81,6 +81,19 @@ def test_an_agent_on_gemini_takes_all_three_edits(model, stream):
     plays("own.jsonl", on_gemini, stream=stream)
 
 
+@both_ways
+def test_both_kinds_of_agent_take_all_three_edits_on_ollama(model, stream):
+    recorded(model, brain=READS, api="ollama", stream=stream)
+    report(f"fork run.jsonl {ALL_THREE}")
+    check_all_three(model)
+    model.seen.clear()
+    edits = {"set_args": '2.2={"path": "new"}', "set_result": "2.2=fine", "say": "3=Hurry."}
+    with replay.fork("run.jsonl", output="own.jsonl", tools="live", **edits):
+        got = agent(api="ollama", stream=stream)
+    check_all_three(model)
+    assert plays("own.jsonl", api="ollama", stream=stream) == got
+
+
 @pytest.mark.parametrize("way", ["held", "refer"])
 def test_edits_reach_a_history_that_the_server_holds(model, way):
     options = {"api": "responses", way: True}

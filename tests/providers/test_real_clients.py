@@ -4,7 +4,9 @@ To add a client, add a row. Its agent gets the addresses as arguments, makes its
 line for each call: the reply's text, or "refused".
 """
 
+import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -12,7 +14,8 @@ import pytest
 import replay as package
 
 import fake_gemini
-from environments import CLIENTS, python_with
+import fake_ollama
+from environments import CLIENTS, NODE_CLIENTS, node_modules_with, python_with
 from harness import ROOT, replay
 from scripted_model import say, serving
 
@@ -30,6 +33,16 @@ def python(name):
     return lambda: [python_with(*CLIENTS), ROOT / "tests" / "agents" / "with_clients.py", name]
 
 
+def node(name):
+    """An entry of waysToAsk in that agent, which must lie beside its packages."""
+
+    def command():
+        Path("node_modules").symlink_to(node_modules_with(*NODE_CLIENTS))
+        return ["node", shutil.copy(ROOT / "tests" / "agents" / "with_node_clients.mjs", "."), name]
+
+    return command
+
+
 ROWS = {
     "anthropic": Row(python("anthropic"), calls=2),
     "openai": Row(python("openai"), calls=2),
@@ -38,6 +51,9 @@ ROWS = {
     "LlamaIndex": Row(python("llama-index")),
     "requests": Row(python("requests")),
     "aiohttp": Row(python("aiohttp")),
+    "Ollama": Row(python("ollama"), model=fake_ollama.Model),
+    "fetch": Row(node("fetch")),
+    "Vercel AI SDK": Row(node("vercel")),
 }
 
 
@@ -58,7 +74,9 @@ def test_a_client_is_recorded_stopped_and_played(name, internet):
 
         reached = len(internet.asked), len(model.seen), len(model.others)
         stopped = replay(["record", "-o", "stopped.jsonl", "--guard", "max-total-tokens=1", *command], status=3)
-        assert stopped.stdout.splitlines()[:calls] == ["refused"] * calls
+        first, *later = stopped.stdout.splitlines()[:calls]
+        assert first.startswith("[replay] max-total-tokens=1 stopped this run")
+        assert later == ["refused"] * (calls - 1)
         played = replay(["play", "run.jsonl", *command])
         assert played.stdout.splitlines()[:calls] == answers
         assert (len(internet.asked), len(model.seen), len(model.others)) == reached

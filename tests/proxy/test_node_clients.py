@@ -12,21 +12,20 @@ import trustme
 from replay import load
 from replay.tools import node_hook
 
-from environments import node_modules_with
+from environments import NODE_CLIENTS, node_modules_with
 from fake_model import Model
 from harness import KEY, ROOT, replay
 from scripted_model import serving
 from talk import script, stubborn
 
 pytestmark = pytest.mark.outside
-PACKAGES = ("ai", "@ai-sdk/anthropic", "http-proxy-agent@7", "https-proxy-agent@7", "openai", "undici@6", "zod")
 QUESTION = json.dumps({"model": "scripted", "messages": [{"role": "user", "content": "Go."}]})
 ASK = f"const ask = (base) => fetch(`${{base}}/v1/chat/completions`, {{method: 'POST', body: {QUESTION!r}}});"
 
 
 @pytest.fixture(autouse=True)
 def agent():
-    Path("node_modules").symlink_to(node_modules_with(*PACKAGES))
+    Path("node_modules").symlink_to(node_modules_with(*NODE_CLIENTS))
     shutil.copy(ROOT / "tests" / "agents" / "node_clients.mjs", "agent.mjs")
 
 
@@ -39,10 +38,8 @@ def program(text, name="program.mjs"):
     return f"-- node {name}"
 
 
-@pytest.mark.parametrize("client", ["fetch", "vercel"])
-@pytest.mark.parametrize("place", ["loopback", "https"])
-def test_a_client_is_recorded_stopped_and_played(model, internet, client, place):
-    command = f"-- node agent.mjs {client} {model.url if place == 'loopback' else internet.serve(model)}"
+def test_a_streaming_agent_with_tools_is_recorded_played_and_stopped(model, internet):
+    command = f"-- node agent.mjs vercel {internet.serve(model)}"
     model.brain = script("a", "b")
     assert replay(f"record -o run.jsonl {command}").stdout == "Done.\n"
     assert [each.result for each in load("run.jsonl").calls] == ["the text of a", "the text of b"]
@@ -108,13 +105,13 @@ def test_a_model_call_to_a_new_host_does_not_get_past_a_play(model, internet, ho
         import {{ HttpProxyAgent }} from "http-proxy-agent";
         import {{ HttpsProxyAgent }} from "https-proxy-agent";
         import {{ ProxyAgent, request }} from "undici";
-        const [proxy, place, body] = ["{internet.url}", "//new.test/v1/chat/completions", {QUESTION!r}];
+        const [method, proxy, place, body] = ["POST", "{internet.url}", "//new.test/v1/chat/completions", {QUESTION!r}];
         const send = (web, agent) =>
-          web.request(web.globalAgent.protocol + place, {{method: "POST", agent}}, (it) => it.resume()).end(body);
+          web.request(web.globalAgent.protocol + place, {{method, agent}}, (got) => got.resume()).end(body);
         {first}
         ({{
           fetch: () => ask("https://new.test"),
-          "undici's proxy": () => request("https:" + place, {{method: "POST", body, dispatcher: new ProxyAgent(proxy)}}),
+          "undici's proxy": () => request("https:" + place, {{method, body, dispatcher: new ProxyAgent(proxy)}}),
           "an HTTPS proxy agent": () => send(https, new HttpsProxyAgent(proxy)),
           "an HTTP proxy agent": () => send(http, new HttpProxyAgent(proxy)),
         }})["{how}"]();

@@ -31,6 +31,7 @@ CLIENTS = (
     "python-dotenv",
     "requests",
 )
+NODE_CLIENTS = ("ai", "@ai-sdk/anthropic", "http-proxy-agent@7", "https-proxy-agent@7", "openai", "undici@6", "zod")
 MINI_SWE_AGENT = ("mini-swe-agent",)
 # Set for every test, so that no library calls home.
 OFFLINE = {
