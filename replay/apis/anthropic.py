@@ -116,7 +116,7 @@ class Anthropic(Dialect):
     endpoint = "/v1/messages"
     stream = AnthropicStream()
     history_endpoints = ("/messages/count_tokens",)
-    privacy_settings = ("inference_geo", "metadata", "service_tier")
+    privacy_settings = ("inference_geo", "metadata", "service_tier", "anthropic_version")
     caching = MappingProxyType({"cache_control": {"type": "ephemeral"}})
     required = MappingProxyType({"max_tokens": 4096})
 

@@ -8,16 +8,14 @@ from replay.apis import DIALECTS
 from replay.apis.base import Dialect
 from replay.apis.bedrock_frames import Frames
 from replay.apis.converse import with_beta_flag
+from replay.apis.http import target_of
 from replay.apis.provider import Provider, bearer
-from replay.values import Object, as_text
+from replay.values import Json, Object, as_text
 
 # An ARN has slashes, and not every client encodes them.
 MODEL_PATH = r"/model/(?P<model>[^/]+|arn(?::|%3[Aa])[^/]+(?:/[^/]+){1,2})/"
 PATH = re.compile(MODEL_PATH + r"(?P<method>converse|invoke)(?P<stream>-stream|-with-response-stream)?/?$")
 STREAMING = {"converse": "-stream", "invoke": "-with-response-stream"}
-CLAUDE_VERSION = "bedrock-2023-05-31"
-# `invoke` takes each maker's own body. The ARN of a profile does not say whose model it is, and mostly it is Claude.
-NOT_CLAUDE = re.compile(r"(?!.*(?:anthropic|claude))(?:(?:.*/)?[a-z][\w-]*\.[a-z]|.*:(?:imported|custom)-model)")
 
 REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 FIRST_REGION = "us-east-1"
@@ -86,6 +84,12 @@ class BedrockProvider(AwsProvider):
             return path
         return DIALECTS["converse" if found["method"] == "converse" else "anthropic"].endpoint
 
+    def target_for(self, method: str, path: str, query: str, body: Json) -> str:
+        found = _model_call_in(path)
+        if found and not _has_dialect(found, body):
+            return target_of(method, quote(unquote(path)), query)  # clients differ in what they encode
+        return super().target_for(method, path, query, body)
+
     def path_for(self, dialect: Dialect, model: str) -> str:
         return f"/model/{quote(model, safe='')}/{'converse' if dialect.name == 'converse' else 'invoke'}"
 
@@ -97,12 +101,12 @@ class BedrockProvider(AwsProvider):
 
     def to_wire(self, path: str, body: Object) -> tuple[str, Object]:
         found = _model_call_in(path)
-        if found is None:
+        if found is None or not _has_dialect(found, body):
             return path, body
         method = found["method"] + (STREAMING[found["method"]] if body.get("stream") else "")
         sent = {name: value for name, value in body.items() if name not in ("model", "stream")}
         if found["method"] == "invoke":
-            sent = {"anthropic_version": CLAUDE_VERSION} | _with_cache_mark_in_place(sent)
+            sent = _with_cache_mark_in_place(sent)
         return path[: found.start("method")] + method + path[found.end() :], sent
 
     def with_beta(self, body: Object, flag: str) -> Object:
@@ -154,11 +158,14 @@ class BedrockOpenAIProvider(AwsProvider):
 
 
 def _model_call_in(path: str) -> re.Match[str] | None:
-    """The parts of a path, if it is that of a call which a dialect reads."""
-    found = PATH.search(path.partition("?")[0])
-    if found and found["method"] == "invoke" and NOT_CLAUDE.match(unquote(found["model"]).lower()):
-        return None
-    return found
+    return PATH.search(path.partition("?")[0])
+
+
+def _has_dialect(call: re.Match[str], body: Json) -> bool:
+    """`invoke` takes each maker's own body. A profile's ARN names no maker, and Claude has an older API too."""
+    if call["method"] == "converse":
+        return True
+    return isinstance(body, dict) and "messages" in body and ("anthropic_version" in body or "claude" in call["model"])
 
 
 def _with_cache_mark_in_place(body: Object) -> Object:

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
-from replay.values import Object
+from replay.apis.http import target_of
+from replay.values import Json, Object
 
 
 class Provider:
@@ -90,6 +91,10 @@ class Provider:
     def common_path(self, path: str) -> str:
         """A request's path without what only says where the API is installed. Plays compare this."""
         return path
+
+    def target_for(self, method: str, path: str, query: str, body: Json) -> str:
+        """What a request is for. `body` counts only where one path takes several APIs."""
+        return target_of(method, self.common_path(path), query)
 
     def options_of(self, client: Any) -> Any:
         """The object in which one of its SDK's clients keeps `base_url`."""

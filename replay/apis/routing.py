@@ -10,7 +10,6 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from replay.apis import dialect_for
-from replay.apis.http import target_of
 from replay.apis.provider import Provider
 from replay.apis.providers import OTHER, PROVIDERS
 from replay.values import Json
@@ -155,7 +154,7 @@ def _of_another_api(request: _Addressed) -> Route | None:
 
 
 def _has_dialect(request: _Addressed, provider: Provider, path: str) -> bool:
-    return dialect_for(target_of(request.method, provider.common_path(path), "")) is not None
+    return dialect_for(provider.target_for(request.method, path, "", request.body)) is not None
 
 
 def _names_a_model(body: Json) -> bool:

@@ -13,7 +13,7 @@ import yaml
 
 from replay.apis import dialect_for
 from replay.apis.base import Dialect
-from replay.apis.http import body_bytes, credentials_in, fingerprint, framing_of, response_body, target_of
+from replay.apis.http import body_bytes, credentials_in, fingerprint, framing_of, response_body
 from replay.apis.providers import PROVIDERS, URL_VARIABLES
 from replay.apis.routing import Route, Server, route_of
 from replay.apis.run_builder import run_of
@@ -53,7 +53,7 @@ def _run_of(document: Object, source: str) -> Run:
         if (route := _route_of(request, servers)) is None:
             return  # HTTP that a tool made, or a login
         provider, query = PROVIDERS[route.provider], urlsplit(request["uri"]).query
-        target = target_of(request["method"], provider.common_path(route.path), query)
+        target = provider.target_for(request["method"], route.path, query, _readable_body(request))
         dialect = dialect_for(target)
         headers = _headers(request)
         entries.keep_secret(credentials_in(headers))
@@ -84,13 +84,16 @@ def _run_of(document: Object, source: str) -> Run:
     return replace(run, secrets=frozenset(entries.secrets))
 
 
-def _route_of(request: Object, servers: Collection[Server]) -> Route | None:
+def _readable_body(request: Object) -> Json:
     try:
-        body = _request_body(request, None)
+        return _request_body(request, None)
     except ValueError:  # a damaged body matters only if it is a model's
-        body = None
+        return None
+
+
+def _route_of(request: Object, servers: Collection[Server]) -> Route | None:
     client = dict(_headers(request)).get("user-agent", "")
-    return route_of(request["method"], request["uri"], body, servers, client)
+    return route_of(request["method"], request["uri"], _readable_body(request), servers, client)
 
 
 def _header(servers: Collection[Server]) -> Header:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from replay.apis import dialect_for
-from replay.apis.http import body_bytes, credentials_in, fingerprint, target_of
+from replay.apis.http import body_bytes, credentials_in, fingerprint
 from replay.apis.providers import OTHER, PROVIDERS
 from replay.apis.routing import model_paths, route_of
 from replay.engine.ports import Incoming
@@ -250,7 +250,7 @@ class ServedRun:
             needless = rejection(provider.name, "a replay needs no login")
             await connection.respond(await connection.forward(None) if engine.plan.calls_model else needless)
             return connection.finish
-        target = target_of(request.method, provider.common_path(path), request.query)
+        target = provider.target_for(request.method, path, request.query, body)
         dialect = dialect_for(target)
         if dialect and engine.plan.may_change_calls and (signature := Signature.of(request.headers)):
             await self._signer.check(signature)  # before money is spent on a run that could not go on

@@ -195,7 +195,12 @@ def test_a_write_to_the_cache_is_priced_at_the_regions_rate():
 )
 def test_bedrocks_addresses_are_known(base, path, provider):
     assert is_model_host(base.split("/")[2])
-    assert route_of("POST", base + path, {"model": "m", "messages": []}) == (provider, base, path, True)
+    assert route_of("POST", base + path, {"model": "m", "messages": [], "anthropic_version": "1"}) == (
+        provider,
+        base,
+        path,
+        True,
+    )
 
 
 def test_other_services_of_aws_are_not_ours():

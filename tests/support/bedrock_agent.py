@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import ExitStack, closing
+from functools import cache
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 MAX_TURNS = 60
@@ -24,10 +25,25 @@ def read(path):
     return "ERROR: try again" if path == "bad" else f"the text of {path}"
 
 
+@cache
+def loader():
+    """A session keeps the credentials that it found, so each client gets a new one. They share what is slow to load."""
+    from botocore.loaders import Loader
+
+    return Loader()
+
+
 def runtime(url, **options):
     import boto3
+    from botocore.session import Session
 
-    return kept(boto3.Session().client("bedrock-runtime", endpoint_url=url, region_name="eu-west-1", **options))
+    core = Session()
+    core.register_component("data_loader", loader())
+    return kept(
+        boto3.Session(botocore_session=core).client(
+            "bedrock-runtime", endpoint_url=url, region_name="eu-west-1", **options
+        )
+    )
 
 
 def streamed_blocks(events):
