@@ -3,7 +3,6 @@
 OPENING holds its first request, with the messages last. RESULTS holds a tool result on each line, as JSON.
 """
 
-import base64
 import json
 import os
 import sys
@@ -18,14 +17,8 @@ RESULT = b'{"type":"tool_result","tool_use_id":"%b","content":%b}'
 
 def loop(opening: Path, results: Path) -> None:
     url, body = urlsplit(os.environ["ANTHROPIC_BASE_URL"]), bytearray(opening.read_bytes())
+    connection = HTTPConnection(url.netloc)
     headers = {"content-type": "application/json", "x-api-key": os.environ["ANTHROPIC_API_KEY"]}
-    proxy = urlsplit(os.environ.get("http_proxy", ""))
-    if proxy.username == "replay":
-        connection = HTTPConnection(proxy.hostname, proxy.port)
-        login = base64.b64encode(f"replay:{proxy.password}".encode()).decode()
-        connection.set_tunnel(url.netloc, headers={"Proxy-Authorization": f"Basic {login}"})
-    else:
-        connection = HTTPConnection(url.netloc)
     with results.open("rb") as lines:
         while True:
             connection.request("POST", f"{url.path}/v1/messages", body, headers)

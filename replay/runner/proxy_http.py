@@ -161,7 +161,8 @@ class Handler:
             elif hosts.may_go_unread(server):
                 hosts.passed_unread(server, "a connection that is not HTTP/1")
                 run.unread_tunnels[wire] = server.address
-                onward = onward or await run.dialer.tunnel(server)
+                with run.reaching(server):
+                    onward = onward or await run.dialer.tunnel(server)
                 with _ending_with(run, onward):
                     await splice(wire, onward)
             else:

@@ -1,10 +1,11 @@
 """The requests of one run: model calls go to its engine, the hook's questions are answered, and the rest passes."""
 
 import asyncio
+import os
 import re
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from replay.apis import dialect_for
@@ -45,6 +46,7 @@ class ServedRun:
         self.wires: set[Wire] = set()  # those that end with the run
         self.unread_tunnels: dict[Wire, str] = {}  # the agent's end of each, and the address that it leads to
         self._client_dialers: dict[str, Dialer] = {}  # by the number that the hook sends with a request
+        self._failures: dict[str, OSError] = {}  # by address, why other traffic did not reach it
         self._parser = BodyParser()
         self._signer = Signer(gate.engine.journal)
 
@@ -115,6 +117,7 @@ class ServedRun:
             if route.is_model_call:
                 self.hosts.servers.add(route.server)
                 self.hosts.add(server)
+                self._failures.pop(server.address, None)
             # --upstream stands in for the APIs that we know.
             upstream = self.gate.upstreams.get(route.provider) if self.gate.has_one_upstream else None
             path = route.path + request.target.removeprefix(request.path)
@@ -134,17 +137,36 @@ class ServedRun:
 
     async def _pass_on(self, request: HttpRequest, server: Origin, idle: IdleWires, may_upgrade: bool) -> None:
         """If the server fails, so does the agent's connection. A status of ours would pass for the server's answer."""
-        try:
+        with self.reaching(server):
             onward = idle.take(server) or await self._dialer_for(request).http(server)
-        except ssl.SSLCertVerificationError as error:
-            self.hosts.not_reached(server, _cause_of(error))
-            raise
         self.wires.add(onward.wire)
         try:
             await request.pass_on(onward, may_upgrade)
         finally:
             self.wires.discard(onward.wire)
             idle.keep(onward)
+
+    @contextmanager
+    def reaching(self, server: Origin) -> Iterator[None]:
+        """Keep why a server is not reached. The client only sees its connection reset, so the hook asks."""
+        self._failures.pop(server.address, None)
+        try:
+            yield
+        except ssl.SSLCertVerificationError as error:
+            self.hosts.not_reached(server, _cause_of(error))
+            raise
+        except OSError as error:
+            self._failures[server.address] = error.with_traceback(None)
+            raise
+
+    def _failure_of(self, content: bytes) -> Object:
+        """The arguments of the OSError that a client would have got for a URL, if its server was not reached."""
+        with suppress(*SHAPE_ERRORS):
+            error = self._failures[Origin.of(loads(content)["url"]).address]
+            if error.errno is None or error.errno < 0:  # such as a name that is not known
+                return {"arguments": list(error.args)}
+            return {"arguments": [error.errno, os.strerror(error.errno)]}
+        return {}
 
     async def _for_the_engine(self, request: HttpRequest, provider: str, work: Callable[[], Awaitable[Reply]]) -> None:
         """Do the work in a task that is cancelled if the agent hangs up, or if the run ends."""
@@ -184,6 +206,8 @@ class ServedRun:
         answer: Object = {}
         if question == "model-host":
             self._add_reported(request.content)
+        elif question == "failure":
+            answer = self._failure_of(request.content)
         elif question == "way":
             answer = {"number": self._add_way(request.content)}
         else:

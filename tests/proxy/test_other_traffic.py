@@ -16,6 +16,7 @@ import pytest
 
 from replay.runner.own_proxy import Origin, own_proxy_for
 
+from harness import replay
 from proxying import all_from, fetch, head_from, proxied, raw_server, to_proxy, tunnel_to
 from scripted_model import Server, serving
 from talk import script
@@ -143,6 +144,21 @@ def test_a_download_that_breaks_off_fails():
 def test_a_dead_host_is_an_error_and_no_status(internet, url):
     with proxied() as run, pytest.raises(ConnectionError):
         fetch(url, run)
+
+
+def test_a_python_tool_gets_the_error_of_a_bare_run_from_a_dead_host(model):
+    Path("agent.py").write_text(
+        "import urllib.request, httpx2, bare_agent\n"
+        "for get in (urllib.request.urlopen, httpx2.get):\n"
+        "    for scheme in ('http', 'https'):\n"
+        "        try: get(scheme + '://127.0.0.1:1/health')\n"
+        "        except Exception as error: print(repr(error))\n"
+        "bare_agent.ask([{'role': 'user', 'content': 'Go.'}])\n"
+    )
+    model.brain = script()
+    bare = subprocess.run([sys.executable, "agent.py"], capture_output=True, text=True, check=True).stdout
+    assert bare.count("Connection refused") == 4
+    assert replay("record -- python agent.py").stdout == bare
 
 
 def test_a_tunnel_carries_any_protocol_with_a_greeting_and_a_half_close():

@@ -1,11 +1,14 @@
 """The agent as a command: exit statuses, bad input, progress and the disk."""
 
 import json
+import os
 import re
 import resource
 from pathlib import Path
 
 import pytest
+
+from replay.apis.network_variables import CLIENT_BUNDLES, NODE_EXTRAS, TOOL_BUNDLES
 
 from harness import BARE_AGENT, as_json, refusal, replay, report
 from talk import endless, script, stubborn
@@ -31,7 +34,7 @@ def test_record_and_play_pass_on_the_commands_own_status(model):
 def test_a_run_with_no_captured_call_fails_and_keeps_the_old_file():
     Path("run.jsonl").write_text("precious")
     assert "--force" in refusal("record -o run.jsonl -- true")
-    assert "goes past the proxy" in replay("record -o run.jsonl --force -- true", 1).stderr
+    assert "Nothing came to the proxy" in replay("record -o run.jsonl --force -- true", 1).stderr
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]
 
 
@@ -75,6 +78,8 @@ def test_an_unreachable_upstream_from_the_environment_is_named_and_leaves_no_fil
 
 
 def test_a_disk_that_fills_up_ends_the_run(model, monkeypatch):
+    for name in (*CLIENT_BUNDLES, *TOOL_BUNDLES, NODE_EXTRAS):
+        monkeypatch.setenv(name, os.devnull)  # so that there is room for the proxy's copies
     monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)  # coverage would find the disk full too
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or Python leaves cut-off bytecode for later runs
     model.brain = endless

@@ -6,12 +6,13 @@ import functools
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 from . import link
-from .detours import Outgoing, detour_for, text, thread_of, way_of
+from .detours import Outgoing, detour_for, failure_to_reach, text, thread_of, way_of
 from .programs import in_the_run
 from .tracebacks import hide_ours
 
@@ -142,6 +143,20 @@ def _divert_connection(connection: Any, body: Any) -> None:
         connection.sock.close()
     connection.sock = socket.create_connection((detour.host, detour.port), connection.timeout)
     connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _patch_urllib(module: ModuleType) -> None:
+    """A server that is not there gives a URLError, as it does with no proxy."""
+
+    @_around(module.AbstractHTTPHandler, "do_open")
+    def send(do_open: Any, handler: Any, connection_class: Any, request: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return do_open(handler, connection_class, request, *args, **options)
+        except (ConnectionError, module.URLError) as error:
+            is_reset = isinstance(getattr(error, "reason", error), (ConnectionResetError, BrokenPipeError))
+            if is_reset and (cause := failure_to_reach(request.full_url)):
+                raise module.URLError(cause) from None
+            raise
 
 
 def _patch_urllib3(module: ModuleType) -> None:
@@ -276,7 +291,7 @@ def _way_of_httpcore(pool: Any, uses_tls: bool) -> dict[str, Any]:
 
 
 def _patch_httpx(httpx: ModuleType) -> None:
-    """A time-out that is played becomes the client's own, with no wait."""
+    """A time-out that is played becomes the client's own, with no wait. So does a failure to reach a server."""
 
     def cut_a_dry_run() -> None:
         if dry_run := link.dry_run.get():
@@ -289,15 +304,26 @@ def _patch_httpx(httpx: ModuleType) -> None:
             raise httpx.ReadTimeout("timed out", request=response.request)
         return response
 
+    @contextmanager
+    def as_with_no_proxy() -> Iterator[None]:
+        try:
+            yield
+        except httpx.NetworkError as error:
+            if cause := failure_to_reach(str(error.request.url)):
+                raise httpx.ConnectError(str(cause), request=error.request) from cause
+            raise
+
     @_around(httpx.Client, "send")
     def send(send: Any, *args: Any, **options: Any) -> Any:
         cut_a_dry_run()
-        return checked(send(*args, **options))
+        with as_with_no_proxy():
+            return checked(send(*args, **options))
 
     @_around(httpx.AsyncClient, "send")
     async def send_async(send: Any, *args: Any, **options: Any) -> Any:
         cut_a_dry_run()
-        return checked(await send(*args, **options))
+        with as_with_no_proxy():
+            return checked(await send(*args, **options))
 
 
 def _timing_out(httpx: Any, stream: Any) -> Any:
@@ -358,5 +384,6 @@ PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "ssl": _patch_ssl,
     "subprocess": _patch_subprocess,
     "threading": _patch_threading,
+    "urllib.request": _patch_urllib,
     "urllib3": _patch_urllib3,
 }

@@ -95,6 +95,12 @@ def detour_for(request: Outgoing, way: Callable[[], dict[str, Any]]) -> Detour |
     return Detour(f"{run.url}/hook/forward", _marks() | addressed)
 
 
+def failure_to_reach(url: str) -> OSError | None:
+    """The error of a bare run, if a request's connection was reset because the proxy could not reach its server."""
+    arguments = link.current and link.current.ask("failure", url=url).get("arguments")
+    return OSError(*arguments) if arguments else None
+
+
 def _marks() -> dict[str, str]:
     """The headers by which the proxy tells threads and tools apart."""
     caller, inside = f"{os.getpid()}-{next(_counter)}", link.inside.get()
