@@ -166,6 +166,16 @@ class Converse(Dialect):
         bare = ({**each, "content": [block for block in _blocks(each) if not _is_signed(block)]} for each in messages)
         return {**body, "messages": [message for message in bare if message["content"]]}, None
 
+    def in_accepted_order(self, body: Object, served_by: str) -> Object:
+        # The roles must alternate, so what the user adds joins the message before it.
+        messages: list[Object] = []
+        for message in self.history(body):
+            if messages and messages[-1].get("role") == message.get("role") == "user":
+                messages[-1] = {**messages[-1], "content": [*_blocks(messages[-1]), *_blocks(message)]}
+            else:
+                messages.append(message)
+        return {**body, "messages": messages}
+
     def needs_structure(self, settings: Object) -> bool:
         choice = (settings.get("toolConfig") or {}).get("toolChoice") or {}
         return "any" in choice or "tool" in choice or bool((settings.get("outputConfig") or {}).get("textFormat"))

@@ -11,6 +11,7 @@ import json
 import re
 import struct
 import zlib
+from itertools import pairwise
 from urllib.parse import quote, unquote
 
 import fake_model
@@ -62,6 +63,8 @@ def read_converse(seen):
     """Raises AssertionError unless each call is followed by its result."""
     assert seen.body.keys() <= CONVERSE_FIELDS, f"unknown names {seen.body.keys() - CONVERSE_FIELDS}"
     seen.system = "".join(block.get("text", "") for block in seen.body.get("system", ()))
+    roles = [message["role"] for message in seen.body["messages"]]
+    assert ("user", "user") not in pairwise(roles), "a conversation must alternate between user and assistant roles"
     waiting = {}
     for message in seen.body["messages"]:
         blocks = message["content"]
