@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tomllib
 from itertools import chain
 from pathlib import Path
@@ -11,15 +12,26 @@ import pytest
 
 from replay import load
 
+import fake_bedrock
 from environments import new_environment
 from fake_model import zstd
 from harness import ROOT
+from scripted_model import serving
 from talk import retrying
 from ui import serving_ui
 
 pytestmark = pytest.mark.outside
 
 TOOLING = ("test", "dev")  # extras that are not for users
+ON_BEDROCK = """
+import json, boto3, bare_agent
+client = boto3.client("bedrock-runtime", "us-east-1", endpoint_url="https://bedrock.test")
+def ask(messages):
+    body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 200, "messages": messages})
+    return json.load(client.invoke_model(modelId="anthropic.claude-haiku-4-5", body=body)["body"])
+bare_agent.ask = ask
+bare_agent.loop(bare_agent.run_tool)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -69,3 +81,13 @@ def test_they_record_guard_play_and_fork_through_tls_and_compression(python, mod
     assert "Reading." in run("show run.yaml")
     with serving_ui(["run.jsonl"], replay=[python, "-m", "replay"]) as ui:
         assert "Reading." in ui.get("run", path=Path("run.jsonl").absolute()).text
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", fake_bedrock.ACCESS_KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", fake_bedrock.SECRET_KEY)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    Path("on_bedrock.py").write_text(ON_BEDROCK)
+    with serving(bedrock := fake_bedrock.Model()):
+        bedrock.brain = retrying
+        internet.serve(bedrock, "bedrock.test")
+        run(f"record -o signed.jsonl --guard no-retry --model-host bedrock.test -- {sys.executable} on_bedrock.py")
+    assert "refused" in bedrock.seen[-1].results[1]  # so it was changed, and signed again
