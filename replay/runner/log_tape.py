@@ -8,7 +8,6 @@ from typing import NamedTuple
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
 from replay.apis.composers import CHAT, Composer, composer_for, own_name, schema_of
-from replay.apis.http import target_of
 from replay.apis.providers import PROVIDERS
 from replay.apis.text_calls import AUTOMATIC, NO_TEXT_CALLS
 from replay.engine.engine import Engine
@@ -76,7 +75,8 @@ def _serve(engine: Engine, turn: Turn, step: ComposedTurn) -> None:
         reply = dialect.with_usage(reply, turn.usage, turn.reported_cost)
     provider = PROVIDERS[dialect.provider]
     path, body = provider.path_for(dialect, model), dialect.join(step.settings, step.messages)
-    incoming = Incoming(provider.name, target_of("POST", path, ""), provider.from_wire(path, body), path=path)
+    target = provider.target_for("POST", path, "", body)
+    incoming = Incoming(provider.name, target, provider.from_wire(path, body), path=path)
     serve_now(engine, incoming, Response(200, JSON_HEADERS, reply))
     if engine.conversations.turns != turn.number:
         raise LacksError(str(engine.error or f"turn {turn.number} cannot be written as a request to {dialect.title}"))

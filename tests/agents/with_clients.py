@@ -8,6 +8,7 @@ import functools
 import sys
 
 KEY = "a-dummy-key-given-in-code"
+ACCESS_KEY, SECRET_KEY = "AKIADUMMYDUMMYDUMMY0", "a-dummy-secret-key-0123"  # those of fake_bedrock.py
 CLAUDE = {"model": "claude-haiku-4-5", "max_tokens": 99}
 
 
@@ -31,6 +32,24 @@ def with_anthropic_streaming(url, prompt):
             return await stream.get_final_text()
 
     return asyncio.run(ask())
+
+
+def with_anthropic_on_bedrock(url, prompt):
+    import anthropic
+
+    keys = {"aws_access_key": ACCESS_KEY, "aws_secret_key": SECRET_KEY}
+    with anthropic.AnthropicBedrock(base_url=url, aws_region="eu-west-1", **keys) as client:
+        return client.messages.create(**CLAUDE, messages=user(prompt)).content[0].text
+
+
+def with_boto3(url, prompt):
+    import boto3
+
+    keys = {"aws_access_key_id": ACCESS_KEY, "aws_secret_access_key": SECRET_KEY}
+    client = boto3.client("bedrock-runtime", endpoint_url=url, region_name="eu-west-1", **keys)
+    request = {"modelId": "us.amazon.nova-pro-v1:0", "inferenceConfig": {"maxTokens": 99}}
+    events = client.converse_stream(**request, messages=user([{"text": prompt}]))["stream"]
+    return "".join(event["contentBlockDelta"]["delta"]["text"] for event in events if "contentBlockDelta" in event)
 
 
 def with_openai(url, prompt):
@@ -117,6 +136,8 @@ WAYS_TO_ASK = {
         functools.partial(with_litellm, "openrouter/openai/gpt-4o", "/api/v1"),
         functools.partial(with_litellm, "openrouter/openai/gpt-4o", "/api/v1", is_async=True),
     ],
+    "boto3": [with_boto3],
+    "anthropic-bedrock": [with_anthropic_on_bedrock],
     "llama-index": [with_llama_index],
     "ollama": [with_ollama],
     "requests": [with_requests],

@@ -377,3 +377,14 @@ def test_guards_in_a_loop_around_converse(bedrock):
             break
         history += [reply["output"]["message"], {"role": "user", "content": results}]
     assert ["refused" in result for result in bedrock.seen[-1].results] == [False, True, False]
+
+
+def test_saved_arguments_of_converse_are_forked_with_no_agent(bedrock):
+    bedrock.brain = script("a")
+    use = {"toolUse": {"toolUseId": "t1", "name": "read", "input": {"path": "a"}}}
+    result = {"toolResult": {"toolUseId": "t1", "content": [{"text": "Old."}]}}
+    later = [("assistant", use), ("user", result), ("assistant", {"text": "Done."})]
+    messages = GO + [{"role": role, "content": [block]} for role, block in later]
+    Path("saved.json").write_text(json.dumps(CONVERSE | {"messages": messages}))
+    report(f"fork saved.json -o fork.jsonl --set-result 1=New. --upstream {bedrock.url}")
+    assert [(seen.model, seen.system, seen.results) for seen in bedrock.seen] == [(CLAUDE, "Be brief.", ["New."])]

@@ -13,6 +13,7 @@ import pytest
 
 import replay as package
 
+import fake_bedrock
 import fake_gemini
 import fake_ollama
 from environments import CLIENTS, NODE_CLIENTS, node_modules_with, python_with
@@ -47,6 +48,8 @@ ROWS = {
     "anthropic": Row(python("anthropic"), calls=2),
     "openai": Row(python("openai"), calls=2),
     "google-genai": Row(python("google-genai"), calls=2),
+    "boto3": Row(python("boto3"), model=fake_bedrock.Model),
+    "AnthropicBedrock": Row(python("anthropic-bedrock"), model=fake_bedrock.Model),
     "LiteLLM": Row(python("litellm"), calls=6),
     "LlamaIndex": Row(python("llama-index")),
     "requests": Row(python("requests")),

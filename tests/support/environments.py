@@ -35,6 +35,7 @@ NODE_CLIENTS = ("ai", "@ai-sdk/anthropic", "http-proxy-agent@7", "https-proxy-ag
 MINI_SWE_AGENT = ("mini-swe-agent",)
 # Set for every test, so that no library calls home.
 OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
