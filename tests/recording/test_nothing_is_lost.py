@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml  # noqa: F401  # pytester unloads what an inner run loads first, and its C part cannot be loaded twice
 
 import replay as library
 

@@ -39,7 +39,7 @@ def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
 
     def replace(patch: Callable[..., Any]) -> None:
         method = getattr(owner, name)
-        if getattr(method, "_replay_patched", False):
+        if getattr(method, "_replay_patched", None) is link:  # and not by a copy of the hook that was unloaded
             return
 
         def patched(*args: Any, **options: Any) -> Any:
@@ -58,7 +58,7 @@ def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
 
         is_async = hasattr(method, "__code__") and method.__code__.co_flags & CO_COROUTINE
         wrapper: Any = functools.wraps(method)(patched_async if is_async else patched)
-        wrapper._replay_patched = True
+        wrapper._replay_patched = link
         setattr(owner, name, wrapper)
 
     return replace
