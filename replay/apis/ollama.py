@@ -197,7 +197,9 @@ class Ollama(Chat):
         return as_count(limit) if limit > 0 else None
 
     def with_output_limit(self, body: Object, tokens: int, other_field: bool = False) -> Object:
-        return {**body, "options": {**dict(body.get("options") or {}), "num_predict": tokens}}
+        options = dict(body.get("options") or {})  # in the user's own loop, it may be the SDK's object
+        given = {name: value for name, value in options.items() if value is not None}
+        return {**body, "options": {**given, "num_predict": tokens}}
 
     def asking_for_usage(self, body: Object) -> Object | None:
         return None

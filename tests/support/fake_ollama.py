@@ -43,6 +43,11 @@ class Handler(fake_gemini.Handler):
             return
         content = self.rfile.read(int(self.headers["content-length"]))
         body = json.loads(content)
+        if self.path == "/api/show":
+            self.server.others.append(self.path)
+            about = {"template": "{{ .Tools }}", "capabilities": ["tools"], "model_info": {"context_length": 4096}}
+            self.answer(200, json.dumps(about).encode())
+            return
         if self.path != "/api/chat":
             self.server.others.append(self.path)
             words = [{"model": body["model"], "response": word, "done": word == "."} for word in ("Hello", ".")]
