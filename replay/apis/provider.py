@@ -25,6 +25,7 @@ class Provider:
     beta_header: str | None = None  # switches on features that change the reply
     unread_endpoints: tuple[str, ...] = ()  # model calls that no dialect reads
     priced_endpoints: tuple[str, ...] = ()  # other calls that cost money, but for embeddings
+    lookups: tuple[str, ...] = ()  # clients cache their answers across threads, so how often they are asked varies
 
     # How its calls are told from other traffic. A path is a regular expression for the end of a URL's path, and what
     # comes before the match is the base URL. JavaScript must be able to read all but `own_paths`.

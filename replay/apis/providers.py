@@ -247,6 +247,7 @@ class OllamaProvider(Provider):
     url_variable = "OLLAMA_HOST"
     key_variable = "OLLAMA_API_KEY"
     unread_endpoints = ("/api/generate",)
+    lookups = ("/api/show", "/api/tags", "/api/version")
     hosts = ("ollama.com",)
     user_agents = ("ollama-python/", "ollama-js/")
     vague_paths = ("/api/(?:chat|generate|embed|embeddings)",)

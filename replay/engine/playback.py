@@ -278,6 +278,8 @@ class Playback:
             return record, None
         if found := self.tape.find(record, None, None):
             return record, self.tape.claim(found).left.popleft()[1]
+        if again := self.tape.repeated_lookup(record):
+            return record, again
         # It is no turn, so it is no fork point either. It may be live wherever a turn could be.
         if self._state_after(Trigger.TAPE_ENDS, len(self.recorded_turn) + 1) is State.FORKED:
             return record, None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from replay.apis import DIALECTS
-from replay.apis.providers import at_any_server
+from replay.apis.providers import PROVIDERS, at_any_server
 from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
@@ -100,6 +100,13 @@ class Tape:
                 return child
         others = self._unclaimed.get((request.api, request.length), ())
         return next((candidate for candidate in others if not self._difference(candidate, request, betas)), None)
+
+    def repeated_lookup(self, request: Request) -> Exchange | None:
+        """The recorded answer, even if it was handed out already, for a request that may come any number of times."""
+        if not _is_lookup(request):
+            return None
+        lookups = (each for each in self.requests if _is_lookup(each.request))
+        return next((each.first for each in lookups if not self._difference(each, request, None)), None)
 
     def _has_same_target(self, recorded: Request, request: Request) -> bool:
         return self._masks.same_text(recorded.target, request.target) or (
@@ -216,7 +223,7 @@ class Tape:
 
     def first_dropped(self, first_turn: int) -> Diverged | None:
         """At the end of a play: the first request that was no turn, and that the agent did not make."""
-        for candidate in self.requests:
+        for candidate in (each for each in self.requests if not _is_lookup(each.request)):
             for turn, exchange in candidate.left:
                 if turn >= first_turn and exchange.response.fault not in MATTERS_OF_TIMING:
                     target = self._scrub(candidate.request.target)
@@ -224,6 +231,10 @@ class Tape:
                     reason = f"the agent did not make a request that the recording has {where} ({target})"
                     return Diverged(min(turn, max(self.end - 1, 1)), reason)
         return None
+
+
+def _is_lookup(request: Request) -> bool:
+    return not request.is_model_call and any(request.target.endswith(each.lookups) for each in PROVIDERS.values())
 
 
 def _moment(action: Action) -> tuple[str, int, int | None]:

@@ -246,6 +246,18 @@ def test_other_model_calls_are_played_whole(model, path, body):
     assert model.others == [path, path]
 
 
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_play_describes_a_model_as_often_as_it_is_asked(model, times):
+    model.brain = script()
+    with replay.record("run.jsonl"):
+        talk()
+        about = [post({}, "/api/show") for _ in range(2)]
+    with replay.play("run.jsonl", tools="live"):
+        talk()
+        assert [post({}, "/api/show") for _ in range(times)] == about[:1] * times
+    assert len(model.others) == 2
+
+
 @pytest.mark.parametrize("guards", [(), "spiral"])
 def test_an_error_ends_a_stream(model, guards):
     content = b'{"message": {"role": "assistant", "content": "Well"}, "done": false}\n{"error": "out of memory"}\n'
