@@ -111,6 +111,9 @@ class ServedRun:
         route = route_of(request.method, url, body, self.hosts.servers, client)
         if flaw and (route or (request.method == "POST" and MODEL_PATH.search(request.path))):
             await self._for_the_engine(request, route.provider if route else OTHER, partial(_raise, flaw))
+        elif route is None and (token := self.hosts.logins.answer(url, bool(request.header("x-goog-api-client")))):
+            await request.skip_the_rest()
+            await request.answer(200, [("content-type", "application/json")], utf8(dumps(token)))
         elif route is None:
             await self._pass_on(request, server, idle, may_upgrade=self.gate.engine.plan.calls_model)
         else:

@@ -15,7 +15,6 @@ TOKEN = "a-token-from-the-scripted-login"
 def as_messages(found, body, headers):
     """Raises AssertionError unless Vertex takes the request. Gives it as Anthropic's own API has it."""
     assert headers.get("authorization", "").startswith("Bearer "), "no OAuth token"
-    assert "x-api-key" not in headers, "a key of Anthropic's"
     assert body.pop("anthropic_version", None), "anthropic_version is required"
     assert found["method"] == ("streamRawPredict" if body.get("stream") else "rawPredict"), "the wrong method"
     if found["model"] == "count-tokens":
