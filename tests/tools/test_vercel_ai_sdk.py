@@ -19,11 +19,12 @@ def writing(seen):
 
 
 @pytest.fixture
-def log(tmp_path, monkeypatch):
+def log(model, tmp_path, monkeypatch):
     """Installs an agent on Vercel's AI SDK beside the working folder. Gives the file that its commands write to."""
     (tmp_path / "node_modules").symlink_to(node_modules_with("ai", "@ai-sdk/anthropic", "@ai-sdk/openai", "zod"))
     shutil.copy(ROOT / "tests" / "agents" / "with_vercel.mjs", tmp_path)
     monkeypatch.setenv("RAN_LOG", str(tmp_path / "ran.log"))
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{model.url}/v1")  # this SDK adds no version
     return tmp_path / "ran.log"
 
 
