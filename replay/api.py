@@ -19,9 +19,10 @@ from replay.commands.agents import Caller, fresh_output, require_posix, user_fil
 from replay.commands.options import CONFIDENCE, MAX_FORKS, Options, PathLike, Warn
 from replay.commands.python_messages import python_messages
 from replay.engine.edits import EditsLike
-from replay.engine.hooks import holds_frameworks, hook_names, require_tool_choice, required_names
+from replay.engine.hooks import holds_frameworks, hook_names, required_names
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Mode, ToolMode
+from replay.engine.tool_choice import with_tools_settled
 from replay.errors import HookError, UsageError
 from replay.guards.spec import GuardLike
 from replay.guards.trials import try_guards, unmet
@@ -107,6 +108,7 @@ def play(
     guards: GuardsLike = (),
     hooks: HooksLike = (),
     tools: ToolMode | None = None,
+    allow: Texts = (),
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     expect: Literal["acts", "quiet"] | None = None,
@@ -139,6 +141,7 @@ def play_folder(
     jobs: int = 1,
     hooks: str | Sequence[str] = (),
     tools: ToolMode | None = None,
+    allow: Texts = (),
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     keep_going: bool = False,
@@ -181,6 +184,7 @@ def fork(
     say: EditsLike = (),
     hooks: HooksLike = (),
     tools: ToolMode | None = None,
+    allow: Texts = (),
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
@@ -227,6 +231,7 @@ def experiment(
     force: bool = False,
     hooks: str | Sequence[str] = (),
     tools: ToolMode | None = None,
+    allow: Texts = (),
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
@@ -283,6 +288,7 @@ def bisect(
     force: bool = False,
     hooks: str | Sequence[str] = (),
     tools: ToolMode | None = None,
+    allow: Texts = (),
     ignore: str | Sequence[str] = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
@@ -494,7 +500,7 @@ class Session:
         if plan.tape and options.output:
             refuse_to_overwrite(options.output, options.force, [plan.tape.source])
         proxied_run.check_playable(plan)
-        require_tool_choice(plan)
+        with_tools_settled(plan, lambda: "the agent runs in this process")
         return proxied_run.Setting(
             upstreams.upstreams_for(options.upstream),
             options.output,

@@ -48,10 +48,18 @@ hook = click.option(
 )
 tools = click.option(
     "--tools",
-    type=click.Choice(["recorded", "dry-run", "live", "skip"], case_sensitive=False),
+    type=click.Choice(["recorded", "dry-run", "sandbox", "live", "skip"], case_sensitive=False),
     help="What tools do in replayed turns. recorded: they return the recorded result and do not run (the default with "
     "a hook). dry-run: they run up to their first side effect, which is not noticed on a connection that is already "
-    "open or in C code. live: they run. skip: the agent starts at the fork point, and never sees the earlier turns.",
+    "open or in C code. sandbox: in a play, they all run in the sandbox, and their results are compared. "
+    "live: they run. skip: the agent starts at the fork point, and never sees the earlier turns.",
+)
+allow = click.option(
+    "--allow",
+    multiple=True,
+    metavar="TOOL",
+    help="A tool that may run for real in replayed turns with no hook, such as a calculator, or a program that the "
+    "agent itself runs, such as git. Held tools stay held. Repeatable.",
 )
 ignore = click.option(
     "--ignore",

@@ -11,8 +11,8 @@ from replay.commands.forking.sides import control_of, first_live_turn, require_g
 from replay.commands.forking.supervisor import Supervisor, changes_line, real_files_for
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.run_result import RunResult
-from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan
+from replay.engine.tool_choice import require_tool_choice
 from replay.errors import UsageError
 from replay.guards.trials import first_departure
 from replay.model.entries import Exchange

@@ -28,7 +28,7 @@ CONFIDENCE = 0.9
 MAX_FORKS = 60
 MOST_JOBS = 256
 MOST_FORK_TURNS = 100_000
-TOOL_MODES = ("recorded", "dry-run", "live", "skip")
+TOOL_MODES = ("recorded", "dry-run", "sandbox", "live", "skip")
 EXPECTATIONS = ("acts", "quiet")
 HOST = re.compile(r"(?:https?://)?(?P<host>(?:[\w*.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/\S*)?")
 
@@ -187,6 +187,7 @@ class Options:
     guards: "Sequence[GuardLike]" = _option(_guards, ())
     hooks: Sequence[str] = _option(_texts, ())
     tools: "ToolMode | None" = _option(_one_of(TOOL_MODES))
+    allow: Sequence[str] = _option(_texts, ())
     upstream: str | None = _option(_text)
     model_hosts: Sequence[str] = _option(_hosts, ())
     budget: float | None = _option(_dollars)
@@ -308,6 +309,7 @@ class Options:
             guards=self.specs(),
             hooks=self.hooks,
             tools=self.tools if tape else None,
+            allow=self.allow,
             masks=Masks(self.ignore),
             error_text=self.error_text,
             text_calls=self.text_calls,

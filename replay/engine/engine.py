@@ -12,7 +12,7 @@ from replay.engine.budget import Grant
 from replay.engine.edits import Edits
 from replay.engine.estimates import embedding_demand, embedding_use, may_be_charged
 from replay.engine.held_tools import HeldTools
-from replay.engine.hooks import HookCheck, unseen_calls_warning
+from replay.engine.hooks import HookCheck
 from replay.engine.journal import Journal
 from replay.engine.live import LiveCall, LiveModel
 from replay.engine.model_history import reply_of, with_summary
@@ -78,7 +78,6 @@ class Engine:
         self._sink, self._files, self._pause, self._sleep = sink, files, pause, sleep
         self._agent_runs_tools = agent_runs_tools
         self._curations: dict[AgentRequest, list[Action]] = {}  # decided on, and not yet carried out
-        self._unseen_calls = unseen_calls_warning(plan)
         self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
 
     @property
@@ -391,7 +390,6 @@ class Engine:
         shown = relay.shown(turn, allowed)
         if self._tools_may_run:
             self.tools.expect(turn, request.incoming.caller)
-            self.journal.warn(self._unseen_calls if self.playback.recorded_turn else None)
         self.journal.handed_over(request, shown, allowed)
         await relay.deliver(turn, shown)
 

@@ -150,7 +150,7 @@ class HeldTools:
         recorded = self._substitutes.find(function, args, paths, call)
         self._count += 1
         self._begun[self._count] = Begun(function, args, paths, call, recorded, process)
-        if recorded is None or self._plan.tools == "live" or self._forks_inside(recorded, fork_turn):
+        if recorded is None or self._plan.runs_every_tool or self._forks_inside(recorded, fork_turn):
             return {"number": self._count, "mode": "live"}
         if "unrecordable" in recorded.outcome:
             raise HookError(_unrecordable(function, recorded.outcome))
@@ -218,7 +218,7 @@ class HeldTools:
 
     def _unheld(self) -> str | None:
         """A warning about the replayed calls that the agent answered without any hooked function."""
-        if self._plan.tools == "live":
+        if self._plan.runs_every_tool:
             return None
         answered = (call for call in self._journal.conversations.calls.values() if call.result is not None)
         calls = [call for call in answered if call.turn in self._attended and not self._attribution.runs[call.place]]

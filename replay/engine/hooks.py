@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
-from replay.engine.plan import Plan, first_seen_turn
+from replay.engine.plan import Plan
 from replay.engine.ports import Sink
 from replay.errors import HookError
 from replay.model.entries import Hook, ToolRun
@@ -99,33 +98,7 @@ def hook_names(plan: Plan) -> list[str]:
 
 def required_names(plan: Plan) -> list[str]:
     """The names that must be found. Giving hooks is how to say that a remembered function has a new name."""
-    return given_names(plan) if given_names(plan) or plan.tools == "live" else hook_names(plan)
-
-
-def require_tool_choice(plan: Plan) -> None:
-    # An explicit mode says that the script has @replay.tool, which is checked before any call is served.
-    if plan.tape is None or plan.tools or given_names(plan) or recorded_hooks(plan):
-        return
-    first_live = plan.fork_turn() or len(plan.tape.turns) + 1
-    replayed = range(first_seen_turn(plan), first_live)
-    recorded = (call for call in plan.tape.calls if call.place not in plan.new_calls)
-    if any(call.turn in replayed and not call.refused for call in recorded):
-        raise HookError(
-            f"{plan.tape.source} has tool calls, and the agent would run them again. "
-            "Name its tool function with --hook NAME to hold them still, or allow it with --tools live"
-        )
-
-
-def unseen_calls_warning(plan: Plan) -> str | None:
-    """A warning if the agent may run commands from the model's text that were not recognised as calls."""
-    if plan.tape is None or plan.lets_tools_run or hook_names(plan) or plan.call_pattern() == NO_TEXT_CALLS:
-        return None
-    if not may_act_unseen(plan.tape):
-        return None
-    return (
-        "No tool call was seen in the recording, so if the agent runs commands from the model's text, it ran them "
-        "again. Say what a call looks like with --text-calls REGEX, or that there are none with --text-calls none."
-    )
+    return given_names(plan) if given_names(plan) or plan.runs_every_tool else hook_names(plan)
 
 
 class HookCheck:

@@ -16,7 +16,7 @@ from replay.model.patterns import Searcher
 from replay.model.run import Run, header_of
 
 Mode = Literal["record", "play", "fork"]
-ToolMode = Literal["recorded", "dry-run", "live", "skip"]
+ToolMode = Literal["recorded", "dry-run", "sandbox", "live", "skip"]
 
 
 class Plan(NamedTuple):
@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     text_calls: str | None = None  # the pattern that finds a call in the model's text
     copy: bool = False  # a play works in a copy of the recorded files, as a fork does
     edits: Sequence[Edit] = ()  # by the tape's turn numbers, as `with_edits` has checked them
+    allow: Sequence[str] = ()  # the tools and programs that may run for real with no hook
+    sandboxed: bool = False  # as `with_tools_settled` has decided
 
     @property
     def tape_header(self) -> Header:
@@ -60,9 +62,14 @@ class Plan(NamedTuple):
         return self.mode == "fork"
 
     @property
+    def runs_every_tool(self) -> bool:
+        """Whether hooks hold nothing."""
+        return self.tools in ("live", "sandbox")
+
+    @property
     def lets_tools_run(self) -> bool:
         """Whether the tools of a replayed turn may run, if the agent gets that turn."""
-        return self.tools == "live" or (self.tools == "skip" and self.forks)
+        return self.runs_every_tool or (self.tools == "skip" and self.forks)
 
     @property
     def rewrites(self) -> bool:

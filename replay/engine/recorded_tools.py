@@ -190,7 +190,7 @@ class Substitutes:
             return self._from_result(function, args, was) if run.outcome.get("cancelled") else run
         if was and not self._should_have_a_run(function, was):
             return self._newly_hooked(function, args, was)
-        if was is None and function not in recorded.hooked and self._plan.tools == "live":
+        if was is None and function not in recorded.hooked and self._plan.runs_every_tool:
             return None
         return self._called_otherwise(function, args, context, was)
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from replay.apis.providers import BASE_URLS
-from replay.engine.hooks import holds_frameworks, hook_names, require_tool_choice
+from replay.engine.hooks import holds_frameworks, hook_names
 from replay.engine.offline import rerun
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
+from replay.engine.tool_choice import with_tools_settled
 from replay.errors import ReplayError
 from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
@@ -30,7 +31,7 @@ def run_command(
     """Run an agent behind the proxy. `meanwhile` is work to do while it starts."""
     check_command(command)
     check_playable(plan)
-    require_tool_choice(plan)
+    plan = with_tools_settled(plan, lambda: "replay has no sandbox")
     with_task(command, plan.tape)  # so that a task which cannot be passed is refused before anything is made
     if plan.tape:
         plan = plan._replace(masks=plan.masks.with_task(task_of(plan.tape) or ""))
@@ -57,7 +58,7 @@ def run_command(
 def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
     """Serve an agent that the user starts. Ctrl-C is how such a run ends, so it is no interruption."""
     check_playable(plan)
-    require_tool_choice(plan)
+    plan = with_tools_settled(plan, lambda: "replay does not start the agent")
     ended = threading.Event()
     with signals_handled(lambda number: ended.set()):
         run = ProxiedRun(plan, setting)

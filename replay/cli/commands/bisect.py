@@ -52,6 +52,7 @@ from replay.render.words import shell_word
 )
 @options.hook
 @options.tools
+@options.allow
 @options.ignore
 @options.restore
 @options.current

@@ -67,6 +67,7 @@ from replay.importers import split_index
 )
 @options.hook
 @options.tools
+@options.allow
 @options.ignore
 @options.restore
 @options.current

@@ -29,6 +29,7 @@ from replay.commands.play import play
 @options.hook
 @options.model_host
 @options.tools
+@options.allow
 @click.option(
     "--copy", is_flag=True, help="Run COMMAND in a temporary copy of the files that the recording started with."
 )

@@ -57,6 +57,7 @@ class WithAgent(click.Command):
 @options.workspace
 @options.hook
 @options.tools
+@options.allow
 @options.ignore
 @options.restore
 @options.current

@@ -13,8 +13,8 @@ from replay.commands.forking.judging import spiral_in
 from replay.commands.forking.ledger import digest_of
 from replay.commands.forking.sides import GuardNeverActs, dearest, first_live_turn, require_guards_to_matter
 from replay.commands.options import Options, Warn
-from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan, first_seen_turn
+from replay.engine.tool_choice import require_tool_choice
 from replay.errors import InputError, ReplayError, UsageError
 from replay.importers import split_index
 from replay.model.entries import Exchange, ForkPoint

@@ -15,8 +15,8 @@ from replay.commands.forking.sides import dearest
 from replay.commands.options import Options
 from replay.commands.trust import warning_about
 from replay.engine.budget import Budget
-from replay.engine.hooks import require_tool_choice
 from replay.engine.plan import Plan
+from replay.engine.tool_choice import require_tool_choice
 from replay.errors import UsageError
 from replay.model.run import Run
 from replay.runner.proxied_run import check_playable

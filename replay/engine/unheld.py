@@ -1,0 +1,115 @@
+"""What an agent would do again if it were given a recording's turns. It is worked out before the agent starts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
+from replay.engine.hooks import given_names, recorded_hooks
+from replay.engine.plan import Plan, first_seen_turn
+from replay.engine.recorded_tools import dispatches
+from replay.model.entries import Ending, Hook, ToolRun
+from replay.model.run import FINAL_CALL, Run
+from replay.model.turns import ToolCall, Turn
+from replay.values import clip, plural
+
+
+class Unheld(NamedTuple):
+    """What is neither held nor allowed. It is false if the agent can do nothing again for certain."""
+
+    tools: Mapping[str, int] = {}  # with the number of calls of each
+    programs: Sequence[str] = ()  # that the agent started with no call
+    acts_on_text: bool = False  # the agent may act on replies in which no call was recognised
+    unproven: Mapping[str, int] = {}  # tools that only a hook which the recording lacks may hold
+
+    def __bool__(self) -> bool:
+        return bool(self.tools or self.programs or self.acts_on_text)
+
+    def __str__(self) -> str:
+        named = [f"{clip(name)} ({plural(count, 'call')})" for name, count in {**self.tools, **self.unproven}.items()]
+        named += [f"the program {clip(name)}" for name in self.programs]
+        return ", ".join([*named, "whatever the agent does with the model's text"] if self.acts_on_text else named)
+
+
+def unheld(plan: Plan) -> Unheld:
+    """The tools and programs of the replayed turns that would run for real, though the user has not said they may."""
+    tape = plan.tape
+    if tape is None or plan.lets_tools_run:
+        return Unheld()
+    turns = _replayed_turns(plan, tape)
+    calls = [call for call in unheld_calls(plan) if call.name not in plan.allow]
+    tools = Counter(call.name for call in calls)
+    local = (call.name for turn in turns for call in turn.server_calls if call.runs_locally)
+    tools.update(name for name in local if name not in plan.allow)
+    may_act = bool(turns) and plan.call_pattern() != NO_TEXT_CALLS and may_act_unseen(tape)
+    if _has_new_hook(plan, tape):
+        return Unheld(unproven=tools)
+    return Unheld(tools, (), may_act and not recorded_hooks(plan))
+
+
+def unheld_calls(plan: Plan) -> list[ToolCall]:
+    """The calls that the agent gets again, and that no hook is known to hold. Allowed ones are among them."""
+    tape = plan.tape
+    if tape is None or plan.lets_tools_run:
+        return []
+    hooks = {hook.function: hook for hook in recorded_hooks(plan)}
+    places, names = set(), {_bare(name) for name in given_names(plan)}
+    for run in tape.all(ToolRun):
+        if run.function in hooks and run.turn is not None and run.call is not None:
+            call = tape.turns[run.turn - 1].calls[run.call]
+            places.add(call.place)
+            if _takes_every_call_of(hooks[run.function], run, call):
+                names.add(call.name)
+    has_framework = any(hook.framework for hook in hooks.values())
+    return [
+        call
+        for turn in _replayed_turns(plan, tape)
+        for call in _handed_over(plan, tape, turn)
+        if call.place not in places and call.name not in names and _needs_a_tool(turn, call, has_framework)
+    ]
+
+
+def _replayed_turns(plan: Plan, tape: Run) -> Sequence[Turn]:
+    first_live = plan.fork_turn() or len(tape.turns) + 1
+    return tape.turns[first_seen_turn(plan) - 1 : first_live - 1]
+
+
+def _handed_over(plan: Plan, tape: Run, turn: Turn) -> Iterator[ToolCall]:
+    """The turn's recorded calls that reach the agent. Other guards may let one pass that was kept from it."""
+    is_kept_back = not (plan.keep_going and plan.guards)
+    stop = tape.stop
+    was_stopped = stop is not None and (stop.turn, stop.moment) == (turn.number, "before_call")
+    if is_kept_back and (was_stopped or turn.number in (tape.first(Ending) or Ending("")).paused):
+        return
+    for call in turn.calls:
+        if call.place not in plan.new_calls and not (call.refused and is_kept_back):
+            yield call
+
+
+def _takes_every_call_of(hook: Hook, run: ToolRun, call: ToolCall) -> bool:
+    """Whether a function stands for the call's whole tool, so that a call which never reached it was turned down."""
+    return bool(hook.framework) or _bare(hook.function) == call.name or dispatches(run.args, call)
+
+
+def _needs_a_tool(turn: Turn, call: ToolCall, has_framework: bool) -> bool:
+    if call.result is None:
+        # A framework's hook would have seen the call run. Any other agent may have run it and told nobody.
+        return not (has_framework or FINAL_CALL.search(call.signature))
+    is_made_up = turn.setup is not None and bool(turn.setup.tools) and call.name not in turn.setup.tools
+    return not (is_made_up and call.went_wrong and not call.in_text)
+
+
+def _has_new_hook(plan: Plan, tape: Run) -> bool:
+    """Whether the agent is said to have a hook that the recording lacks, and that is not named after one tool."""
+    known = {hook.name for hook in tape.all(Hook)}
+    tools = {call.name for call in tape.calls} | {
+        name for turn in tape.turns if turn.setup for name in turn.setup.tools
+    }
+    if given_names(plan):
+        return any(name not in known and _bare(name) not in tools for name in given_names(plan))
+    return plan.tools is not None and not recorded_hooks(plan)  # an explicit mode says that it has @replay.tool
+
+
+def _bare(function: str) -> str:
+    """A function's name with no module or class."""
+    return function.replace(":", ".").rpartition(".")[2]
