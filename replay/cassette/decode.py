@@ -18,6 +18,7 @@ from replay.model.entries import (
     ForkPoint,
     Header,
     Hook,
+    Programs,
     Request,
     Response,
     Result,
@@ -57,6 +58,8 @@ class Decoder:
                 return _tool_run(checked(record, schema.ToolLine))
             case "hook":
                 return Hook(**asdict(checked(record, schema.HookLine)))
+            case "programs":
+                return Programs(**asdict(checked(record, schema.ProgramsLine)))
             case "snapshot":
                 return _snapshot(checked(record, schema.SnapshotLine))
             case "transcript":

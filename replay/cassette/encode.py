@@ -11,6 +11,7 @@ from replay.model.entries import (
     ForkPoint,
     Header,
     Hook,
+    Programs,
     Request,
     Response,
     Result,
@@ -30,6 +31,7 @@ FLAT = {
     Result: "result",
     Hook: "hook",
     ToolRun: "tool",
+    Programs: "programs",
     Ending: "ending",
 }
 

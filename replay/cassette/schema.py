@@ -65,6 +65,7 @@ class EndingLine(Struct):
     command_status: Whole | None = None
     seconds: Number | None = None
     paused: tuple[Whole, ...] = ()
+    watched: bool = False
 
 
 # Model calls. In place of a request, a line may have a reference to an earlier one.
@@ -177,6 +178,11 @@ class ToolLine(Struct):
     call: Whole | None = None
     context: list[list[str | Whole]] = []
     left: list[tuple[str, str]] | None = None
+
+
+class ProgramsLine(Struct):
+    turn: Whole
+    names: tuple[str, ...]
 
 
 class StoredError(Struct):

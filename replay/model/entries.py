@@ -10,6 +10,7 @@ from replay.values import Json, Object
 Fault = Literal["timeout", "hangup", "broken", "unreachable", "stopped", "after-stop"]
 OTHER_API = "other"  # the `api` of a request that no dialect reads
 CUT_REPLY = "output limit"  # the `asked_by` of a reply that ended at an output limit of ours
+UNNAMED_PROGRAMS = "unnamed-programs"  # stands for those that the system only counted
 EditKind = Literal["result", "args", "say"]
 EDIT_OPTIONS: dict[EditKind, str] = {"result": "--set-result", "args": "--set-args", "say": "--say"}
 # In base64, a file still fits on a line, and a workspace in a cassette that is read from gzip.
@@ -225,6 +226,13 @@ class ToolRun(NamedTuple):
     left: Sequence[tuple[str, str]] | None = None  # each file or variable that it changed, and how, if that was seen
 
 
+class Programs(NamedTuple):
+    """The programs that the agent started after this turn, outside any hooked function and with no call to run."""
+
+    turn: int
+    names: Sequence[str]
+
+
 class File(NamedTuple):
     """One version of a file in the workspace."""
 
@@ -268,3 +276,4 @@ class Ending(NamedTuple):
     command_status: int | None = None
     seconds: float | None = None
     paused: Sequence[int] = ()  # the turns whose calls a pause still kept from the agent
+    watched: bool = False  # programs would have been noticed, so a run with no `Programs` started none

@@ -12,6 +12,7 @@ from replay.model.entries import (
     ForkPoint,
     Header,
     Hook,
+    Programs,
     Result,
     Skip,
     Snapshot,
@@ -59,6 +60,7 @@ Entry = (
     | Action
     | Hook
     | ToolRun
+    | Programs
     | Snapshot
     | Transcript
     | Ending
