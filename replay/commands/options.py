@@ -310,7 +310,7 @@ class Options:
             hooks=self.hooks,
             tools=self.tools if tape else None,
             allow=self.allow,
-            masks=Masks(self.ignore),
+            masks=Masks(self.ignore).for_runs(tape) if tape else Masks(self.ignore),
             error_text=self.error_text,
             text_calls=self.text_calls,
             budget=None if self.budget is None else Budget(self.budget, self.price),

@@ -1,4 +1,4 @@
-"""Compares a request or a tool's arguments with the recorded ones, through `--ignore` and redacted secrets.
+"""Compares a request or a tool's arguments with the recorded ones, through masks and redacted secrets.
 
 `Playback.locate` notices a divergence with these, and `Tape.divergence` words it.
 """
@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from replay.apis import network_variables
 from replay.apis.providers import NO_TRACES, URL_VARIABLES
+from replay.engine.coding_agents import CodingAgent, coding_agents_in
 from replay.model.entries import ToolRun
 from replay.model.marks import Redacted, fits, matches_recorded, with_each_word
 from replay.model.patterns import users_pattern
+from replay.model.run import Run
 from replay.model.turns import ToolCall
 from replay.values import Json, Object, dumps
 
@@ -33,6 +35,7 @@ TASK_VARIABLE = "REPLAY_TASK"
 # A tool that prints the environment shows what we set there. That differs in a play, and is not the agent's doing.
 SET_BY_US = "|".join((r"REPLAY_\w+", *URL_VARIABLES, *NO_TRACES, *network_variables.ALL))
 OUR_VARIABLES = re.compile(rf"(?:\n|\\n)(?:{SET_BY_US})=[^\n\\]*")
+INDEX = re.compile(r"\[\d+\]")
 LONGEST_GUESSED_AT = 20_000
 LOGIN_FLAG = "oauth-"  # says how the client logged in, and play needs no login
 
@@ -53,10 +56,31 @@ class Difference(NamedTuple):
     field: str
     before: Json
     after: Json
+    masked: Sequence[re.Pattern[str]] = ()  # what is no difference in them
+
+    def past(self, pattern: re.Pattern[str], label: str) -> "Difference":
+        """Texts that differ in what a pattern matches get the label there, so that it shows where else they differ."""
+        if not (isinstance(self.before, str) and isinstance(self.after, str)):
+            return self
+        pairs = zip_longest(*([found[0] for found in pattern.finditer(side)] for side in (self.before, self.after)))
+        if all(one == other or None in (one, other) for one, other in pairs):
+            return self
+        before, after = (pattern.sub(lambda found: found[0] and label, side) for side in (self.before, self.after))
+        return self if before == after else self._replace(before=before, after=after)
+
+    def past_masks(self, scrub: Callable[[str], str] = str) -> "Difference":
+        """The difference that remains. Secrets go first, since a part of one would no longer be recognised."""
+        before, after = (scrub(side) if isinstance(side, str) else side for side in (self.before, self.after))
+        remaining = Difference(self.field, before, after)
+        for pattern in self.masked:
+            remaining = remaining.past(pattern, "<masked>")
+        return remaining if remaining[1:3] != (before, after) else self
 
     def excerpts(self, width: int = 110, scrub: Callable[[str], str] = str) -> tuple[str, str]:
         """Both values on one line each, cut to the place where they part."""
-        before, after = (repr(side) if side is ABSENT else scrub(dumps(side)) for side in (self.before, self.after))
+        remaining = self.past_masks(scrub)
+        sides = remaining.before, remaining.after
+        before, after = (repr(side) if side is ABSENT else scrub(dumps(side)) for side in sides)
         shared = _shared_length(before, after)
         start = 0 if shared < width // 2 else shared - width // 3
 
@@ -76,22 +100,32 @@ def _without_our_variables(text: str, task: str) -> str:
 
 
 class Masks:
-    """The patterns of `--ignore`, and the comparisons that allow for them and for redacted secrets."""
+    """What is no difference: the patterns of `--ignore`, what coding agents vary, and redacted secrets."""
 
-    def __init__(self, patterns: Iterable[str] = (), task: str = "") -> None:
-        self._patterns = [users_pattern(pattern, "--ignore") for pattern in patterns]
+    def __init__(self, patterns: Iterable[str] = (), task: str = "", agents: Sequence[CodingAgent] = ()) -> None:
+        self.agents = agents
+        self._ignored = list(patterns)
         self._task = task
+        self._fields = {field for agent in agents for field in agent.fields}
+        # An agent's come first, since they would not match a text that the user's have changed.
+        self._patterns = [re.compile(text) for agent in agents for text in agent.texts]
+        self._patterns += [users_pattern(pattern, "--ignore") for pattern in self._ignored]
 
     @property
     def is_empty(self) -> bool:
-        return not self._patterns
+        """Whether the user has masked nothing."""
+        return not self._ignored
 
     def also(self, pattern: str) -> "Masks":
-        return Masks([*(each.pattern for each in self._patterns), pattern], self._task)
+        return Masks([*self._ignored, pattern], self._task, self.agents)
 
     def with_task(self, task: str) -> "Masks":
         """The same masks, for an agent that has this task in its environment."""
-        return Masks((each.pattern for each in self._patterns), task)
+        return Masks(self._ignored, task, self.agents)
+
+    def for_runs(self, *runs: Run) -> "Masks":
+        """The same masks, and those of the coding agents that made these runs."""
+        return Masks(self._ignored, self._task, coding_agents_in(*runs))
 
     def apply(self, text: str) -> str:
         """The text with what is ignored masked, and with all secrets spelt alike."""
@@ -112,6 +146,8 @@ class Masks:
 
     def difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
         """The first place where two JSON values differ."""
+        if self._fields and INDEX.sub("[]", field) in self._fields:
+            return None
         if isinstance(recorded, dict) and isinstance(actual, dict):
             if recorded.keys() != actual.keys():
                 recorded = self._with_keys_of(actual, recorded)
@@ -123,7 +159,7 @@ class Masks:
             sides = zip_longest(recorded, actual, fillvalue=ABSENT)
             pairs = [(before, after, f"{field}[{index}]") for index, (before, after) in enumerate(sides)]
         else:
-            return None if self._same_scalar(recorded, actual) else Difference(field, recorded, actual)
+            return None if self._same_scalar(recorded, actual) else Difference(field, recorded, actual, self._patterns)
         return next(filter(None, (self.difference(*pair) for pair in pairs)), None)
 
     def _with_keys_of(self, actual: Object, recorded: Object) -> Object:

@@ -116,7 +116,7 @@ class Tape:
     def _adds_the_same(self, recorded: Request, request: Request) -> bool:
         return (
             self._has_same_target(recorded, request)
-            and self._masks.difference(list(recorded.pieces), list(request.pieces)) is None
+            and self._masks.difference(list(recorded.pieces), list(request.pieces), "messages") is None
             and (
                 recorded.settings == request.settings or not self._masks.difference(recorded.settings, request.settings)
             )

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from environments import node_modules_with
+from environments import node_modules_with, python_with
 from harness import KEY, ROOT
 from scripted_model import call
 
@@ -22,7 +22,10 @@ SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
 
 def with_only_loopback(*installs):
-    """Have a test run itself again, with all its fixtures, where there is no network. `installs` are called before."""
+    """Have a test run itself again, with all its fixtures, where there is no network.
+
+    `installs` are called before. With none, an agent among the test's parameters is installed.
+    """
 
     def decorate(test):
         @functools.wraps(test)
@@ -31,7 +34,7 @@ def with_only_loopback(*installs):
                 assert [name for _, name in socket.if_nameindex()] == ["lo"]
                 return test(**fixtures)
             with mock.patch.dict(os.environ, BEFORE_FIXTURES, clear=True):
-                for install in installs:
+                for install in installs or [each.install for each in fixtures.values() if each in AGENTS]:
                     install()
             name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
             environment = {key: value for key, value in BEFORE_FIXTURES.items() if not LEFT_OUTSIDE.search(key)}
@@ -51,7 +54,51 @@ def with_only_loopback(*installs):
     return decorate
 
 
-class Codex:
+class Agent:
+    """What the shared test needs of a coding agent.
+
+    Each also has `install()`, `command(task, url)` and `shell(command)`: the call by which a model has it run that.
+    """
+
+    def __init__(self, monkeypatch, home):
+        self.home = Path(home)
+        self.home.mkdir(parents=True, exist_ok=True)
+        monkeypatch.setenv("HOME", str(self.home))
+
+    @staticmethod
+    def aside(seen):
+        """The reply to a call that is no part of the task, such as one for a title. None for any other."""
+
+    @staticmethod
+    def spellings(day):
+        """The ways in which it may tell the model the date."""
+        return [day.isoformat()]
+
+
+class ClaudeCode(Agent):
+    """The copy of Claude Code that is in the Agent SDK, with a home of its own, a dummy key and no telemetry."""
+
+    @staticmethod
+    def install():
+        environment = Path(python_with("claude-agent-sdk==0.2.205")).parents[1]
+        return next(environment.glob("lib/*/site-packages/claude_agent_sdk/_bundled/claude"))
+
+    def __init__(self, monkeypatch, home):
+        super().__init__(monkeypatch, home)
+        for name in [name for name in os.environ if name.startswith("CLAUDE")]:
+            monkeypatch.delenv(name)
+        for name in ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"):
+            monkeypatch.setenv(name, "1")
+
+    def command(self, task, url):
+        return [self.install(), "-p", task, "--allowedTools", "Bash", "--permission-mode", "acceptEdits"]
+
+    @staticmethod
+    def shell(command):
+        return call("Bash", command=command)
+
+
+class Codex(Agent):
     """Codex with its built-in provider, a home of its own, a dummy key and no telemetry."""
 
     SETTINGS = ("check_for_update_on_startup=false", "analytics.enabled=false", "feedback.enabled=false")
@@ -62,26 +109,26 @@ class Codex:
         return node_modules_with("@openai/codex@0.177.4") / ".bin" / "codex"
 
     def __init__(self, monkeypatch, home):
-        self.home = Path(home)
-        (self.home / ".codex").mkdir(parents=True)
-        monkeypatch.setenv("HOME", str(self.home))
+        super().__init__(monkeypatch, home)
+        (self.home / ".codex").mkdir()
         monkeypatch.setenv("CODEX_HOME", str(self.home / ".codex"))
         monkeypatch.setenv("CODEX_API_KEY", KEY)
         monkeypatch.delenv("OPENAI_BASE_URL")
 
     def command(self, task, url):
-        settings = (*self.SETTINGS, *(f"features.{name}=false" for name in self.UNUSED), f'openai_base_url="{url}"')
+        settings = (*self.SETTINGS, *(f"features.{name}=false" for name in self.UNUSED), f'openai_base_url="{url}/v1"')
         options = [word for setting in settings for word in ("--config", setting)]
-        return [self.install(), "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", *options, task]
+        return [self.install(), "exec", "--sandbox", "danger-full-access", *options, task]
 
     def logs(self):
         return sorted(self.home.glob(".codex/sessions/*/*/*/*.jsonl"))
 
     @staticmethod
     def shell(command):
-        """The call by which a model has this agent run a shell command."""
         return call("exec") | {"input": f"text(await tools.exec_command({{cmd: {command!r}}}))"}
 
+
+AGENTS = (ClaudeCode, Codex)
 
 if __name__ == "__main__":  # in the new namespace, where loopback is down at first
     with socket.socket() as any_socket:

@@ -17,7 +17,7 @@ from replay.values import Json, Object
 def diff(a: PathLike | Run, b: PathLike | Run, options: Options, warn: Warn = lambda warning: None) -> "DiffResult":
     """Compare two runs turn by turn."""
     first, second = shown_runs([options.load(a, warn), options.load(b, warn)])
-    return DiffResult(compare(first, second, Masks(options.ignore)), options.price)
+    return DiffResult(compare(first, second, Masks(options.ignore).for_runs(first, second)), options.price)
 
 
 class TurnDifference(NamedTuple):
@@ -58,7 +58,7 @@ class DiffResult:
                 row.b.number if row.b else None,
                 change.kind,
                 change.summary,
-                [None if side is ABSENT else side for side in change.difference[1:]] if change.difference else None,
+                [None if side is ABSENT else side for side in change.difference[1:3]] if change.difference else None,
                 row.is_only_time(change),
             )
             for row in self.comparison.rows

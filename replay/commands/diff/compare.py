@@ -86,7 +86,7 @@ class Diff(NamedTuple):
             return self.first and Lead(self.first, self.first.changes[0])
         row = min((row for row in self.rows if row.beyond_times), key=lambda row: row.turn)
         change = row.beyond_times[0]
-        return Lead(row, change._replace(difference=change.difference and past_times(change.difference)))
+        return Lead(row, change._replace(difference=change.difference and past_times(change.difference.past_masks())))
 
     @property
     def passed_over(self) -> list[Lead]:
@@ -170,13 +170,7 @@ def _aligned(a: Sequence[Turn], b: Sequence[Turn], keys: Sequence[Callable[[Turn
 
 def past_times(difference: Difference) -> Difference:
     """Texts whose times differ get `<time>` for each one, so that an excerpt shows where else they differ."""
-    before, after = difference.before, difference.after
-    if not (isinstance(before, str) and isinstance(after, str)):
-        return difference
-    pairs = zip(re.finditer(TIME, before), re.finditer(TIME, after), strict=False)
-    if all(one[0] == other[0] for one, other in pairs):
-        return difference
-    return Difference(difference.field, re.sub(TIME, "<time>", before), re.sub(TIME, "<time>", after))
+    return difference.past(re.compile(TIME), "<time>")
 
 
 # What kind of thing differs between two turns.
@@ -236,8 +230,9 @@ class TurnComparer:
         if difference and ("say", None) not in changed:
             changes.append(Change("prompt", "the prompt changed", difference))
         if self.choice(a) != self.choice(b) and all(edit.change != "args" for edit in edits):
-            calls = (", ".join(map(str, turn.calls)) or turn.text for turn in (a, b))
-            changes.append(Change("model", "the model chose otherwise", Difference("", *calls)))
+            before, after = (", ".join(map(str, turn.calls)) or turn.text for turn in (a, b))
+            chosen = self._masks.difference(before, after) or Difference("", before, after)
+            changes.append(Change("model", "the model chose otherwise", chosen))
         ours, theirs = self._decisions(a), self._decisions(b)
         changes += [guard_change(action) for key, action in (ours | theirs).items() if (key in ours) != (key in theirs)]
         changes += filter(None, (self._told_otherwise(ours[key], theirs[key]) for key in ours if key in theirs))
@@ -278,7 +273,7 @@ class TurnComparer:
             return None  # a subagent's tools leave no runs where the tool that started it was held
         names = [", ".join(run.function for run in runs) or ABSENT for runs in (before, after)]
         if names[0] != names[1]:
-            return Change("tool-run", f"the agent ran a call otherwise: {a}", Difference("", *names))
+            return Change("tool-run", f"the agent ran a call otherwise: {a}", Difference("", names[0], names[1]))
         for one, other in zip(before, after, strict=True):
             if difference := argument_difference(one, a, other.args, self._context, self._masks, (a.id, b.id)):
                 return Change("tool-run", f"{one.function} got other arguments for {a}", difference)

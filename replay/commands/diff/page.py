@@ -92,8 +92,14 @@ class DiffView:
             ours, theirs = a.setup.tools, b.setup.tools
             return Difference("", _unshared(ours, theirs), _unshared(theirs, ours))
         if change.difference and change.kind != "model":
-            return change.difference
-        if a and b and change.difference == ("", a.text, b.text) and a.server_calls == b.server_calls:
+            return change.difference.past_masks()
+        if (
+            a
+            and b
+            and change.difference
+            and change.difference[:3] == ("", a.text, b.text)
+            and a.server_calls == b.server_calls
+        ):
             return Difference("", a.text, b.text)
         return Difference("", *(self._in_full(row, side) for side in (0, 1)))
 
