@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from replay.guards.fingerprints import fingerprint, once_per_call, once_per_signature
-from replay.model.failures import found_nothing
+from replay.model.failures import found_nothing, without_frame
 from replay.model.patterns import lazy_regex
 from replay.model.turns import ToolCall
 from replay.values import Json, canonical, once_per_text
@@ -207,7 +207,7 @@ def changed_something(call: ToolCall) -> bool:
 @once_per_call
 def fails_in_detail(call: ToolCall) -> bool:
     """Whether a result tells of a failure at such length that the same text again must mean the same cause."""
-    text = call.result or ""
+    text = without_frame(call.result or "")
     return len(text) > DETAILED and (call.went_wrong or _complains(text))
 
 

@@ -32,7 +32,7 @@ TIMES = rf"""
 # An id is noise if it names the exchange itself. Any other may be the very thing that was asked for.
 ENVELOPE = "request|req|response|trace|span|correlation|chunk|message|msg|delivery|call|execution|invocation|process"
 ENVELOPE_IDS = rf"""
-      (?:p?pid|(?:x-)?(?:{ENVELOPE})[_\ -]?id)["']?[:=\ \#]\ ?["']?[\w.-]{{1,80}}
+      (?:p[pg]?id|background\ pids|(?:x-)?(?:{ENVELOPE})[_\ -]?id)["']?[:=\ \#]\ ?["']?[\w.-]{{1,80}}
     | (?:req|msg|call|toolu)_\w{{4,64}}
 """
 # In an error, no id is news. Nor is the place at which a parser gave up, or a count of tries.
@@ -49,7 +49,7 @@ IN_ERRORS = rf"""
 STARTS = rf"""
       0(?:000\ 00\ 00|0?\ 00\ 00|0{{9}}|0*+(?:\ 0++)?\ ?[ms]|x)
     | {TAKEN} | (?:{ENDED})\ (?:in\ )?0
-    | pid | ppid | x\ [a-z] | (?:{ENVELOPE})[_\ ]?id | req_ | msg_ | call_ | toolu_
+    | p[pg]?id | background\ pids | x\ [a-z] | (?:{ENVELOPE})[_\ ]?id | req_ | msg_ | call_ | toolu_
 """
 STARTS_IN_ERRORS = rf"[0a-f]{{8}} | [a-z]{{1,12}}+_[a-z]{{0,63}}+0 | id\  | (?:{PLACE})\ {{1,3}}0 | 0++\ 0"
 # What a harness or a guard puts after a result: a note, or a last line that counts something of the run's own.

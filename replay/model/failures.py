@@ -56,6 +56,15 @@ CODEX_HEADER = lazy_regex(r"(?:(?:Chunk ID:|Wall time:|Exit code:|Process |Origi
 # Newer models have Codex run a script that calls its tools. A command's result is JSON, if the script prints it whole.
 SCRIPT_HEADER = lazy_regex(r"Script (completed|failed|terminated|running\b.*)\nWall time .*\nOutput:\s*")
 COMMAND_STATUS = lazy_regex(r'"wall_time_seconds":\s*[\d.e+-]+,\s*"exit_code":\s*(-?\d{1,10})')
+# Gemini CLI and Qwen Code put these around a command's output. Qwen Code's "Error: (none)" is no complaint.
+SHELL_FOOTER = "\nProcess Group PGID: "
+SHELL_FRAME = lazy_regex(
+    r"""  \A (?:<untrusted_context>\n)? (?:Command:\ (?s:.*?)\n(?=Directory:\ ))? (?:Directory:\ .*\n)?
+          Output:\ (?:\(empty\)$)?
+        | \n(?:Error|Signal):\ \(none\)$
+        | \nProcess\ Group\ PGID:\ .* (?:\n</untrusted_context>)?""",
+    re.VERBOSE | re.MULTILINE,
+)
 # What is left of an empty output once the harness has wrapped it.
 WRAPPING = lazy_regex(
     rf"{STATUS}|<no output>|output|std(?:out|err)|metadata|duration(?:_seconds)?|null|\\n|[\W\d_]", re.IGNORECASE
@@ -93,7 +102,7 @@ def _says_it_failed(text: str) -> bool:
 
 def found_nothing(text: str) -> bool:
     """Exit status 1 with no output, which is how grep and its like say no."""
-    text = _without_script_header(text)
+    text = without_frame(text)
     if len(text) >= EDGE_CHARACTERS or _exit_status(text, fields := _fields_in(text)) != 1:
         return False
     if COMMAND_STATUS.search(text):
@@ -104,7 +113,7 @@ def found_nothing(text: str) -> bool:
 
 def error_line(text: str) -> str:
     """The line of a failed result that best says what went wrong."""
-    text = _without_script_header(text)
+    text = without_frame(text)
     values = [value for name, value in _fields_in(text).items() if isinstance(value, str) and name != "chunk_id"]
     body = "\n".join(values) if any(values) else text
     lines = [line.strip() for line in body[-20 * EDGE_CHARACTERS :].splitlines()]
@@ -120,7 +129,10 @@ def sounds_like_an_error(text: str) -> bool:
     return len(text) < EDGE_CHARACTERS and TROUBLE_WORDS.search(error_line(text)) is not None
 
 
-def _without_script_header(text: str) -> str:
+def without_frame(text: str) -> str:
+    """A result without what a coding agent says of every command. An exit status stays."""
+    if SHELL_FOOTER in text[-EDGE_CHARACTERS:]:
+        return SHELL_FRAME.sub("", text).strip() or text
     script = SCRIPT_HEADER.match(text) if text.startswith("Script ") else None
     return text[script.end() :] or text if script else text
 

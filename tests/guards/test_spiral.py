@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import replay
 from replay.guards import calls, fingerprints
 from replay.guards.spiral import Spiral, scan_for_spirals
+from replay.model.failures import error_line
 from replay.model.turns import ToolCall, Turn
 
 from harness import ROOT, SHARED, as_json, message_list, needs_data
@@ -25,6 +26,16 @@ def step(name, result="same", **args):
 
 def sh(command, result=""):
     return step("bash", result, command=command)
+
+
+def in_gemini_cli(command, output, status, pid):
+    lines = [f"Output: {output or '(empty)'}", *[f"Exit Code: {status}"] * bool(status), f"Process Group PGID: {pid}"]
+    return sh(command, "\n".join(["<untrusted_context>", *lines, "</untrusted_context>"]))
+
+
+def in_qwen_code(command, output, status, pid):
+    before = f"Command: {command}\nDirectory: (root)\nOutput: {output or '(empty)'}\nError: (none)"
+    return sh(command, f"{before}\nExit Code: {status}\nSignal: (none)\nProcess Group PGID: {pid}")
 
 
 def laps(count, lap):
@@ -248,3 +259,14 @@ def test_a_run_that_scans_as_quiet_is_one_on_which_the_guard_does_not_act(replie
 
 def test_a_run_that_makes_progress_scans_as_quiet():
     assert scan_for_spirals(replay.load(message_list([page(0, 10), page(10, 20)]))) == ([], True)
+
+
+@pytest.mark.parametrize("shell", [in_gemini_cli, in_qwen_code])
+def test_what_a_coding_agent_says_of_every_command_is_neither_news_nor_a_failure(shell):
+    assert first_act([shell("make", "no rule", 2, 800 + n) for n in range(6)]) == 3
+    assert first_act([shell("ls", "a.py", 0, 800 + n) for n in range(6)]) == 3
+    assert first_act([shell(f"grep -r {word} .", "", 1, 800) for word in WORDS]) is None
+    passes = shell("test", "ok\n" * 90 + "9 passed", 0, 800)
+    assert first_act(laps(30, lambda n: [sh(f"sed -i {n}d a"), passes])) is None
+    [(_, _, result)] = shell("make\nmake check", "no rule", 2, 800)
+    assert error_line(result) == "no rule"
