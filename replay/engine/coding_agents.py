@@ -9,6 +9,9 @@ from replay.model.run import Run
 
 DATE = r"\d{4}-\d\d-\d\d"
 CODEX_NOTES = "internal_chat_message_metadata_passthrough"
+# Gemini CLI and Qwen Code list the folder as they start, and that comes to hold the cassette itself.
+FOLDER_LISTING = r"Showing up to \d+ items.*\n\n.*(?:\n[│ ]*[├└]───.*)*"
+PROCESS_GROUP = r"Process Group PGID: \d+"
 
 
 class CodingAgent(NamedTuple):
@@ -52,6 +55,35 @@ CODING_AGENTS = (
             r'"chunk_id":"\w+"',
             r'"wall_time_seconds":[\d.e-]+',
         ),
+    ),
+    CodingAgent(
+        "Gemini CLI",
+        signs=("You are Gemini CLI", "interactive CLI agent specializing in software engineering tasks. Your primary"),
+        texts=(
+            r"Today's date is .{1,80} \(formatted according to the user's locale\)",
+            r"\.gemini/tmp/[\w-]+",  # named after the folder, so a copy has another
+            FOLDER_LISTING,
+            PROCESS_GROUP,
+            r"Background PIDs: [\d, ]+",
+            r"Command moved to background \(PID: \d+\)",
+        ),
+    ),
+    CodingAgent(
+        "Qwen Code",
+        signs=("You are Qwen Code",),
+        texts=(
+            r"(?:Today's date is|The current date is:) \w+day, \w+ \d\d?, \d{4}",
+            r"The current month is \w+ \d{4}",
+            r"(?<=Context from: )(?:\.\./)+.*",  # the way from the folder to a file above it, or in the home folder
+            r"git: Current branch: .*(?:\ngit: .*)*",
+            FOLDER_LISTING,
+            PROCESS_GROUP,
+        ),
+    ),
+    CodingAgent(
+        "opencode",
+        signs=("\n  Workspace root folder: ",),  # the rest of its prompt depends on the model
+        texts=(r"Today's date: \w{3} \w{3} \d\d \d{4}",),
     ),
 )
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import functools
+import json
 import os
 import re
 import socket
@@ -13,12 +14,17 @@ from unittest import mock
 
 from environments import node_modules_with, python_with
 from harness import KEY, ROOT
-from scripted_model import call
+from scripted_model import call, say
 
 INSIDE = "TEST_HAS_ONLY_LOOPBACK"
 BEFORE_FIXTURES = dict(os.environ)  # a fixture may name a mock as the proxy, and no package comes through that
 LEFT_OUTSIDE = re.compile(r"^PYTEST_XDIST|_proxy$", re.IGNORECASE)
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
+QUIET = {  # settings of Gemini CLI, which Qwen Code shares
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
 
 
 def with_only_loopback(*installs):
@@ -60,10 +66,17 @@ class Agent:
     Each also has `install()`, `command(task, url)` and `shell(command)`: the call by which a model has it run that.
     """
 
+    tells_status = True  # whether a command's result has its exit status
+
     def __init__(self, monkeypatch, home):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
         monkeypatch.setenv("HOME", str(self.home))
+        monkeypatch.setenv("PWD", str(Path.cwd()))  # as a shell does. opencode works wherever this says
+
+    def write_json(self, path, value):
+        (self.home / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / path).write_text(json.dumps(value))
 
     @staticmethod
     def aside(seen):
@@ -128,7 +141,100 @@ class Codex(Agent):
         return call("exec") | {"input": f"text(await tools.exec_command({{cmd: {command!r}}}))"}
 
 
-AGENTS = (ClaudeCode, Codex)
+class GeminiCli(Agent):
+    """Gemini CLI with a home of its own, a dummy key and no telemetry. It first asks which model should do the task."""
+
+    @staticmethod
+    def install():
+        return node_modules_with("@google/gemini-cli@0.72.0") / ".bin" / "gemini"
+
+    def __init__(self, monkeypatch, home):
+        super().__init__(monkeypatch, home)
+        self.write_json(".gemini/settings.json", QUIET | {"security": {"auth": {"selectedType": "gemini-api-key"}}})
+        monkeypatch.setenv("GEMINI_CLI_TRUST_WORKSPACE", "true")
+        monkeypatch.setenv("LC_ALL", "C.UTF-8")  # it spells the date as the locale does
+
+    def command(self, task, url):
+        return [self.install(), "--yolo", "-p", task]
+
+    @staticmethod
+    def shell(command):
+        return call("run_shell_command", command=command)
+
+    @staticmethod
+    def aside(seen):
+        if "Task Routing AI" in seen.system:
+            return [say(json.dumps({"complexity_reasoning": "It is simple.", "complexity_score": 10}))]
+        return None
+
+    @staticmethod
+    def spellings(day):
+        return [f"{day:%B} {day.day}, {day.year}"]
+
+
+class QwenCode(Agent):
+    """Qwen Code on Chat Completions, with a home of its own, a dummy key and no telemetry."""
+
+    spellings = staticmethod(GeminiCli.spellings)
+
+    @staticmethod
+    def install():
+        return node_modules_with("@qwen-code/qwen-code@0.24.4") / ".bin" / "qwen"
+
+    def __init__(self, monkeypatch, home):
+        super().__init__(monkeypatch, home)
+        self.write_json(".qwen/settings.json", QUIET | {"security": {"auth": {"selectedType": "openai"}}})
+        monkeypatch.setenv("OPENAI_MODEL", "scripted")
+
+    def command(self, task, url):
+        return [self.install(), "--yolo", "-p", task]
+
+    @staticmethod
+    def shell(command):
+        # On a busy machine, it may lose what a command writes just before it ends. So a failure lingers.
+        return call("run_shell_command", command=f"{command} || timeout 0.2 tail -f /dev/null")
+
+
+class Opencode(Agent):
+    """opencode on Anthropic's API, with a home of its own and a dummy key. It asks for a title beside the task."""
+
+    UNUSED = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+    tells_status = False
+
+    @staticmethod
+    def install():
+        return node_modules_with("opencode-ai@1.19.5") / ".bin" / "opencode"
+
+    def __init__(self, monkeypatch, home):
+        super().__init__(monkeypatch, home)
+        for name in self.UNUSED:
+            monkeypatch.setenv(f"OPENCODE_DISABLE_{name}", "1")
+        for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
+            monkeypatch.delenv(name, raising=False)
+        # It fetches its package for plugins, unless that seems to be there.
+        (self.home / ".config/opencode/node_modules").mkdir(parents=True)
+        installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        self.write_json(".config/opencode/package-lock.json", installed)
+
+    def command(self, task, url):
+        provider = {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}
+        self.write_json(".config/opencode/opencode.json", {"share": "disabled", "provider": provider})
+        return [self.install(), "run", "--model", "anthropic/claude-sonnet-4-5", task]
+
+    @staticmethod
+    def shell(command):
+        return call("bash", command=command, description="Read the report")
+
+    @staticmethod
+    def aside(seen):
+        return [say("A report")] if "You are a title generator" in seen.system else None
+
+    @staticmethod
+    def spellings(day):
+        return [f"{day:%b %d %Y}"]
+
+
+AGENTS = (ClaudeCode, Codex, GeminiCli, QwenCode, Opencode)
 
 if __name__ == "__main__":  # in the new namespace, where loopback is down at first
     with socket.socket() as any_socket:

@@ -65,7 +65,7 @@ def test_a_coding_agent_is_recorded_played_forked_guarded_and_compared(kind, mod
     assert "Reconnecting" not in printed
     assert (effects, len(seen)) == (STEPS, STEPS + 1)
     recorded = load("run.jsonl")
-    assert [call.went_wrong for call in recorded.calls] == [True] * STEPS
+    assert [call.went_wrong for call in recorded.calls] == [kind.tells_status] * STEPS
     notes = Path("notes.txt").read_text()
 
     printed, effects, seen = project.run("play run.jsonl", LATER_DAY)
@@ -84,6 +84,6 @@ def test_a_coding_agent_is_recorded_played_forked_guarded_and_compared(kind, mod
 
     printed, effects, seen = project.run("record -o guarded.jsonl --guard spiral", LATER_DAY)
     assert [action.action for action in load("guarded.jsonl").actions] == ["advise", "refuse", "refuse"]
-    assert "has failed in this way before" in seen[-1].results[1]
+    assert ("has failed in this way" if kind.tells_status else "has given this result") in seen[-1].results[1]
     assert effects == 2
     assert as_json("diff run.jsonl guarded.jsonl", 1)["kind"] == "guard"
