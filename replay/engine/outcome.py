@@ -12,6 +12,13 @@ from replay.model.turns import Turn
 from replay.values import plural
 
 
+class Contained(NamedTuple):
+    """What a sandbox stopped: the addresses that were tried, and the files outside the folder that were changed."""
+
+    addresses: tuple[str, ...]
+    files: tuple[str, ...]  # a new folder with many files stands for them, and ends in a slash
+
+
 class Outcome(NamedTuple):
     """How a run ended. `run` is what happened, and `problem` is the cause of its exit status or exception."""
 
@@ -29,6 +36,7 @@ class Outcome(NamedTuple):
     ended_early: bool = False  # the problem is only that the agent did not get as far as it should
     lacks_result: bool = False  # the built-in agent met a call that the recording cannot answer
     unread_hosts: tuple[str, ...] = ()  # to which a connection went through the proxy unread
+    stopped: Contained | None = None  # if the agent ran in a sandbox
 
     @property
     def diverged(self) -> Diverged | None:

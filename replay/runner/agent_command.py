@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from replay.apis.providers import BASE_URLS
 from replay.engine.hooks import holds_frameworks, hook_names
@@ -14,9 +16,15 @@ from replay.engine.tool_choice import with_tools_settled
 from replay.errors import ReplayError
 from replay.model.entries import Hook, ToolRun
 from replay.runner.child import Child, check_command, from_here, signals_handled
+from replay.runner.hosts import origins_of
+from replay.runner.own_proxy import Origin
 from replay.runner.proxied_run import ProxiedRun, Setting, check_playable
 from replay.runner.task import task_of, task_variables, with_task
+from replay.runner.upstream import recorded_servers
 from replay.tools.inject.replay_hook import link, programs
+
+if TYPE_CHECKING:
+    from replay.runner.sandbox import Sandbox
 
 LAST_WORDS_SECONDS = 1
 
@@ -31,28 +39,60 @@ def run_command(
     """Run an agent behind the proxy. `meanwhile` is work to do while it starts."""
     check_command(command)
     check_playable(plan)
-    plan = with_tools_settled(plan, lambda: "replay has no sandbox")
+    plan = with_tools_settled(plan, _why_no_sandbox)
     with_task(command, plan.tape)  # so that a task which cannot be passed is refused before anything is made
     if plan.tape:
         plan = plan._replace(masks=plan.masks.with_task(task_of(plan.tape) or ""))
     run = ProxiedRun(plan, setting)
-    try:
-        words = with_task(from_here(command) if run.copy else command, plan.tape)
-        child = Child(words, _variables(run), run.copy, quiet, setting.log, setting.errors)
-    except ReplayError:
-        run.finish()
-        raise
+    with ExitStack() as until_finished:
+        try:
+            words = with_task(from_here(command) if run.copy else command, plan.tape)
+            sandbox = until_finished.enter_context(_sandbox_for(run, words)) if plan.sandboxed else None
+            words, inherited = (sandbox.launcher, sandbox.descriptors) if sandbox else (words, ())
+            child = Child(words, _variables(run), run.copy, quiet, setting.log, setting.errors, inherited)
+        except ReplayError:
+            run.finish()
+            raise
+        status = _serve(run, child, sandbox, setting, meanwhile)
+        outcome = run.finish(status, interrupted=child.signalled is not None)
+        return outcome._replace(stopped=sandbox.contained()) if sandbox else outcome
+
+
+def _serve(
+    run: ProxiedRun, child: Child, sandbox: "Sandbox | None", setting: Setting, meanwhile: Callable[[], object]
+) -> int:
+    """Serve the run until its agent ends, and give the agent's exit status."""
 
     def end_pauses(number: int) -> None:
         run.interrupt()  # or an agent that finishes its request before it ends would wait for ever
         child.end()
 
     with child.passing_signals_on(setting.interruption, end_pauses if setting.pause else None):
-        run.start(child.end, child.pid)
+        try:
+            is_inside = sandbox is not None and sandbox.connect()
+        except ReplayError:
+            child.wait()
+            run.finish()
+            raise
+        run.start(child.end, child.pid, sandbox if is_inside else None)
         run.wait_until_serving()
         meanwhile()
-        status = child.wait()
-    return run.finish(status, interrupted=child.signalled is not None)
+        return child.wait()
+
+
+def _why_no_sandbox() -> str | None:
+    from replay.runner.sandbox import obstacle
+
+    found = obstacle()
+    return found and found.cause
+
+
+def _sandbox_for(run: ProxiedRun, command: Sequence[str]) -> "Sandbox":
+    from replay.runner.sandbox import Sandbox
+
+    assert run.plan.tape is not None
+    servers = origins_of(server.base for server in recorded_servers(run.plan.tape))
+    return Sandbox(command, run.copy or Path.cwd(), Origin.of(run.url).port, servers)
 
 
 def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:

@@ -87,10 +87,11 @@ class Child:
         quiet: bool,
         log: IO[bytes] | None = None,
         errors: IO[bytes] | None = None,
+        inherits: Sequence[int] = (),
     ) -> None:
         """With `quiet`, the child's output goes to standard error. With `log`, it all goes there and has no input.
 
-        `errors` takes its standard error in any case.
+        `errors` takes its standard error in any case, and it `inherits` these file descriptors.
         """
         self.signalled: int | None = None
         self._ending: threading.Thread | None = None
@@ -107,6 +108,7 @@ class Child:
                 stdin=subprocess.DEVNULL if log else None,
                 stdout=log or (sys.__stderr__ if quiet else None),
                 stderr=errors or log,
+                pass_fds=inherits,
                 process_group=0 if self._own_group else None,
             )
         except OSError as error:

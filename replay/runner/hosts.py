@@ -54,8 +54,8 @@ class Hosts:
         return any(given) or is_model_host(server.host) or self.logins.are_answered_at(server.host)
 
     def may_go_unread(self, server: Origin) -> bool:
-        """Whether what we cannot read may go to this server."""
-        return self._plan.calls_model or not self.reads(server)
+        """Whether what we cannot read may go to this server. From a sandbox, it gets no further than the sandbox."""
+        return self._plan.calls_model or self._plan.sandboxed or not self.reads(server)
 
     def add(self, server: Origin) -> None:
         """Read this server's connections from now on."""
@@ -77,7 +77,7 @@ class Hosts:
             and (name in URL_VARIABLES or MODEL_SETTING.search(name) or MODEL_URL.search(urlsplit(url).path))
         )
         recorded = [server.base for server in recorded_servers(self._plan.tape)] if self._plan.tape else []
-        return {origin.address for origin in map(_origin_of, (*settings, *recorded)) if origin}
+        return {origin.address for origin in origins_of((*settings, *recorded))}
 
     def distrusted(self, server: Origin) -> None:
         self._note(
@@ -94,6 +94,8 @@ class Hosts:
         self._note(f"A request to {clip(server.name)} was not passed on: {cause}.")
 
     def passed_unread(self, server: Origin, what: str) -> None:
+        if self._plan.sandboxed:
+            return
         self.unread[server.name] = None
         if self.reads(server):
             self._note(f"Model calls in {what} to {clip(server.name)}, if any, were neither recorded nor guarded.")
@@ -121,6 +123,11 @@ def listed(names: Iterable[str]) -> str:
     shown = [clip(name) for name in names]
     more = f" and {len(shown) - MOST_LISTED} more" if len(shown) > MOST_LISTED else ""
     return ", ".join(shown[:MOST_LISTED]) + more
+
+
+def origins_of(urls: Iterable[str]) -> set[Origin]:
+    """The servers of those URLs that are valid."""
+    return {origin for origin in map(_origin_of, urls) if origin}
 
 
 def _origin_of(url: str) -> Origin | None:

@@ -37,6 +37,7 @@ from replay.tools.node_hook import node_options
 from replay.values import Json, plural
 
 if TYPE_CHECKING:
+    from replay.runner.sandbox import Sandbox
     from replay.runner.starting_agent import StartingAgent
     from replay.runner.user_files import UserFiles
     from replay.runner.workspace import RunFiles, Workspace
@@ -194,9 +195,11 @@ class ProxiedRun:
             return True
         return self._hosts.logins.answer(url.partition("?")[0], "x-goog-api-client" in headers) is not None
 
-    def start(self, end_agent: Callable[[], None] = lambda: None, process: int | None = None) -> None:
+    def start(
+        self, end_agent: Callable[[], None] = lambda: None, process: int | None = None, sandbox: "Sandbox | None" = None
+    ) -> None:
         """Serve the run. `end_agent` ends an agent that goes on after the run is over, and `process` is the agent's."""
-        self._served.end_agent = end_agent
+        self._served.end_agent, self._served.sandbox = end_agent, sandbox
         self._served.agent_process = process or (None if self._setting.server else os.getpid())
         self._server.add(self.url, self._served)
 

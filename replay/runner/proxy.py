@@ -71,6 +71,8 @@ class ProxyServer:
         with self._starting:
             if self._thread.ident is None:
                 self._thread.start()
+        if run.sandbox:
+            self._ready.result().serve_sandbox(run)
 
     def wait_until_serving(self) -> None:
         self._ready.result()

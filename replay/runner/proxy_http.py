@@ -8,8 +8,9 @@ import base64
 import hmac
 import re
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from urllib.parse import unquote
 
 import h11
@@ -31,9 +32,11 @@ SILENT_SECONDS = 15  # the same where we expect a model call
 LAST_CHANCE_SECONDS = 2  # if the server is not there, a request may still come that we can answer
 ACCEPT_AGAIN_SECONDS = 0.05
 
+ServeWire = Callable[[Wire], Coroutine[None, None, None]]
+
 
 class Handler:
-    """Serves the proxy's connections. `stop`, `drain` and `break_off` are for other threads."""
+    """Serves the proxy's connections. `stop`, `serve_sandbox`, `drain` and `break_off` are for other threads."""
 
     def __init__(self, runs: Mapping[str, RequestGate]) -> None:
         self._runs = runs
@@ -47,54 +50,83 @@ class Handler:
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
 
+    def serve_sandbox(self, run: RequestGate) -> None:
+        self._loop.call_soon_threadsafe(self._listen_inside, run)
+
     def drain(self, run: RequestGate) -> None:
         asyncio.run_coroutine_threadsafe(self._drain(run), self._loop).result()
 
     def break_off(self, run: RequestGate) -> None:
         self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in run.serving])
 
+    def _listen_inside(self, gate: RequestGate) -> None:
+        run = self._served[gate] = ServedRun(gate)
+        network = run.network
+        assert network is not None
+        self._loop.add_reader(network.name_server, network.answer_look_up)
+        self._loop.add_reader(network.watcher, network.watch_connections)
+        self._listen(network.proxy_listener, partial(self._serve, sandboxed=run))
+        for listener in network.server_listeners:
+            self._listen(listener, partial(self._serve_direct, run))
+
     async def _drain(self, run: RequestGate) -> None:
         if served := self._served.pop(run, None):
+            for inside in served.network.sockets if served.network else ():
+                self._loop.remove_reader(inside)
             await served.close()
 
     async def _run(self, listener: socket.socket, ready: Callable[["Handler"], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._port = listener.getsockname()[1]
         listener.setblocking(False)
-        self._loop.add_reader(listener, self._accept, listener)
+        self._listen(listener, self._serve)
         ready(self)
         await self._stopping.wait()
         self._loop.remove_reader(listener)
         for run in list(self._served):
             await self._drain(run)
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _listen(self, listener: socket.socket, serve: ServeWire) -> None:
+        if listener.fileno() >= 0:  # a sandbox may have ended while we paused
+            self._loop.add_reader(listener, self._accept, listener, serve)
+
+    def _accept(self, listener: socket.socket, serve: ServeWire) -> None:
         try:
             wire = Wire(listener.accept()[0])
         except OSError:  # the client has gone, or we have too many files open
             self._loop.remove_reader(listener)
-            self._loop.call_later(ACCEPT_AGAIN_SECONDS, self._loop.add_reader, listener, self._accept, listener)
+            self._loop.call_later(ACCEPT_AGAIN_SECONDS, self._listen, listener, serve)
             return
-        task = asyncio.create_task(self._serve(wire))
+        task = asyncio.create_task(serve(wire))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
         task.add_done_callback(lambda task: wire.close())
 
-    async def _serve(self, wire: Wire) -> None:
+    async def _serve(self, wire: Wire, sandboxed: ServedRun | None = None) -> None:
+        """A connection to the proxy. One from a sandbox belongs to that sandbox's run, with any password or none."""
         try:
             await wire.look_further()
             if wire.unread.startswith(b"CONNECT ") and b"\nhost:" not in wire.unread.lower():
                 wire.unread = wire.unread.replace(b" HTTP/1.1", b" HTTP/1.0", 1)  # which needs no Host
-            await self._requests(wire)
+            await self._requests(wire, sandboxed)
         except TROUBLE:
             wire.reset()
 
-    async def _requests(self, wire: Wire, tunnel: tuple[ServedRun, Origin] | None = None) -> None:
+    async def _serve_direct(self, run: ServedRun, wire: Wire) -> None:
+        """A connection in a sandbox, from a client that ignores the proxy variables."""
+        assert run.network is not None
+        try:
+            with _ending_with(run, wire):
+                await self._carry(wire, run, run.network.meant_for(wire.socket))
+        except TROUBLE:
+            wire.reset()
+
+    async def _requests(self, wire: Wire, run: ServedRun | None, tunnel_to: Origin | None = None) -> None:
         """Serve the requests on a connection to the proxy, or those in a run's tunnel to a server."""
         agent = HttpWire(wire, h11.SERVER)
         with closing(IdleWires()) as idle:
-            while request := await _next_request(agent, tunnel and tunnel[1]):
-                await self._take(request, tunnel and tunnel[0], idle)
+            while request := await _next_request(agent, tunnel_to):
+                await self._take(request, run, idle)
                 if not agent.begin_again():
                     break
         with suppress(OSError):
@@ -104,10 +136,11 @@ class Handler:
         server = request.server
         if server is None or (self._is_us(server) and request.method != "CONNECT"):
             _, token, name, path = [*request.path.split("/", 3), "", "", ""][:4]
-            if (run := self._run_with(token)) is None or ".." in unquote(request.path).split("/"):
+            named = self._run_with(token)
+            if named is None or (run and run.network and named is not run) or ".." in unquote(request.path).split("/"):
                 await request.answer(404)
             else:
-                await run.take_own(request, f"http://127.0.0.1:{self._port}/{token}", name, path)
+                await named.take_own(request, f"http://127.0.0.1:{self._port}/{token}", name, path)
         elif (run := run or self._run_with(_password_in(request)) or await self._run_of_browser(request)) is None:
             challenge = ("proxy-authenticate", 'Basic realm="replay"')
             await request.refuse(407, "this proxy serves only its own run, with the password in HTTPS_PROXY", challenge)
@@ -145,19 +178,23 @@ class Handler:
         """
         await request.skip_the_rest()
         await request.agent.send(response_head(200, []))
-        wire, hosts = request.agent.left_over(), run.hosts
         if request.header(MODEL_HOST_MARK):
             run.read_from_now_on(server)
+        await self._carry(request.agent.left_over(), run, server)
+
+    async def _carry(self, wire: Wire, run: ServedRun, server: Origin) -> None:
+        """Read, pass on or refuse what a client sends to a server."""
+        hosts = run.hosts
         onward: Wire | None = None
         try:
             if not await _speaks_within(wire, SILENT_SECONDS if hosts.reads(server) else SERVER_FIRST_SECONDS):
                 onward = await _wait_for_either(wire, run, server)
             if await _is_http(wire):
-                await self._requests(wire, (run, server._replace(scheme="http")))
+                await self._requests(wire, run, server._replace(scheme="http"))
                 return
             hosts.contacted[server.name] = None
             if wire.unread.startswith(TLS_START) and hosts.reads(server):
-                await self._requests(await _decrypted(wire, run, server), (run, server))
+                await self._requests(await _decrypted(wire, run, server), run, server)
             elif hosts.may_go_unread(server):
                 hosts.passed_unread(server, "a connection that is not HTTP/1")
                 run.unread_tunnels[wire] = server.address

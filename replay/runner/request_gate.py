@@ -20,6 +20,7 @@ from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
 if TYPE_CHECKING:
     import asyncio
 
+    from replay.runner.sandbox import Sandbox
     from replay.runner.starting_agent import StartingAgent
 
 # How long an agent may go on asking after its run is over.
@@ -47,6 +48,7 @@ class RequestGate:
         self.has_one_upstream = False  # with --upstream they all go there, wherever they are addressed
         self.hosts = hosts
         self.agent_process: int | None = None
+        self.sandbox: Sandbox | None = None  # that the agent runs in
         self.end_agent: Callable[[], None] = lambda: None
         self.unreachable: ReplayError | None = None  # set while the last live call found no server
         self.crash: Exception | None = None  # a fault of ours, which is raised when the run ends

@@ -25,6 +25,7 @@ from replay.runner.model_connection import Destination, HttpConnection
 from replay.runner.own_proxy import Origin
 from replay.runner.request_body import BodyParser
 from replay.runner.request_gate import RequestGate
+from replay.runner.sandbox.dialing import InnerDialer
 from replay.runner.upstream import public, unreachable
 from replay.runner.wire import TROUBLE, Wire, first_of
 from replay.values import SHAPE_ERRORS, Json, Object, TooDeepError, dumps, loads, utf8
@@ -41,7 +42,9 @@ class ServedRun:
 
     def __init__(self, gate: RequestGate) -> None:
         self.gate, self.hosts = gate, gate.hosts
-        self.dialer = Dialer(self.hosts.environment)
+        self.network = gate.sandbox.network if gate.sandbox else None
+        self.dialer = InnerDialer(self.network) if self.network else Dialer(self.hosts.environment)
+        self._has_started = gate.sandbox.has_started if gate.sandbox else _has_started
         self.is_served = True
         self.wires: set[Wire] = set()  # those that end with the run
         self.unread_tunnels: dict[Wire, str] = {}  # the agent's end of each, and the address that it leads to
@@ -115,7 +118,8 @@ class ServedRun:
             await request.skip_the_rest()
             await request.answer(200, [("content-type", "application/json")], utf8(dumps(token)))
         elif route is None:
-            await self._pass_on(request, server, idle, may_upgrade=self.gate.engine.plan.calls_model)
+            plan = self.gate.engine.plan
+            await self._pass_on(request, server, idle, may_upgrade=plan.calls_model or plan.sandboxed)
         else:
             if route.is_model_call:
                 self.hosts.servers.add(route.server)
@@ -219,6 +223,8 @@ class ServedRun:
 
     def _add_way(self, content: bytes) -> str:
         """The hook says how a client would reach its servers. Gives the number for that client's requests."""
+        if self.network:
+            return ""  # its proxy, its socket and its files would be the machine's, and not the sandbox's
         try:
             dialer = ClientDialer(self.hosts.environment, ClientWay(**loads(content)))
         except SHAPE_ERRORS as error:
@@ -295,7 +301,7 @@ class ServedRun:
             retry=_is_retry(request),
             betas=request.header(provider.beta_header or "") or None,
             caller=caller,
-            inside=inside or engine.tools.run_behind(caller, thread_of, _has_started),
+            inside=inside or engine.tools.run_behind(caller, thread_of, self._has_started),
             path=to.path,
             timeout=connection.timeout,
             base=public(to.base) if engine.plan.calls_model else None,

@@ -1,0 +1,5 @@
+"""The program that makes a sandbox and starts the agent in it.
+
+Only a process with one thread can enter new namespaces, so this runs in a fresh Python. Every sandboxed play waits for
+it, so it imports nothing from `replay`, and little else.
+"""
