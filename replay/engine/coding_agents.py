@@ -3,11 +3,14 @@
 Their session ids also travel in headers, but the only header that is compared is the one with beta flags.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from replay.model.run import Run
+from replay.model.turns import Setup
 
 DATE = r"\d{4}-\d\d-\d\d"
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 CODEX_NOTES = "internal_chat_message_metadata_passthrough"
 # Gemini CLI and Qwen Code list the folder as they start, and that comes to hold the cassette itself.
 FOLDER_LISTING = r"Showing up to \d+ items.*\n\n.*(?:\n[│ ]*[├└]───.*)*"
@@ -21,6 +24,8 @@ class CodingAgent(NamedTuple):
     signs: tuple[str, ...]  # its system prompt holds one of these
     fields: tuple[str, ...] = ()  # of a request, as in "metadata.user_id". Its history is "messages[]" in any API
     texts: tuple[str, ...] = ()  # patterns. Each holds the agent's own words, so that a date in a task still counts
+    notices: tuple[str, ...] = ()  # patterns for what it tells the model whenever it happens, and so at any turn
+    asides: tuple[str, ...] = ()  # the system prompt of a call beside the task holds one of these. See asides.py
 
 
 CODING_AGENTS = (
@@ -34,7 +39,15 @@ CODING_AGENTS = (
             r"\bcch=\w+;",
             r"OS Version: .*",
             r"Current branch: .*\n\nMain branch \(.*(?:\n.*){0,400}?\n\nRecent commits:(?:\n[0-9a-f]{7,} .*)*",
+            r"(?:agentId: |SendMessage with to: '|in background with ID: )\w+",
+            r"<usage>\w+_tokens: \d+|\nduration_ms: \d+",
+            rf"/{UUID}/(?:tasks|tool-results|scratchpad)\b[\w./-]*",
         ),
+        notices=(
+            r"\[SYSTEM NOTIFICATION - NOT USER INPUT\](?:.*\n){1,40}?</task-notification>",
+            r"The user hasn't heard from you in a while\..*",
+        ),
+        asides=("You are naming a coding session",),
     ),
     CodingAgent(
         "Codex",
@@ -53,7 +66,9 @@ CODING_AGENTS = (
             r"Chunk ID: \w+",
             r"Wall time:? [\d.]+ seconds",
             r'"chunk_id":"\w+"',
-            r'"wall_time_seconds":[\d.e-]+',
+            r'"wall_time_seconds":[\d.e-]+(?:,"session_id":\d+)?',
+            r"Process running with session ID \d+",
+            r'"original_token_count":\d+|Original token count: \d+',  # it would hide the output that changed
         ),
     ),
     CodingAgent(
@@ -92,3 +107,10 @@ def coding_agents_in(*runs: Run) -> list[CodingAgent]:
     """The coding agents that made any of these runs' requests."""
     prompts = {turn.setup.system for run in runs for turn in run.turns if turn.setup}
     return [agent for agent in CODING_AGENTS if any(sign in prompt for sign in agent.signs for prompt in prompts)]
+
+
+def aside_kind(agents: Sequence[CodingAgent], setup: Setup | None) -> str | None:
+    """The sign by which a call is beside the task, if it is. One that offers tools never is."""
+    if setup is None or setup.tools:
+        return None
+    return next((sign for agent in agents for sign in agent.asides if sign in setup.system), None)

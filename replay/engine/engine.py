@@ -8,6 +8,7 @@ from typing import NoReturn
 from replay.apis import dialect_for
 from replay.apis.http import credential_fields
 from replay.engine import live
+from replay.engine.asides import spare_answer
 from replay.engine.budget import Grant
 from replay.engine.edits import Edits
 from replay.engine.estimates import embedding_demand, embedding_use, may_be_charged
@@ -94,6 +95,9 @@ class Engine:
         try:
             if self.error:
                 raise self.error
+            if answer := spare_answer(self.playback, incoming):
+                await connection.respond(answer)
+                return
             request = self._read(incoming)
             if isinstance(request, AgentRequest):
                 may_cut = self.plan.limits_spending and request.dialect.output_limit(request.record.settings) is None

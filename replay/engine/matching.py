@@ -107,6 +107,7 @@ class Masks:
         self._ignored = list(patterns)
         self._task = task
         self._fields = {field for agent in agents for field in agent.fields}
+        self._notices = [re.compile(notice) for agent in agents for notice in agent.notices]
         # An agent's come first, since they would not match a text that the user's have changed.
         self._patterns = [re.compile(text) for agent in agents for text in agent.texts]
         self._patterns += [users_pattern(pattern, "--ignore") for pattern in self._ignored]
@@ -135,6 +136,23 @@ class Masks:
         for pattern in self._patterns:
             text = pattern.sub(lambda found: "\0" if found[0] else "", text)
         return text
+
+    def without_notices(self, messages: list[Object]) -> list[Object]:
+        """A history without what a coding agent says whenever it happens, as that a background task has ended."""
+        if not self._notices:
+            return messages
+        return [kept for message in messages if (kept := self._without_notices(message))]
+
+    def _without_notices(self, message: Object) -> Object | None:
+        content = message.get("content")
+        if message.get("role") != "system" or not isinstance(content, str):
+            return message
+        rest = content
+        for notice in self._notices:
+            rest = notice.sub("", rest)
+        if rest == content:
+            return message
+        return {**message, "content": rest.strip()} if rest.strip() else None
 
     def same_text(self, recorded: str, actual: str) -> bool:
         if matches_recorded(recorded, actual, self._masked):

@@ -89,10 +89,13 @@ def rerun(engine: Engine) -> Iterator[tuple[Incoming, Response]]:
 
 
 def play_the_rest(engine: Engine) -> None:
-    """Once the agent has been told that an interrupted recording ends, play what it then did not ask for."""
-    if engine.playback.loose_ends:
-        for incoming in requests_in(engine, engine.playback.loose_ends.left_unasked()):
-            serve_now(engine, incoming)
+    """Play what the agent need not ask for: its asides, and what went on where an interrupted recording ends."""
+    playback = engine.playback
+    unasked = playback.loose_ends.left_unasked() if playback.loose_ends else []
+    if not unasked and playback.is_following and not engine.plan.forks:
+        unasked = playback.tape.unasked_asides()
+    for incoming in requests_in(engine, unasked):
+        serve_now(engine, incoming)
 
 
 def requests_in(engine: Engine, recorded: Sequence[RecordedRequest]) -> Iterator[Incoming]:

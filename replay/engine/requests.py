@@ -97,6 +97,16 @@ class AgentRequest:
         return self.normal or self.record.messages()
 
 
+def on_its_own(dialect: Dialect, incoming: Incoming) -> Request | None:
+    """A request on its own, with its messages normalised. The engine deals with one that cannot be read."""
+    try:
+        settings, messages = dialect.split(dialect.history_copy().whole(incoming.body))
+        dialect.setup(settings)
+        return Request(dialect.name, incoming.target, settings, None, [dialect.normalise(each) for each in messages])
+    except SHAPE_ERRORS:
+        return None
+
+
 def attempt_at(record: Request, incoming: Incoming, conversation: int = 0) -> Exchange:
     """The exchange for a request that has no response yet."""
     usual_path = PROVIDERS[incoming.provider].path_of(incoming.target)

@@ -7,17 +7,17 @@ recorded history takes their place. The engine and the cassette see one whole ru
 from collections.abc import Sequence
 
 from replay.apis import DIALECTS, dialect_for
-from replay.apis.base import Dialect
 from replay.engine.engine import Engine
 from replay.engine.matching import Difference
 from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import ChangedRequest, Connection, Incoming
 from replay.engine.relay import rejection
+from replay.engine.requests import on_its_own
 from replay.engine.tape import RecordedRequest, preamble
 from replay.errors import Diverged, ReplayError, UsageError
 from replay.model.entries import Request, Skip
 from replay.model.marks import holds_redacted
-from replay.values import SHAPE_ERRORS, Object
+from replay.values import Object
 
 # Some agents give each message a random id, and Codex also a time. That does not make it another conversation.
 NEW_EACH_RUN = ("id", "internal_chat_message_metadata_passthrough")
@@ -42,6 +42,9 @@ class Skipping:
     def _request_for(self, turn: int) -> RecordedRequest:
         model_calls = [each for each in self._tape.requests if each.request.is_model_call]
         found = next((each for each in model_calls if any(number == turn for number, _ in each.left)), None)
+        if found in self._tape.asides:  # the agent joins its task, at the next turn that this has
+            later = (each for each in model_calls if each.last_turn > turn and each not in self._tape.asides)
+            found = next(later, None)
         if found is None:
             raise UsageError(
                 f"--tools skip: {self._tape.run.source} has no request for turn {turn}, so the results of its last "
@@ -51,7 +54,9 @@ class Skipping:
 
     async def serve(self, incoming: Incoming, connection: Connection) -> None:
         dialect = dialect_for(incoming.target)
-        request = _read(dialect, incoming) if dialect and not self._engine.error else None
+        request = on_its_own(dialect, incoming) if dialect and not self._engine.error else None
+        if request and self._tape.aside_kind(request):
+            request = None  # it is served as it is
         try:
             if request and self._opening is None and not self._is_a_side_call(request, incoming):
                 await self._skip(request)
@@ -137,16 +142,6 @@ class Skipping:
         if not added and (reply := next(self._tape.replies_before(recorded), None)) and dialect.is_paused(reply):
             body = dialect.carried_on(body, reply)
         return {**body, dialect.history_field: [*system, *self._history, *added]}
-
-
-def _read(dialect: Dialect, incoming: Incoming) -> Request | None:
-    """A request on its own, with its messages normalised. The engine deals with one that cannot be read."""
-    try:
-        settings, messages = dialect.split(dialect.history_copy().whole(incoming.body))
-        dialect.setup(settings)
-        return Request(dialect.name, incoming.target, settings, None, [dialect.normalise(each) for each in messages])
-    except SHAPE_ERRORS:
-        return None
 
 
 def _without_ids(messages: Sequence[Object]) -> list[Object]:

@@ -10,9 +10,10 @@ from functools import cached_property
 
 from replay.apis import DIALECTS
 from replay.apis.providers import PROVIDERS, at_any_server
+from replay.engine.coding_agents import aside_kind
 from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
-from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
+from replay.model.entries import Ending, Exchange, Header, Request, Response, ToolRun
 from replay.model.marks import holds_redacted
 from replay.model.run import Action, Moment, Run, header_of
 from replay.model.turns import Setup, Turn
@@ -61,6 +62,8 @@ class Tape:
         self._unclaimed: dict[tuple[str, int], dict[RecordedRequest, None]] = {}
         for each in self.requests:
             self._unclaimed.setdefault((each.request.api, each.request.length), {})[each] = None
+        self.may_have_asides = any(agent.asides for agent in masks.agents)
+        self.asides = [each for each in self.requests if self.aside_kind(each.request)]
         self._actions = group_by(run.actions, _moment)
         self._replies = {each.request: each.reply for each in run.all(Exchange) if each.reply and not each.asked_by}
 
@@ -129,8 +132,29 @@ class Tape:
         return (
             self._beta_difference(candidate, betas)
             or self._masks.difference(recorded.settings, request.settings)
-            or self._masks.difference(recorded.messages(), request.messages(), "messages")
+            or self._masks.difference(self._compared(recorded), self._compared(request), "messages")
         )
+
+    def _compared(self, request: Request) -> list[Object]:
+        return self._masks.without_notices(request.messages())
+
+    def is_equal(self, candidate: RecordedRequest, request: Request, betas: str | None) -> bool:
+        return self._difference(candidate, request, betas) is None
+
+    def aside_kind(self, request: Request) -> str | None:
+        """What marks a request as a coding agent's call beside its task, if it is one."""
+        is_possible = self.may_have_asides and request.is_model_call and request.base is None
+        return aside_kind(self._masks.agents, _setup_of(request)) if is_possible else None
+
+    def answer_to(self, candidates: list[RecordedRequest]) -> Response | None:
+        """The recorded answer to the first of these that had one, even if it was handed out already."""
+        turns = (self.run.turns[each.last_turn - 1] for each in candidates if each.last_turn)
+        return next((turn.exchange.response for turn in turns if turn.exchange), None)
+
+    def unasked_asides(self) -> list[RecordedRequest]:
+        """The asides that the agent has left out, provided that it has left out no other turn."""
+        left = {each for each in self.requests if any(exchange.reply for _, exchange in each.left)}
+        return [each for each in self.asides if not each.claimed] if left <= set(self.asides) else []
 
     def is_as_the_model_had_it(self, recorded: Exchange, request: Request) -> bool:
         """Whether a replayed reply follows exactly the prompt, tools and messages that it was made after.

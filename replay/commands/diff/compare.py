@@ -1,12 +1,13 @@
 """Aligns two runs turn by turn, and says what kind of thing differs between two turns."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
+from replay.engine.coding_agents import aside_kind
 from replay.engine.matching import ABSENT, MONTH, Difference, Masks, argument_difference, beta_difference, context_in
 from replay.guards.trials import PAST
 from replay.model.entries import Edit, Hook, ToolRun
@@ -120,7 +121,7 @@ def compare(a: Run, b: Run, masks: Masks) -> Diff:
 
 def _paired_conversations(a: Run, b: Run, comparer: "TurnComparer") -> Iterator[tuple[list[Turn], list[Turn]]]:
     """Equal conversations first, then those that open alike, then the rest in order."""
-    left, right = dict(enumerate(a.conversations)), dict(enumerate(b.conversations))
+    left, right = (dict(enumerate(comparer.without_asides(run.conversations))) for run in (a, b))
     pairs = {}
     keys: list[Callable[[list[Turn]], Hashable]] = [
         lambda turns: (comparer.system(turns[0]), *map(comparer.whole, turns)),
@@ -201,6 +202,9 @@ class TurnComparer:
 
     def text(self, text: str | None) -> str | None:
         return text and self._masks.apply(text)
+
+    def without_asides(self, conversations: Iterable[list[Turn]]) -> list[list[Turn]]:
+        return [turns for turns in conversations if not aside_kind(self._masks.agents, turns[0].setup)]
 
     def system(self, turn: Turn) -> str | None:
         return self.text(turn.setup.system) if turn.setup else None
