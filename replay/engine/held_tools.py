@@ -69,6 +69,15 @@ class HeldTools:
         self._processes: dict[int, int] = {}  # the process of each of a framework's tool runs, by the run's number
         self._lost_state: dict[str, None] = {}
 
+    @property
+    def is_running(self) -> bool:
+        """Whether a hooked function has begun and not ended."""
+        return bool(self._begun)
+
+    def has_taken(self, call: ToolCall) -> bool:
+        """Whether a call has reached a hooked function or a dispatch point."""
+        return bool(self._attribution.runs[call.place])
+
     def expect(self, turn: Turn, caller: str | None) -> None:
         """Note a turn whose calls the agent is about to get."""
         self._attribution.expect(turn, self._latest_caller.pop(caller, caller))

@@ -77,6 +77,7 @@ def _serve(
         run.start(child.end, child.pid, sandbox if is_inside else None)
         run.wait_until_serving()
         meanwhile()
+        run.wait_for_last_programs(child.pid)
         return child.wait()
 
 

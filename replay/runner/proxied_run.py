@@ -20,18 +20,21 @@ from replay.engine.offline import play_the_rest
 from replay.engine.outcome import Outcome, actions_of, ending_of, is_worth_keeping, outcome_of, problem_of
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.ports import Interrupted, Pause
+from replay.engine.unseen_programs import was_watched
 from replay.errors import BudgetSpent, OutputError, ReplayError, Stopped, UsageError
 from replay.files import remove_folder
-from replay.model.entries import Ending, Exchange, Header, Hook, Snapshot, ToolRun
+from replay.model.entries import Ending, Exchange, Header, Hook, Programs, Snapshot, ToolRun
 from replay.model.failures import ERROR_TEXT
 from replay.model.run import Action, Run, header_of
 from replay.runner import upstream, url_variables
 from replay.runner.child import Interruption
 from replay.runner.hosts import Hosts
 from replay.runner.own_proxy import OUR_USER
+from replay.runner.program_watch import ProgramWatch
 from replay.runner.proxy import ProxyServer
 from replay.runner.recording import Recording
 from replay.runner.request_gate import RequestGate
+from replay.tools.inject.replay_hook.launches import pipe_for
 from replay.tools.inject.replay_hook.link import SDKS_VARIABLE, URL_VARIABLE
 from replay.tools.node_hook import node_options
 from replay.values import Json, plural
@@ -179,6 +182,8 @@ class ProxiedRun:
         """The environment variables that bring a process's connections to this run."""
         trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
         self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
+        if self.plan.calls_model and self._served.programs is None:
+            self._served.programs = ProgramWatch(self.engine, Path(pipe_for(self.url, trust[CA_VARIABLE])))
         route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
         for_hooks = {URL_VARIABLE: self.url, SDKS_VARIABLE: model_sdks()}
         for_hooks[NODE_OPTIONS] = node_options(self._hosts.environment.get(NODE_OPTIONS, ""))
@@ -209,12 +214,18 @@ class ProxiedRun:
     def wait_until_serving(self) -> None:
         self._server.wait_until_serving()
 
+    def wait_for_last_programs(self, agent: int) -> None:
+        """Return when the agent has ended. Until it is waited for, the system still has its counts."""
+        if self._served.programs and self._served.programs.misses_nothing:
+            os.waitid(os.P_PID, agent, os.WEXITED | os.WNOWAIT)
+            self._served.look_for_programs()
+
     def interrupt(self) -> None:
         """End the run from any thread. Pauses and model calls are broken off, and further requests are turned away."""
         self.engine.fail(Interrupted())
         self._server.break_off(self._served)
 
-    def carry_over(self, *kinds: type[Hook | ToolRun | Snapshot]) -> None:
+    def carry_over(self, *kinds: type[Hook | ToolRun | Programs | Snapshot]) -> None:
         """Copy from the tape what a play does not make anew, for the turns that it reached."""
         playback = self.engine.playback
         reached = {0: 0, None: None} | {was: now for now, was in playback.recorded_turn.items()}
@@ -227,6 +238,9 @@ class ProxiedRun:
     def finish(self, command_status: int | None = None, interrupted: bool = False, failed: bool = False) -> Outcome:
         """Stop serving, end the cassette, and say how the run went."""
         self._server.remove(self.url)
+        if self._served.agent_process == os.getpid():
+            self._served.look_for_programs()
+        programs = self._served.programs.close() if self._served.programs else []
         self._close_own_server()
         if self.starting:
             self.starting.end()
@@ -240,7 +254,7 @@ class ProxiedRun:
             problem, interrupted = None, True
         try:
             word = ending_of(engine, problem, failed or bool(command_status), interrupted)
-            self._write_ending(word, command_status)
+            self._write_ending(word, command_status, programs)
         except OutputError as error:
             problem = problem or error
         keep = is_worth_keeping(engine, problem)
@@ -262,13 +276,19 @@ class ProxiedRun:
             workspace=str(kept_copy) if kept_copy else None,
         )
 
-    def _write_ending(self, word: str, command_status: int | None) -> None:
+    def _write_ending(self, word: str, command_status: int | None, programs: Sequence[Programs]) -> None:
         if self._files and self.turns:
             self._files.turn_done(self.turns, None)
         if not self.plan.calls_model and self._files is None:
             self.carry_over(Snapshot)
+        self.carry_over(Programs)
+        for entry in programs:
+            self.recording.write(entry)
+        watch, tape = self._served.programs, self.plan.tape
+        saw_live_turns = not self.plan.calls_model or bool(watch and watch.misses_nothing)
+        watched = saw_live_turns and (tape is None or was_watched(tape))
         seconds = round(time.monotonic() - self._started, 2)
-        self.recording.write(Ending(word, command_status, seconds, tuple(sorted(self.engine.paused_turns))))
+        self.recording.write(Ending(word, command_status, seconds, tuple(sorted(self.engine.paused_turns)), watched))
 
     def _place_cassette(self, run: Run, problem: ReplayError | None) -> Path | None:
         """The path of the finished cassette, once it has replaced an older one or been set beside it."""

@@ -20,6 +20,7 @@ from replay.values import SHAPE_ERRORS, Object, check_depth, clip, dumps, loads
 if TYPE_CHECKING:
     import asyncio
 
+    from replay.runner.program_watch import ProgramWatch
     from replay.runner.sandbox import Sandbox
     from replay.runner.starting_agent import StartingAgent
 
@@ -49,6 +50,7 @@ class RequestGate:
         self.hosts = hosts
         self.agent_process: int | None = None
         self.sandbox: Sandbox | None = None  # that the agent runs in
+        self.programs: ProgramWatch | None = None  # in a run that is recorded, once its agent has our variables
         self.end_agent: Callable[[], None] = lambda: None
         self.unreachable: ReplayError | None = None  # set while the last live call found no server
         self.crash: Exception | None = None  # a fault of ours, which is raised when the run ends
@@ -58,7 +60,7 @@ class RequestGate:
         self._turns = 0
 
         # Each layer wraps those before it. Most runs need none, so they are imported late.
-        self.answer_hook: AnswerHook = partial(_answer_hook, engine)
+        self.answer_hook: AnswerHook = self._answer_hook
         serve: Serve = engine.serve
         if first_seen > 1:
             from replay.engine.skipping import Skipping
@@ -83,7 +85,17 @@ class RequestGate:
         """Whether a stop or an error has ended the run, whatever the agent goes on to ask."""
         return bool(self.engine.error or self.engine.journal.stop)
 
+    def look_for_programs(self) -> None:
+        if self.programs and self.agent_process:
+            self.programs.look(self.agent_process)
+
+    async def _answer_hook(self, question: str, content: bytes) -> Object:
+        if self.programs and question in ("begin", "dispatch", "end"):
+            self.programs.before_tool_news()
+        return await _answer_hook(self.engine, question, content)
+
     async def _counting_late_requests(self, serve: Serve, incoming: Incoming, connection: Connection) -> None:
+        self.look_for_programs()
         was_over = self.is_over
         await serve(incoming, connection)
         if was_over:

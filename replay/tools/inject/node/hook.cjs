@@ -79,6 +79,24 @@ function keepVariablesInChildren() {
   }
 }
 
+function watchChildren({ starting, tellOfExit }) {
+  const children = require("node:child_process");
+  const { spawn } = children.ChildProcess.prototype;
+  children.ChildProcess.prototype.spawn = function (options) {
+    starting([options.file, ...(options.args ?? []).slice(1)]);
+    return spawn.call(this, options);
+  };
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) {
+    const run = children[name];
+    children[name] = (file, ...rest) => {
+      const words = [file, ...(rest.find(Array.isArray) ?? [])];
+      starting(name === "execSync" || rest.some((each) => each?.shell) ? ["sh", "-c", words.join(" ")] : words);
+      return run(file, ...rest);
+    };
+  }
+  tellOfExit();
+}
+
 if (["PROXY", "CA", "MODEL_PATHS"].every((name) => process.env[`REPLAY_${name}`]) && URL.canParse) {
   const tunnels = require("./tunnels.cjs");
   tunnels.patchNet(); // before http is loaded, which keeps the function that it finds
@@ -87,5 +105,6 @@ if (["PROXY", "CA", "MODEL_PATHS"].every((name) => process.env[`REPLAY_${name}`]
   watchHttp(require("node:https"), tunnels);
   watchHttp2(require("node:http2"));
   keepVariablesInChildren();
+  watchChildren(require("./launches.cjs"));
   module.exports.channel = watchUndici(tunnels); // a channel that nothing refers to is collected
 }

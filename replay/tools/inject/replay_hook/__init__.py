@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from types import TracebackType
 
-from . import detours, link, loading, programs
+from . import detours, launches, link, loading, programs
 
 
 def hush_rejections() -> None:
@@ -25,6 +26,7 @@ def connect_from_environment() -> None:
         line = link.current = link.Link(os.environ[link.URL_VARIABLE])
         paths, sdks = os.environ.get(link.PATHS_VARIABLE, ""), os.environ.get(link.SDKS_VARIABLE, "")
         line.is_for_a_model, line.variables = detours.by_signs(paths, sdks), programs.run_variables()
+        atexit.register(launches.exiting)
         if notice := os.environ.get(link.STARTING_VARIABLE):
             from . import reading
 

@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from . import link
+from . import launches, link
 from .detours import Outgoing, detour_for, failure_to_reach, text, thread_of, way_of
 from .programs import in_the_run
 from .tracebacks import hide_ours
@@ -360,7 +360,23 @@ def _patch_subprocess(module: ModuleType) -> None:
         run, given = link.current, os.environ if options.get("env") is None else options["env"]
         if run is not None and link.URL_VARIABLE not in given and len(args) <= ARGUMENTS_BEFORE_ENV:
             options["env"] = in_the_run(given, run.variables)
+        launches.starting(args[1] if len(args) > 1 else options.get("args"), bool(options.get("shell")))
         popen(*args, **options)
+
+
+def _patch_os(module: Any) -> None:
+    @_around(module, "system")
+    def system(run: Any, command: Any) -> Any:
+        launches.starting(command, shell=True)
+        return run(command)
+
+    def spawn(start: Any, path: Any, words: Any, *args: Any, **options: Any) -> Any:
+        launches.starting(words)
+        return start(path, words, *args, **options)
+
+    for name in ("posix_spawn", "posix_spawnp"):
+        if hasattr(module, name):
+            _around(module, name)(spawn)
 
 
 def _patch_requests(module: ModuleType) -> None:
@@ -380,6 +396,7 @@ PATCHES: dict[str, Callable[[ModuleType], None]] = {
     "httpcore2": _patch_httpcore,
     "httpx": _patch_httpx,
     "httpx2": _patch_httpx,
+    "os": _patch_os,
     "requests": _patch_requests,
     "ssl": _patch_ssl,
     "subprocess": _patch_subprocess,
