@@ -12,7 +12,7 @@ from replay.apis.text_calls import TextCalls, is_report
 from replay.engine.lineage import Lineage, ParentLink, follow_up_at
 from replay.engine.plan import Plan
 from replay.engine.ports import Incoming
-from replay.engine.requests import AgentRequest, OtherRequest, SentRequest, pieces_of, refuse_deep
+from replay.engine.requests import AgentRequest, FollowUp, OtherRequest, SentRequest, pieces_of, refuse_deep
 from replay.model.entries import Exchange, Request, Result
 from replay.model.turns import Place, ToolCall, Turn
 from replay.values import SHAPE_ERRORS, Object, shape_problem
@@ -140,6 +140,13 @@ class Conversations:
         reported = is_report(text)
         request.brings_result = parent.answered_in_text = any(call.in_text or reported for call in turn.calls)
 
+    def amend(self, request: AgentRequest, record: Request, follow_up: FollowUp | None) -> None:
+        """Take a request to have brought other results. Its own messages stay, since the agent will repeat those."""
+        request.record = record
+        if follow_up and request.parent:
+            request.follow_up = follow_up
+            self._take_follow_up(request.parent, request, follow_up.text)
+
     def take_results(self, request: AgentRequest) -> list[tuple[Result, ToolCall, bool]]:
         """The results that a request brings for open calls, each with its call and whether it is final."""
         open_calls = self._open_calls.get(request.conversation, {})
@@ -172,7 +179,9 @@ class Conversations:
         places = takewhile(self.calls.__contains__, ((turn, position) for position in count()))
         return [self.calls[place] for place in places]
 
-    def open_calls(self) -> list[ToolCall]:
+    def open_calls(self, conversation: int | None = None) -> list[ToolCall]:
+        if conversation is not None:
+            return list(self._open_calls.get(conversation, {}).values())
         return [call for calls in self._open_calls.values() for call in calls.values()]
 
     def sent(self, request: AgentRequest, settings: Object, messages: list[Object]) -> SentRequest:

@@ -17,11 +17,13 @@ from replay.engine.hooks import HookCheck
 from replay.engine.journal import Journal
 from replay.engine.live import LiveCall, LiveModel
 from replay.engine.model_history import reply_of, with_summary
+from replay.engine.new_hooks import NewHooks
 from replay.engine.plan import Plan
 from replay.engine.playback import ENDS_HERE, Playback
 from replay.engine.ports import Checkpoint, Connection, Files, Incoming, Pause, Sink, Sleep
 from replay.engine.relay import Relay, rejection, stop_text, takes_text, tells_of_stop, without_waits
 from replay.engine.requests import AgentRequest, OtherRequest, attempt_at, refuse_deep
+from replay.engine.standing_results import StandingResults
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
@@ -69,6 +71,8 @@ class Engine:
         self.edits = Edits(plan, self.playback, self.journal)
         self.tools = HeldTools(plan, self.playback, self.journal, files)
         self.hooks = HookCheck(plan, sink)
+        self.standing = StandingResults(plan, self.playback, self.conversations, self.tools)
+        self.new_hooks = NewHooks(plan)
 
         self.error: ReplayError | None = None  # once there is one, every request is turned away
         self.requests = 0  # model calls that the agent has asked for
@@ -112,6 +116,7 @@ class Engine:
 
     async def _serve_model_call(self, request: AgentRequest, relay: Relay) -> None:
         self.requests += 1
+        self.standing.put_into(request)
         self.playback.locate(request, run_stopped=self.journal.stop is not None)
         try:
             await self._take_results(request)
@@ -175,6 +180,8 @@ class Engine:
             self._sink.write(result)
             if final:
                 complete.append(call)
+            if was := self.tools.passed_no_hook(call):
+                self.new_hooks.check_after(was)
         stop = None
         for number, calls in group_by(complete, lambda call: call.turn).items():
             stop = stop or await self._judge_results(request, number, calls)
@@ -386,7 +393,10 @@ class Engine:
             relay.hide(turn)
             raise _Stopping(stop)
         refused = refusals_in(actions)
-        return turn, [call for call in turn.calls if call.position not in refused]
+        allowed = [call for call in turn.calls if call.position not in refused]
+        if self._tools_may_run:
+            self.new_hooks.check_before(filter(None, map(self.tools.on_tape, allowed)))
+        return turn, allowed
 
     # Step 6: give the agent one reply, however many turns lie behind it.
 

@@ -16,7 +16,7 @@ from replay.errors import Diverged, HookError
 from replay.guards.trials import first_departure
 from replay.model.entries import ToolRun
 from replay.model.turns import ToolCall, Turn
-from replay.values import Object, clip, group_by, plural
+from replay.values import Object, clip
 
 
 class Begun(NamedTuple):
@@ -200,6 +200,18 @@ class HeldTools:
         self._journal.sink.write(run)
         return skipped
 
+    def on_tape(self, call: ToolCall) -> ToolCall | None:
+        """The same call on the tape, if it was replayed."""
+        return self._substitutes.on_tape(call)
+
+    def saw(self, call: ToolCall) -> bool:
+        """Whether a hook has had the call."""
+        return bool(self._attribution.runs[call.place]) or call.name in self._dispatched
+
+    def passed_no_hook(self, call: ToolCall) -> ToolCall | None:
+        """The tape's call, if an agent got it and no hook has had it."""
+        return self.on_tape(call) if call.turn in self._attended and not self.saw(call) else None
+
     def first_unmade(self, hooked_now: Collection[str]) -> Diverged | None:
         """At the end of a play: the first recorded run of a function that is still hooked, and was not called."""
         reached = {None, *(self._playback.recorded_turn[turn] for turn in self._attended)}
@@ -212,8 +224,6 @@ class HeldTools:
         return None
 
     def warnings(self) -> Iterator[str]:
-        if unheld := self._unheld():
-            yield unheld
         if (function := self._substitutes.gave_message) and self._playback.diverged:
             yield (
                 f"{function} was not hooked while recording, so it returned the whole message that the model "
@@ -224,21 +234,6 @@ class HeldTools:
                 f"The turns before the fork point did not run, so the live turns lacked {state}. "
                 "To build that state again, fork with --tools live."
             )
-
-    def _unheld(self) -> str | None:
-        """A warning about the replayed calls that the agent answered without any hooked function."""
-        if self._plan.runs_every_tool:
-            return None
-        answered = (call for call in self._journal.conversations.calls.values() if call.result is not None)
-        calls = [call for call in answered if call.turn in self._attended and not self._attribution.runs[call.place]]
-        calls = [call for call in calls if call.name not in self._dispatched and self._substitutes.on_tape(call)]
-        if not calls:
-            return None
-        tools = ", ".join(
-            f"{clip(name)} ({plural(len(each), 'call')}, first in turn {each[0].turn})"
-            for name, each in group_by(calls, lambda call: call.name).items()
-        )
-        return f"Not held by any hook, so the agent was free to run them: {tools}. To hold a tool, add --hook NAME."
 
     def _made_inside(self, recorded: ToolRun) -> list[RecordedRequest]:
         """The model calls that a run made, with those that its subagents' tools made."""

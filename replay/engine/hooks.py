@@ -156,9 +156,10 @@ class HookCheck:
             return
         frameworks = dict.fromkeys(hook.framework for hook in self._recorded if hook.framework)
         self.frameworks.require(frameworks)
-        wrapped = self.functions
         decorated = (hook.function for hook in self._recorded if not (hook.name or hook.framework))
-        lost = [function for function in decorated if function not in wrapped]
-        if lost or not (wrapped or frameworks):
-            what = f"{lost[0]} had @replay.tool and now has not" if lost else "no function is hooked"
-            raise HookError(f"{what}, so its tools would run again. Give --hook NAME, or allow it with --tools live")
+        lost = [function for function in decorated if function not in self.functions]
+        if lost:
+            raise HookError(
+                f"{lost[0]} had @replay.tool and now has not, so its tools would run again. "
+                "Give --hook NAME, or allow it with --tools live"
+            )

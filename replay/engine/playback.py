@@ -212,6 +212,15 @@ class Playback:
             if nearest and not self.is_live:
                 self._serve_in_order(request, self.tape.claim(nearest))
 
+    def may_come_as(self, request: AgentRequest, after_turn: int | None) -> list[Request]:
+        """The recorded requests that a new one may be. One that continues none must follow the tape's `after_turn`."""
+        if request.parent is None:
+            following = (each for each in self.tape.requests if each.first_turn - 1 == after_turn)
+        else:
+            before = self._places.get(request.parent)
+            following = (each for each in (before.children if before else ()))
+        return [each.request for each in following if not each.claimed and each.request.api == request.record.api]
+
     def _serve_in_order(self, request: AgentRequest, place: RecordedRequest) -> None:
         self._places[request] = place
         self._unmatched.add(request)

@@ -220,7 +220,8 @@ class Substitutes:
         turn = self._playback.recorded_turn.get(call.turn) if call else None
         if call is None or turn is None or (turn, call.position) in self._run_anew:
             return None
-        return self._playback.tape.run.turns[turn - 1].calls[call.position]
+        calls = self._playback.tape.run.turns[turn - 1].calls
+        return calls[call.position] if call.position < len(calls) else None  # only now read as a call in text
 
     @cached_property
     def _run_anew(self) -> set[tuple[int, int | None]]:

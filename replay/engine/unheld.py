@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
-from replay.engine.hooks import given_names, recorded_hooks
+from replay.engine.hooks import function_for, given_names, recorded_hooks
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.recorded_tools import dispatches
-from replay.model.entries import Ending, Hook, ToolRun
+from replay.engine.unseen_programs import unseen_programs, was_watched
+from replay.model.entries import Ending, Hook, Programs, ToolRun
 from replay.model.run import FINAL_CALL, Run
 from replay.model.turns import ToolCall, Turn
 from replay.values import clip, plural
+
+MCP = "MCP"  # is held like a framework, but an agent may have other tools beside it
 
 
 class Unheld(NamedTuple):
@@ -41,10 +44,29 @@ def unheld(plan: Plan) -> Unheld:
     tools = Counter(call.name for call in calls)
     local = (call.name for turn in turns for call in turn.server_calls if call.runs_locally)
     tools.update(name for name in local if name not in plan.allow)
-    may_act = bool(turns) and plan.call_pattern() != NO_TEXT_CALLS and may_act_unseen(tape)
+    started = unseen_programs(tape, _turns_with_no_call_known(plan, turns))
+    programs = [name for name in started if name not in plan.allow]
     if _has_new_hook(plan, tape):
-        return Unheld(unproven=tools)
-    return Unheld(tools, (), may_act and not recorded_hooks(plan))
+        unproven = Counter(call.name for call in calls)
+        return Unheld(tools - unproven, programs, unproven=unproven)
+    return Unheld(tools, programs, bool(turns) and _may_act_on_text(plan, tape))
+
+
+def turns_acted_on_unseen(plan: Plan) -> set[int]:
+    """The turns with no call after which the agent started programs, or may have. What it said next is their result."""
+    tape = plan.tape
+    if tape is None:
+        return set()
+    with_no_call = {turn.number for turn in tape.turns if not turn.calls}
+    return with_no_call if _may_act_on_text(plan, tape) else with_no_call & {each.turn for each in tape.all(Programs)}
+
+
+def unknown_allowed(plan: Plan) -> list[str]:
+    """The names given to --allow that are neither a tool nor a program of the recording."""
+    if plan.tape is None or not plan.allow:
+        return []
+    known = _tool_names(plan.tape) | {name for each in plan.tape.all(Programs) for name in each.names}
+    return [name for name in plan.allow if name not in known]
 
 
 def unheld_calls(plan: Plan) -> list[ToolCall]:
@@ -53,14 +75,16 @@ def unheld_calls(plan: Plan) -> list[ToolCall]:
     if tape is None or plan.lets_tools_run:
         return []
     hooks = {hook.function: hook for hook in recorded_hooks(plan)}
-    places, names = set(), {_bare(name) for name in given_names(plan)}
+    places, names = set(), {bare_name(name) for name in given_names(plan)}
+    # A framework's handoffs and final answers have no run, yet each has passed its dispatch point.
+    names |= {hook.function.removesuffix(function_for("", hook.framework)) for hook in hooks.values() if hook.framework}
     for run in tape.all(ToolRun):
         if run.function in hooks and run.turn is not None and run.call is not None:
             call = tape.turns[run.turn - 1].calls[run.call]
             places.add(call.place)
-            if _takes_every_call_of(hooks[run.function], run, call):
+            if _takes_every_call_of(run, call):
                 names.add(call.name)
-    has_framework = any(hook.framework for hook in hooks.values())
+    has_framework = any(hook.framework not in (None, MCP) for hook in hooks.values())
     return [
         call
         for turn in _replayed_turns(plan, tape)
@@ -72,6 +96,17 @@ def unheld_calls(plan: Plan) -> list[ToolCall]:
 def _replayed_turns(plan: Plan, tape: Run) -> Sequence[Turn]:
     first_live = plan.fork_turn() or len(tape.turns) + 1
     return tape.turns[first_seen_turn(plan) - 1 : first_live - 1]
+
+
+def _turns_with_no_call_known(plan: Plan, turns: Sequence[Turn]) -> set[int]:
+    """A pattern that is given now may show which calls started the programs that were noted."""
+    return {turn.number for turn in turns if not (plan.text_calls and any(call.in_text for call in turn.calls))}
+
+
+def _may_act_on_text(plan: Plan, tape: Run) -> bool:
+    """Whether a recording that cannot name the programs which its agent started looks as if there were some."""
+    is_explained = plan.call_pattern() == NO_TEXT_CALLS or given_names(plan) or recorded_hooks(plan)
+    return not (is_explained or was_watched(tape)) and may_act_unseen(tape)
 
 
 def _handed_over(plan: Plan, tape: Run, turn: Turn) -> Iterator[ToolCall]:
@@ -86,9 +121,9 @@ def _handed_over(plan: Plan, tape: Run, turn: Turn) -> Iterator[ToolCall]:
             yield call
 
 
-def _takes_every_call_of(hook: Hook, run: ToolRun, call: ToolCall) -> bool:
+def _takes_every_call_of(run: ToolRun, call: ToolCall) -> bool:
     """Whether a function stands for the call's whole tool, so that a call which never reached it was turned down."""
-    return bool(hook.framework) or _bare(hook.function) == call.name or dispatches(run.args, call)
+    return bare_name(run.function) == call.name or dispatches(run.args, call)
 
 
 def _needs_a_tool(turn: Turn, call: ToolCall, has_framework: bool) -> bool:
@@ -102,14 +137,20 @@ def _needs_a_tool(turn: Turn, call: ToolCall, has_framework: bool) -> bool:
 def _has_new_hook(plan: Plan, tape: Run) -> bool:
     """Whether the agent is said to have a hook that the recording lacks, and that is not named after one tool."""
     known = {hook.name for hook in tape.all(Hook)}
-    tools = {call.name for call in tape.calls} | {
-        name for turn in tape.turns if turn.setup for name in turn.setup.tools
-    }
+    tools = _tool_names(tape)
     if given_names(plan):
-        return any(name not in known and _bare(name) not in tools for name in given_names(plan))
+        return any(name not in known and bare_name(name) not in tools for name in given_names(plan))
     return plan.tools is not None and not recorded_hooks(plan)  # an explicit mode says that it has @replay.tool
 
 
-def _bare(function: str) -> str:
+def _tool_names(tape: Run) -> set[str]:
+    """The tools that the model called or was offered."""
+    offered = {name for turn in tape.turns if turn.setup for name in turn.setup.tools}
+    return (
+        offered | {call.name for turn in tape.turns for call in turn.server_calls} | {call.name for call in tape.calls}
+    )
+
+
+def bare_name(function: str) -> str:
     """A function's name with no module or class."""
     return function.replace(":", ".").rpartition(".")[2]

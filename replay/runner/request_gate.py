@@ -177,6 +177,7 @@ def _dispatch(engine: Engine, given: Dispatch) -> Object:
 def _take_news(engine: Engine, news: str, fields: Object) -> None:
     match news:
         case "announce":
+            engine.new_hooks.found(fields["function"], fields.pop("parameters", ()))
             engine.hooks.announce(Hook(**fields))
         case "framework":
             engine.hooks.frameworks.found(LoadedFramework(**fields))

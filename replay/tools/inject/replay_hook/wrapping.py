@@ -66,7 +66,10 @@ def announce(function: Any, name: str | None) -> None:
     if link.current is None:
         return
     file, digest = fingerprint(inspect.unwrap(function).__code__.co_filename)
-    link.current.ask("announce", function=_name_of(function), file=file, digest=digest, name=name)
+    parameters = list(inspect.signature(function).parameters)
+    link.current.ask(
+        "announce", function=_name_of(function), file=file, digest=digest, name=name, parameters=parameters
+    )
 
 
 def fingerprint(path: str) -> tuple[str, str]:
