@@ -22,13 +22,14 @@ from replay.engine.edits import EditsLike
 from replay.engine.hooks import holds_frameworks, hook_names, required_names
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Mode, ToolMode
-from replay.engine.tool_choice import with_tools_settled
+from replay.engine.tool_choice import allow_warnings, with_tools_settled
 from replay.errors import HookError, UsageError
 from replay.guards.spec import GuardLike
 from replay.guards.trials import try_guards, unmet
 from replay.model.run import Action, Run
 from replay.runner import in_process, proxied_run
 from replay.runner import upstream as upstreams
+from replay.runner.agent_kinds import IN_THIS_PROCESS
 from replay.runner.child import Interruption
 from replay.secrets.surroundings import current_command, note_command
 from replay.tools import in_place
@@ -440,6 +441,8 @@ class Session:
                 if mode == "fork" and options.output is None:
                     options = replace(options, output=fresh_output(tape, "fork", ".jsonl"))
             self._options, self._plan = options, options.plan(mode, tape)
+            for warning in allow_warnings(self._plan):
+                warn(warning)
         self._clients = [] if client is None else list(client) if isinstance(client, list | tuple) else [client]
         self._outcome: Outcome | None = None
         self._stack = ExitStack()
@@ -500,7 +503,7 @@ class Session:
         if plan.tape and options.output:
             refuse_to_overwrite(options.output, options.force, [plan.tape.source])
         proxied_run.check_playable(plan)
-        with_tools_settled(plan, lambda: "the agent runs in this process")
+        with_tools_settled(plan, lambda: IN_THIS_PROCESS)
         return proxied_run.Setting(
             upstreams.upstreams_for(options.upstream),
             options.output,

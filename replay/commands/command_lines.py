@@ -58,6 +58,7 @@ def _flags_of(options: Options) -> Flags:
         "--guard": options.guard_names,
         "--hook": list(options.hooks),
         "--tools": options.tools,
+        "--allow": list(options.allow),
         "--ignore": list(options.ignore),
         "--restore": list(options.restore),
         "--current": list(options.current),

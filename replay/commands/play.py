@@ -45,15 +45,20 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
 
 
 def check_agent_options(options: Options) -> None:
-    if not has_own_agent(options) and (options.hooks or options.tools or options.copy):
-        raise UsageError("--hook, --tools and --copy are for an agent; add its command, as in: -- python agent.py")
+    if not has_own_agent(options) and (options.hooks or options.tools or options.allow or options.copy):
+        raise UsageError(
+            "--hook, --tools, --allow and --copy are for an agent; add its command, as in: -- python agent.py"
+        )
 
 
 def _play_to_agent(tape: Run, options: Options, caller: Caller) -> "RunResult":
     require_posix()
     from replay.commands.run_result import RunResult
+    from replay.engine.tool_choice import allow_warnings
 
     plan = options.plan("play", options.with_secrets(tape, caller.warn))
+    for warning in allow_warnings(plan):
+        caller.warn(warning)
     outcome = run_agent(plan, setting_for(plan, options, caller), options, caller)
     if outcome.diverged and options.tools == "live" and not options.copy and tape.first(Snapshot):
         hint = "The tools ran on the files as they are now. To start from the recorded ones, add --copy."

@@ -14,6 +14,8 @@ from replay.commands.corpus import Corpus, NamedRun, unread_files
 from replay.commands.options import Options, PathLike
 from replay.commands.play import PlayResult, check_agent_options, play
 from replay.commands.run_result import RunResult
+from replay.commands.sandbox_report import sandbox_summary
+from replay.engine.unheld import known_to
 from replay.errors import InputError, OutputError, ReplayError, UsageError
 from replay.model.run import Action, Run
 from replay.render.console import Terminal
@@ -36,6 +38,7 @@ class PlayedRun(NamedTuple):
     first_act: Action | None = None  # the first refusal or stop
     document: Object | None = None  # what `--json` prints for this run alone
     notes: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()  # the names given to --allow that this run has
 
 
 def play_folder(folder: PathLike, options: Options, caller: Caller) -> "FolderPlay":
@@ -54,6 +57,9 @@ def play_folder(folder: PathLike, options: Options, caller: Caller) -> "FolderPl
             rows.append(row)
             if options.command:
                 caller.tell(f"run {len(rows)}, {row.name}: {'failed' if row.status else 'played'}")
+    for name in options.allow if interruption.number is None else ():
+        if not any(name in row.allowed for row in rows):
+            caller.warn(f"--allow {clip(name)!r} names no tool or program of any run")
     files = unread_files(corpus.skipped, corpus.damaged)
     return FolderPlay(rows, files, bool(options.guards), interrupted=interruption.number is not None)
 
@@ -116,10 +122,11 @@ def _row_of(named: NamedRun, options: Options, caller: Caller) -> PlayedRun | No
     if options.output:
         file = named.name if named.name.endswith(".jsonl") else f"{named.name}.jsonl"
         options = replace(options, output=options.output / file)
+    allowed = known_to(named.run, options.allow)  # the others may be meant for other runs
     try:
-        result, last_line = _play_quietly(named.run, options, caller)
+        result, last_line = _play_quietly(named.run, replace(options, allow=allowed), caller)
     except ReplayError as error:
-        return PlayedRun(named.name, named.path, 2, str(error))
+        return PlayedRun(named.name, named.path, 2, str(error), allowed=allowed)
     if is_broken_off():
         return None
     if isinstance(result, PlayResult):
@@ -132,7 +139,7 @@ def _row_of(named: NamedRun, options: Options, caller: Caller) -> PlayedRun | No
     cause = "\n".join(str(each) for each in (failure, problem) if each) or None
     status = 2 if problem and problem.exit_status == 2 else 1 if cause else 0
     first_act = next((action for action in actions if action.acts), None)
-    return PlayedRun(named.name, named.path, status, cause, first_act, result.to_dict(), notes)
+    return PlayedRun(named.name, named.path, status, cause, first_act, result.to_dict(), notes, allowed)
 
 
 def _play_quietly(run: Run, options: Options, caller: Caller) -> tuple[PlayResult | RunResult, str]:
@@ -206,6 +213,8 @@ class FolderPlay:
             return row.error.split("\n")
         assert row.document is not None
         turns = plural(row.document["turns"], "turn")
+        if sandbox := row.document.get("sandbox"):
+            turns += f" in the sandbox ({sandbox_summary(sandbox)})"
         if act := row.first_act:
             return [f"{turns}; {act.guard} {VERBS[act.action]} at turn {act.turn}"]
         return [f"{turns}; no guard acts" if self.has_guards else turns]

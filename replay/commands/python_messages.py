@@ -20,8 +20,8 @@ PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 LEAD_INS = "a|add|and|as|by|check|choose|for|give|higher|in|no|of|or|out|so|the|use|what|with|without"
 QUOTED = r"""(?<!\w)'(?:[^'\\\n]|\\.)*'(?!\w)|"(?:[^"\\\n]|\\.)*"|"[^"\n]*…|`[^`\n]*`"""
 VALUE = (
-    r"(?:recorded|dry-run|live|skip|none|acts|quiet|[A-Z][A-Z_\d]*)(?![\w-])"
-    r"|\d+(?:[./]\d+)?(?:%|=[A-Z]+)?|max-cost=[^\s]*\d|'[^\n]*?'(?!\w)(?: --ignore '[^\n]*?'(?!\w))*"
+    r"(?:recorded|dry-run|sandbox|live|skip|none|acts|quiet|[A-Z][A-Z_\d]*)(?![\w-])"
+    r"|\d+(?:[./]\d+)?(?:%|=[A-Z]+)?|max-cost=[^\s]*\d|'[^\n]*?'(?!\w)(?: --(?:ignore|allow) '[^\n]*?'(?!\w))*"
 )
 MENTION = re.compile(
     rf"{QUOTED}|(?P<lead>^|[.:;,] |\b(?i:{LEAD_INS}) )(?P<flag>--[a-z][a-z-]*|-o)(?![\w=-])(?: (?P<value>{VALUE}))?"
@@ -107,6 +107,8 @@ def _as_argument(flag: str, value: str | None) -> str | None:
     if name == "ignore" and value.startswith("'"):  # these are quoted for a shell, and so are not escaped
         patterns = [f"r{pattern}" for pattern in value.split(" --ignore ")]
         return f"ignore={patterns[0]}" if len(patterns) == 1 else f"ignore=[{', '.join(patterns)}]"
+    if name == "allow" and value.startswith("'"):
+        return f"allow=[{', '.join(value.split(' --allow '))}]"
     is_bare = value in PLACEHOLDERS or value.startswith("'") or value.replace(".", "").isdecimal()
     return f"{name}={value}" if is_bare else f'{name}="{value}"'
 

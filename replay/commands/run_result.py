@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from replay.apis import DIALECTS
+from replay.commands.sandbox_report import sandbox_document, sandbox_lines
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
 from replay.engine.tape import was_interrupted
@@ -58,6 +59,7 @@ class RunResult:
             "workspace": outcome.workspace,
             "notes": list(outcome.notes),
             "unread_hosts": list(outcome.unread_hosts),
+            "sandbox": sandbox_document(outcome),
             "error": outcome.problem and str(outcome.problem),
         }
         if self.grade:
@@ -90,6 +92,8 @@ class RunResult:
                 _show_held(out, run)
         elif outcome.diverged:
             out.line("Nothing was spent.")
+        for line in sandbox_lines(outcome):
+            out.line(line)
         for note in outcome.notes:
             out.line((note, "yellow"))
         if outcome.workspace:
@@ -155,6 +159,8 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     played = f"Played {len(outcome.run.turns)} of {plural(len(tape.turns), 'turn')}"
     if outcome.diverged or status_differs or failed or outcome.ended_by_guard or not whole:
         out.line(f"{played}.")
+    elif differed := sum(each.differed for each in outcome.stood):
+        out.line((f"{played}, with {plural(differed, 'recorded result')} in place of the agent's own.", "green"))
     else:
         exception = "" if plan.masks.is_empty else " apart from what --ignore masks"
         out.line((f"{played}, exactly as recorded{exception}.", "green"))

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from replay.engine.hooks import given_names, recorded_hooks
 from replay.engine.plan import Plan
 from replay.engine.unheld import bare_name, unheld, unheld_calls
 from replay.errors import HookError
+from replay.model.entries import ToolRun
 from replay.model.turns import Place, ToolCall
 from replay.values import clip, group_by
 
@@ -29,6 +31,15 @@ class NewHooks:
         return {call.place: call for call in unheld_calls(self._plan) if call.name in tools} if tools else {}
 
     @cached_property
+    def _held_by(self) -> dict[tuple[int | None, int | None], str]:
+        """The function that held each call, where hooks are given now, and so that function need not be there."""
+        plan = self._plan
+        if plan.tape is None or plan.sandboxed or plan.lets_tools_run or not given_names(plan):
+            return {}
+        own = {hook.function for hook in recorded_hooks(plan) if not hook.framework}
+        return {(run.turn, run.call): run.function for run in plan.tape.all(ToolRun) if run.function in own}
+
+    @cached_property
     def _arguments(self) -> dict[str, set[str]]:
         """The names of the arguments that each recorded tool was given."""
         calls = group_by(self._plan.tape.calls if self._plan.tape else (), lambda call: call.name)
@@ -43,18 +54,22 @@ class NewHooks:
     def check_before(self, calls: Iterable[ToolCall]) -> None:
         """Raise unless each of the tape's calls has a function that may hold it."""
         for call in calls:
-            if call.place in self._unproven and not any(self._may_hold(each, call.name) for each in self._parameters):
+            if self._is_in_doubt(call) and not any(self._may_hold(each, call.name) for each in self._parameters):
                 hooked = ", ".join(self._parameters)
                 what = f"{hooked} does not seem to run {clip(call.name)}" if hooked else "no function is hooked"
                 raise HookError(f"{what}, so its tools would run again. {_ways_out(call)}")
 
     def check_after(self, call: ToolCall) -> None:
         """Raise for a call that the agent has answered with no hook, unless it may have turned the call down."""
-        if call.place in self._unproven and not call.went_wrong:
+        if self._is_in_doubt(call) and not call.went_wrong:
             raise HookError(
                 f"the agent answered {call} in turn {call.turn} with no hooked function, so it may have run the tool, "
                 f"and no more calls were served. {_ways_out(call)}"
             )
+
+    def _is_in_doubt(self, call: ToolCall) -> bool:
+        function = self._held_by.get(call.place)
+        return call.place in self._unproven or (function is not None and function not in self._parameters)
 
     def _may_hold(self, function: str, tool: str) -> bool:
         if bare_name(function) in self._arguments:

@@ -81,8 +81,10 @@ class StandingResults:
 
         def chosen(at: int, then: Object, now: Object) -> Object:
             in_text = said is not None and at >= said.message
-            blanked = (_without_results(dialect, each, self._ids, in_text) for each in (then, now))
-            return now if then == now or self._masks.difference(*blanked) else then
+            if then == now:
+                return now
+            before, after = (_without_results(dialect, each, self._ids, in_text) for each in (then, now))
+            return now if self._masks.difference(before, after) else then
 
         if recorded.length != record.length:
             return record
@@ -100,7 +102,7 @@ class StandingResults:
     def _stand_for_text(self, request: AgentRequest, recorded: Request, turn: int, said: FollowUp) -> str:
         """Count the agent's answer to a turn, and give the recorded one."""
         call = next((call for call in self._playback.tape.run.turns[turn - 1].calls if call.result is not None), None)
-        text = call and call.result
+        text = call.result if call else None
         if text is None:
             text = (request.dialect.prompt(recorded.messages()[said.message :], opening=True) or "")[said.start :]
         self.stood.append(

@@ -61,12 +61,12 @@ def turns_acted_on_unseen(plan: Plan) -> set[int]:
     return with_no_call if _may_act_on_text(plan, tape) else with_no_call & {each.turn for each in tape.all(Programs)}
 
 
-def unknown_allowed(plan: Plan) -> list[str]:
-    """The names given to --allow that are neither a tool nor a program of the recording."""
-    if plan.tape is None or not plan.allow:
-        return []
-    known = _tool_names(plan.tape) | {name for each in plan.tape.all(Programs) for name in each.names}
-    return [name for name in plan.allow if name not in known]
+def known_to(tape: Run, names: Sequence[str]) -> tuple[str, ...]:
+    """Those of the names that are a tool or a program of the recording."""
+    if not names:
+        return ()
+    known = _tool_names(tape) | {name for each in tape.all(Programs) for name in each.names}
+    return tuple(name for name in names if name in known)
 
 
 def unheld_calls(plan: Plan) -> list[ToolCall]:
