@@ -61,11 +61,10 @@ def allow_warnings(plan: Plan) -> Iterator[str]:
 
 def _refusal(plan: Plan, loose: Unheld, about_the_sandbox: list[str], can_hook: bool) -> HookError:
     assert plan.tape is not None
-    first = (
-        f"{plan.tape.source} has what no hook holds, and the agent would run it again: {loose._replace(unproven={})}."
-    )
-    lines = [first, *about_the_sandbox, *_ways_out(plan, loose, can_hook and not plan.masks.agents)]
-    return HookError("\n".join(filter(None, lines)))
+    first = f"{plan.tape.source} has steps that no hook holds, and the agent would run them again"
+    ways_out = _ways_out(plan, loose, can_hook and not plan.masks.agents)
+    sentences = [f"{first}: {loose._replace(unproven={})}.", *about_the_sandbox, *ways_out]
+    return HookError(" ".join(filter(None, sentences)))
 
 
 def _ways_out(plan: Plan, loose: Unheld, can_hook: bool) -> Iterator[str]:
