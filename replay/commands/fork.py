@@ -12,7 +12,7 @@ from replay.commands.forking.supervisor import Supervisor, changes_line, real_fi
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.run_result import RunResult
 from replay.engine.plan import Plan
-from replay.engine.tool_choice import require_tool_choice
+from replay.engine.tool_choice import allow_warnings, require_tool_choice
 from replay.errors import UsageError
 from replay.guards.trials import first_departure
 from replay.model.entries import Exchange
@@ -64,7 +64,7 @@ def plan_fork(recorded: Run, options: Options, warn: Warn) -> Plan:
         plan = plan._replace(fork_turns=turns_for_each_fork(recorded, options))
     elif not has_own_agent(options):  # the user's own agent has limits of its own, and the user watches it
         plan = plan._replace(fork_turns=options.fork_turns or LEAST_FORK_TURNS)
-    for warning in (*unused_options(options), *_warnings(plan, recorded)):
+    for warning in (*unused_options(options), *allow_warnings(plan), *_warnings(plan, recorded)):
         warn(warning)
     if options.control and not (plan.has_changes or plan.guards):
         raise UsageError("--control needs something to compare: a guard, an edit, --model or --append-system")
@@ -98,8 +98,8 @@ def fitted_to_agent(plan: Plan, options: Options, warn: Warn) -> Plan:
 
 
 def unused_options(options: Options) -> Iterator[str]:
-    if (options.hooks or options.tools) and not has_own_agent(options):
-        yield "with no command no tool runs, so --hook and --tools change nothing"
+    if (options.hooks or options.tools or options.allow) and not has_own_agent(options):
+        yield "with no command no tool runs, so --allow, --hook and --tools change nothing"
 
 
 def _warnings(plan: Plan, tape: Run) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from replay.engine.engine import Engine
 from replay.engine.plan import first_seen_turn
 from replay.engine.playback import State
+from replay.engine.standing_results import StandingResult
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
 from replay.guards.trials import BUDGET
 from replay.model.run import Action, Run
@@ -37,6 +38,7 @@ class Outcome(NamedTuple):
     lacks_result: bool = False  # the built-in agent met a call that the recording cannot answer
     unread_hosts: tuple[str, ...] = ()  # to which a connection went through the proxy unread
     stopped: Contained | None = None  # if the agent ran in a sandbox
+    stood: tuple[StandingResult, ...] = ()  # the recorded results that stood there for its own
 
     @property
     def diverged(self) -> Diverged | None:
@@ -133,6 +135,7 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
             *engine.edits.warnings(),
             *(engine.hooks.frameworks.warnings() if run.calls and not engine.error else ()),
         ),
+        stood=tuple(engine.standing.stood),
         ended_by_guard=playback.state is State.GUARD_ACTED
         or engine.stopped_by_error
         or bool(loose_ends and loose_ends.reached),

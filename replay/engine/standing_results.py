@@ -86,8 +86,6 @@ class StandingResults:
             before, after = (_without_results(dialect, each, self._ids, in_text) for each in (then, now))
             return now if self._masks.difference(before, after) else then
 
-        if recorded.length != record.length:
-            return record
         pieces: list[Object | range] = []
         if _ranges(recorded) == _ranges(record):  # most requests only append, so the history need not be spelt out
             at = 0
@@ -95,7 +93,9 @@ class StandingResults:
                 pieces.append(now if isinstance(then, range) or isinstance(now, range) else chosen(at, then, now))
                 at += len(now) if isinstance(now, range) else 1
         else:
-            messages = list(map(chosen, range(record.length), recorded.messages(), record.messages()))
+            messages, before = list(record.messages()), recorded.messages()
+            for back in range(1, min(record.length, recorded.length) + 1):  # from the end, where the new results are
+                messages[-back] = chosen(record.length - back, before[-back], messages[-back])
             pieces = pieces_of(messages, record.base.messages() if record.base else [])
         return Request(record.api, record.target, record.settings, record.base, pieces)
 

@@ -39,7 +39,7 @@ def with_tools_settled(plan: Plan, obstacle: Callable[[], NoSandbox | None], can
         raise UsageError(f"--tools sandbox cannot be had, because {missing.cause}. {missing.remedy}".strip())
     if loose:
         why = f"Nothing was run, since there is no sandbox: {missing.cause}."
-        raise _refusal(plan, loose, [why, missing.remedy], can_hook)
+        raise _refusal(plan, loose, can_hook, why, missing.remedy)
     return plan  # `NewHooks` checks each call before it is served
 
 
@@ -48,7 +48,7 @@ def require_tool_choice(plan: Plan, can_hook: bool = True) -> None:
     if plan.tools == "sandbox":
         raise UsageError("--tools sandbox is for a play, since the live turns of a fork must reach the world")
     if loose := unheld(plan):
-        raise _refusal(plan, loose, [], can_hook)
+        raise _refusal(plan, loose, can_hook)
 
 
 def allow_warnings(plan: Plan) -> Iterator[str]:
@@ -59,11 +59,11 @@ def allow_warnings(plan: Plan) -> Iterator[str]:
             yield f"--allow {clip(name)!r} names no tool or program of the recording"
 
 
-def _refusal(plan: Plan, loose: Unheld, about_the_sandbox: list[str], can_hook: bool) -> HookError:
+def _refusal(plan: Plan, loose: Unheld, can_hook: bool, why: str = "", remedy: str = "") -> HookError:
     assert plan.tape is not None
     first = f"{plan.tape.source} has steps that no hook holds, and the agent would run them again"
     ways_out = _ways_out(plan, loose, can_hook and not plan.masks.agents)
-    sentences = [f"{first}: {loose._replace(unproven={})}.", *about_the_sandbox, *ways_out]
+    sentences = [f"{first}: {loose._replace(unproven={})}.", why, *ways_out, remedy and f"Or get the sandbox. {remedy}"]
     return HookError(" ".join(filter(None, sentences)))
 
 

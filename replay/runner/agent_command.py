@@ -12,9 +12,10 @@ from replay.engine.hooks import holds_frameworks, hook_names
 from replay.engine.offline import rerun
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
-from replay.engine.tool_choice import with_tools_settled
+from replay.engine.tool_choice import NoSandbox, with_tools_settled
 from replay.errors import ReplayError
 from replay.model.entries import Hook, ToolRun
+from replay.runner.agent_kinds import STARTED_BY_THE_USER, may_be_python
 from replay.runner.child import Child, check_command, from_here, signals_handled
 from replay.runner.hosts import origins_of
 from replay.runner.own_proxy import Origin
@@ -39,7 +40,7 @@ def run_command(
     """Run an agent behind the proxy. `meanwhile` is work to do while it starts."""
     check_command(command)
     check_playable(plan)
-    plan = with_tools_settled(plan, _why_no_sandbox)
+    plan = with_tools_settled(plan, _why_no_sandbox, may_be_python(command))
     with_task(command, plan.tape)  # so that a task which cannot be passed is refused before anything is made
     if plan.tape:
         plan = plan._replace(masks=plan.masks.with_task(task_of(plan.tape) or ""))
@@ -81,11 +82,10 @@ def _serve(
         return child.wait()
 
 
-def _why_no_sandbox() -> str | None:
+def _why_no_sandbox() -> NoSandbox | None:
     from replay.runner.sandbox import obstacle
 
-    found = obstacle()
-    return found and found.cause
+    return obstacle()
 
 
 def _sandbox_for(run: ProxiedRun, command: Sequence[str]) -> "Sandbox":
@@ -99,7 +99,7 @@ def _sandbox_for(run: ProxiedRun, command: Sequence[str]) -> "Sandbox":
 def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:
     """Serve an agent that the user starts. Ctrl-C is how such a run ends, so it is no interruption."""
     check_playable(plan)
-    plan = with_tools_settled(plan, lambda: "replay does not start the agent")
+    plan = with_tools_settled(plan, lambda: STARTED_BY_THE_USER, can_hook=False)
     ended = threading.Event()
     with signals_handled(lambda number: ended.set()):
         run = ProxiedRun(plan, setting)

@@ -38,8 +38,8 @@ class NotOurChild(NamedTuple):
 
 
 IN_THIS_PROCESS = NotOurChild(
-    "the agent runs in this process", "To get the sandbox, start the agent with `replay play CASSETTE -- COMMAND`."
+    "the agent runs in this process", "Start the agent with `replay play CASSETTE -- COMMAND`."
 )
 STARTED_BY_THE_USER = NotOurChild(
-    "replay does not start the agent", "To get the sandbox, give the agent's command after --."
+    "replay does not start the agent", "Put the agent's command at the end, as in `-- node agent.mjs`."
 )

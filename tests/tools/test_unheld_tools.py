@@ -91,12 +91,14 @@ def test_with_one_tool_hooked_and_another_not_no_mail_is_sent_again(outbox, post
 @pytest.mark.parametrize(
     "way",
     [{"api": api} for api in ("anthropic", "chat", "responses", "ollama")]
-    + [{"api": "responses", "held": True}, {"api": "chat", "trim": 3}],
-    ids=str,
+    + [{"api": "responses", "held": True}, {"api": "anthropic", "trim": 4}],
+    ids=lambda way: "-".join(map(str, way.values())),
 )
 def test_recorded_results_stand_and_guards_see_them(model, way):
     brain = iter(["a b", "c", "a", ""])
-    got = recorded(model, lambda seen: [call("read", path=path) for path in next(brain).split()] or [say("Done.")], **way)
+    got = recorded(
+        model, lambda seen: [call("read", path=path) for path in next(brain).split()] or [say("Done.")], **way
+    )
     with as_if_sandboxed(allow="read", guards="no-retry", output="again.jsonl") as session:
         assert agent(lambda name, args: "the text of b" if args["path"] == "b" else "ERROR: no network", **way) == got
     assert sorted(differed(session)) == [(1, False), (1, True), (2, True), (3, True)]
@@ -143,7 +145,9 @@ def test_the_recorded_result_stands_in_a_scratchpad(model):
 def test_a_refusal_names_the_tools_and_the_ways_out_and_nothing_runs(outbox, no_sandbox):
     replay(f"record -o run.jsonl --hook read -- {MAILING}")
     refused = report(f"play run.jsonl --allow sned -- {MAILING}", 2).stderr
-    assert "would run them again: send (2 calls). Nothing was run, since there is no sandbox: this is a test." in refused
+    assert (
+        "would run them again: send (2 calls). Nothing was run, since there is no sandbox: this is a test." in refused
+    )
     for way_out in ("Try another machine.", "--hook NAME", "--allow 'send'", "--tools live", "--allow 'sned' names no"):
         assert way_out in refused
     assert "--hook" not in report("play run.jsonl -- touch ran", 2).stderr
@@ -239,7 +243,10 @@ def test_a_hook_that_the_recording_lacks_is_checked_as_the_play_goes(model, hook
         with session:
             agent(run_tool)
     else:
-        with pytest.raises(library.ReplayError, match="with no hooked" if sent else "does not seem to run send"), session:
+        with (
+            pytest.raises(library.ReplayError, match="with no hooked" if sent else "does not seem to run send"),
+            session,
+        ):
             agent(run_tool)
     assert mails == (sent or [])
 

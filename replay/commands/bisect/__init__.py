@@ -20,6 +20,7 @@ from replay.commands.forking.missing_state import require_state
 from replay.commands.options import Options, PathLike, Warn, flag_for
 from replay.commands.trust import trusted_files
 from replay.engine.plan import Plan
+from replay.engine.tool_choice import allow_warnings
 from replay.errors import UsageError
 from replay.guards.spiral import find_spirals
 from replay.model.entries import Snapshot
@@ -83,7 +84,7 @@ def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, l
     plan = fitted_to_agent(plan._replace(at=1, fork_turns=turns_for_each_fork(recorded, options)), options, warn)
     turns, reasons = reachable_turns(plan, bool(options.command))
     require_state(plan, options, turns, warn)
-    for warning in (*reasons, *_limits_without_a_command(options), *unused_options(options)):
+    for warning in (*reasons, *_limits_without_a_command(options), *unused_options(options), *allow_warnings(plan)):
         warn(warning)
     return plan, turns
 
