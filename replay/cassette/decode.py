@@ -16,6 +16,7 @@ from replay.model.entries import (
     Event,
     Exchange,
     ForkPoint,
+    GitState,
     Header,
     Hook,
     Programs,
@@ -209,8 +210,10 @@ def _tool_run(line: schema.ToolLine) -> ToolRun:
 
 
 def _snapshot(line: schema.SnapshotLine) -> Snapshot:
-    for path in (*line.files, *line.folders):
+    git = GitState(**asdict(line.git)) if line.git else None
+    in_git = [*git.staged, *filter(None, [git.folder])] if git else []
+    for path in (*line.files, *line.folders, *in_git):
         parts = path.lower().split("/")
         if "\\" in path or "\0" in path or any(part in ("", ".", "..", ".git") for part in parts):
             raise ValueError(f"the path {path!r:.80} is not inside the workspace")
-    return Snapshot(**asdict(line))
+    return Snapshot(**asdict(line))._replace(git=git)

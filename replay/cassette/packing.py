@@ -96,7 +96,7 @@ class Unpacker:
 
 def in_parts(snapshot: Snapshot) -> Iterator[Snapshot]:
     """The same changes, in snapshots that each fit on a line. The first has the folders and the deleted files."""
-    part = snapshot._replace(files={name: None for name, file in snapshot.files.items() if file is None})
+    part = snapshot._replace(files={name: None for name, file in snapshot.files.items() if file is None}, git=None)
     size = 0
     for name, file in snapshot.files.items():
         if file is None:
@@ -106,7 +106,7 @@ def in_parts(snapshot: Snapshot) -> Iterator[Snapshot]:
             part, size = Snapshot(snapshot.turn, {}), 0
         part.files[name] = file
         size += file.size + len(name)
-    yield part
+    yield part._replace(git=snapshot.git)  # which goes with all of the files
 
 
 class FilePacker:

@@ -215,12 +215,22 @@ class StoredFiles(Struct):
     files: dict[str, StoredFile | None]
 
 
+class StoredGitState(Struct):
+    commit: str | None = None
+    branch: str | None = None
+    folder: str = ""
+    staged: dict[str, str | None] = {}
+    refs: dict[str, tuple[str | None, str | None]] = {}
+    stashes: tuple[str, ...] = ()
+
+
 class SnapshotLine(Struct):
     turn: Whole
     files: Object  # StoredFiles in the file. They are unpacked before the line is decoded
     gap: str | None = None
     folders: dict[str, bool] = {}
     more: bool = False
+    git: StoredGitState | None = None
 
 
 # Runs that were imported from a log

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from replay.commands.options import Options, Warn
 from replay.errors import UsageError
+from replay.model.entries import Snapshot
 
 if TYPE_CHECKING:
     from replay.engine.budget import Budget
@@ -74,21 +75,28 @@ def setting_for(plan: "Plan", options: Options, caller: Caller) -> "Setting":
         watch=caller.watch,
         interruption=caller.interruption,
         log=caller.prints_to,
+        is_checked=options.check is not None,
         user_files=user_files_for(plan, options, caller) if has_own_agent(options) else None,
     )
 
 
 def user_files_for(plan: "Plan", options: Options, caller: Caller) -> "UserFiles | None":
-    """What an agent's copy of the recorded workspace takes from the user's folder. Raises unless it may run there."""
+    """What a copy or a sandbox with the recorded files takes from the user's folder. Raises unless they may be run."""
     from replay.runner.proxied_run import works_in_a_copy
 
-    if plan.tape and works_in_a_copy(plan):
+    if plan.tape and (works_in_a_copy(plan) or (plan.tape.first(Snapshot) and _is_sandboxed(plan, options))):
         from replay.commands.trust import trusted_files
 
         return trusted_files(plan.tape, options, caller.confirm)
     if options.current and plan.tape:
         caller.warn(f"--current changes nothing, since no files come from {plan.tape.source}")
     return None
+
+
+def _is_sandboxed(plan: "Plan", options: Options) -> bool:
+    from replay.runner.agent_command import settled_for
+
+    return bool(options.command) and settled_for(options.command, plan).sandboxed
 
 
 def run_agent(plan: "Plan", setting: "Setting", options: Options, caller: Caller) -> "Outcome":

@@ -18,6 +18,7 @@ from replay.model.entries import Event, Exchange, Fault, Response
 from replay.model.run import Run, header_of
 from replay.values import Json, Object, dumps
 
+COPY_PREFIX = "replay-fork-"  # of the temporary folder's name
 # An agent may also make one word of its folder's path, or give only the last part.
 SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda path: path,
@@ -33,14 +34,19 @@ class Relocation:
         """The copy stands for the recorded workspace, or for `working_folder` where the tape never names that."""
         workspace = header_of(tape).workspace
         recorded = workspace if workspace and _is_named(workspace, tape) else working_folder
+        # Below the top of a repository, the two tops stand for each other.
+        while not PurePosixPath(copy).name.startswith(COPY_PREFIX) and _end_alike(recorded, copy):
+            recorded, copy = str(PurePosixPath(recorded).parent), str(PurePosixPath(copy).parent)
         self._recorded, self._copy = recorded, copy
+        # Any other name than ours could be an ordinary word.
+        self._spellings = SPELLINGS if PurePosixPath(copy).name.startswith(COPY_PREFIX) else SPELLINGS[:-1]
         self._model_knows_path = _is_named(recorded, tape)
         # The folder itself, and not /usr/app or /app2 for /app. In a call's JSON text it may follow an escape.
         self._whole_path = re.compile(rf"(?:(?<![\w.~-])|(?<=\\[nrt])){re.escape(recorded)}(?![\w-]|\.\w)")
 
     def as_recorded(self, value: Json) -> Json:
         """The value itself, if it does not name the copy."""
-        for spell in SPELLINGS:
+        for spell in self._spellings:
             copy, recorded = spell(self._copy), spell(self._recorded)
             value = _changed(value, copy, methodcaller("replace", copy, recorded))
         return value
@@ -97,6 +103,11 @@ class _Relocated(ChangedRequest):
             events = self._dialect.stream.events(moved)
         await super().send(events)
         await super().end(fault)
+
+
+def _end_alike(recorded: str, copy: str) -> bool:
+    path = PurePosixPath(recorded)
+    return path.name == PurePosixPath(copy).name and path.parent != path.parent.parent
 
 
 def _names(value: Json, path: str) -> bool:

@@ -248,6 +248,17 @@ class File(NamedTuple):
         return len(self.stored)
 
 
+class GitState(NamedTuple):
+    """The state of the workspace's repository. It names git's objects, and holds none."""
+
+    commit: str | None = None  # None before the first one
+    branch: str | None = None  # None if HEAD is detached
+    folder: str = ""  # the workspace's path from the top of the repository
+    staged: Mapping[str, str | None] = {}  # where the index differs from the commit: a mode and an id, or None if gone
+    refs: Mapping[str, tuple[str | None, str | None]] = {}  # each branch or tag that has just moved, from and to
+    stashes: Sequence[str] = ()  # those that the run has made and not dropped, oldest first
+
+
 class Snapshot(NamedTuple):
     """How the workspace had changed when a turn's tools were done. None is a deleted file; turn 0 is the start."""
 
@@ -256,6 +267,7 @@ class Snapshot(NamedTuple):
     gap: str | None = None  # why the files of this turn could not be kept
     folders: Mapping[str, bool] = {}  # True if it was made, and False if it was removed
     more: bool = False  # the next snapshot holds more of the same changes
+    git: GitState | None = None  # if it has changed
 
     @property
     def missing(self) -> str | None:

@@ -38,9 +38,7 @@ def run_command(
     meanwhile: Callable[[], object] = lambda: None,
 ) -> Outcome:
     """Run an agent behind the proxy. `meanwhile` is work to do while it starts."""
-    check_command(command)
-    check_playable(plan)
-    plan = with_tools_settled(plan, _why_no_sandbox, may_be_python(command))
+    plan = settled_for(command, plan)
     with_task(command, plan.tape)  # so that a task which cannot be passed is refused before anything is made
     if plan.tape:
         plan = plan._replace(masks=plan.masks.with_task(task_of(plan.tape) or ""))
@@ -57,6 +55,13 @@ def run_command(
         status = _serve(run, child, sandbox, setting, meanwhile)
         outcome = run.finish(status, interrupted=child.signalled is not None)
         return outcome._replace(stopped=sandbox.contained()) if sandbox else outcome
+
+
+def settled_for(command: Sequence[str], plan: Plan) -> Plan:
+    """The plan, which now says whether the command runs in the sandbox. Raises if it cannot be run."""
+    check_command(command)
+    check_playable(plan)
+    return plan if plan.sandboxed else with_tools_settled(plan, _why_no_sandbox, may_be_python(command))
 
 
 def _serve(

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from replay.model.entries import File, Snapshot
+from replay.runner.git_state import ask_git
 from replay.runner.user_files import UserFiles
-from replay.runner.workspace_listing import ask_git
 
 MOST_PATHS_TO_NAME = 200  # beyond that, git is asked about the whole folder
 HASH_BY_LENGTH = {40: "sha1", 64: "sha256"}
@@ -23,7 +23,7 @@ def foreign_files(own: UserFiles) -> list[str]:
                 versions.setdefault(name, []).append(file)
     unknown: dict[str, list[File]] = {}
     for name, files in versions.items():
-        now = None if own.is_linked(name) else own.file_now(name)
+        now = None if own.is_never_stored(name) else own.file_now(name)
         if others := [file for file in files if now is None or file.content != now.content]:
             unknown[name] = others
     committed = _committed_versions(own.folder, unknown) if unknown else {}

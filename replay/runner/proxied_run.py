@@ -22,7 +22,6 @@ from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.ports import Interrupted, Pause
 from replay.engine.unseen_programs import was_watched
 from replay.errors import BudgetSpent, OutputError, ReplayError, Stopped, UsageError
-from replay.files import remove_folder
 from replay.model.entries import Ending, Exchange, Header, Hook, Programs, Snapshot, ToolRun
 from replay.model.failures import ERROR_TEXT
 from replay.model.run import Action, Run, header_of
@@ -42,8 +41,9 @@ from replay.values import Json, plural
 if TYPE_CHECKING:
     from replay.runner.sandbox import Sandbox
     from replay.runner.starting_agent import StartingAgent
+    from replay.runner.starting_state import StartingState
     from replay.runner.user_files import UserFiles
-    from replay.runner.workspace import RunFiles, Workspace
+    from replay.runner.workspace import Copy, OwnFolder, RunFiles, Workspace
 
 FILES_AS_THEY_ARE = "The recording has no --workspace, so the files are as they are now, and not as it left them."
 
@@ -60,9 +60,9 @@ class Setting(NamedTuple):
     port: int | None = None  # for an address that is the same from run to run
     watch: Callable[["ProxiedRun"], None] = lambda run: None  # gets the run before its agent starts
     interruption: Interruption | None = None  # for a run that is not on the main thread
-    own_files: Snapshot | None = None  # to work in a copy of, if the tape has no files
-    left_out: tuple[Path, ...] = ()  # of that copy
+    own_folder: "OwnFolder | None" = None  # to work in a copy of, if the tape has no files
     user_files: "UserFiles | None" = None  # for a copy of the tape's files, which is made only once they are trusted
+    is_checked: bool = False  # a check will run in the copy, and needs the user's credential files there
     log: IO[bytes] | None = None  # takes the agent's output
     errors: IO[bytes] | None = None  # takes its standard error, in place of the log
     waits_to_replace: bool = False  # the caller has a say on whether the run replaces an older cassette
@@ -96,6 +96,8 @@ class ProxiedRun:
         self.replacement: Replacement | None = None  # has the finished run, until `replace_older`
         self._flaw: str | None = None  # why the finished run must not replace an older cassette
         self.starting: StartingAgent | None = None  # in a copy of the tape's files
+        self.starting_state: StartingState | None = None  # for the sandbox, if the tape has files
+        self._copy: Copy | None = None
         self._files: RunFiles | None = None
         self._workspace: Workspace | None = None
         self._hosts = Hosts(plan, dict(os.environ), setting.model_hosts)
@@ -103,7 +105,7 @@ class ProxiedRun:
         self._server = setting.server or ProxyServer(setting.port)
         with ExitStack() as undo:
             undo.callback(self._close_own_server)
-            undo.callback(self._remove_copy)
+            undo.callback(self.remove_copy)
             about_files = self._open_folder(first_seen) if agent_runs_tools else []
             # A fork of a stranger's run stays a stranger's.
             is_own = plan.tape is None or plan.tape.has_own_files
@@ -137,30 +139,32 @@ class ProxiedRun:
         self._started = time.monotonic()
         setting.watch(self)
 
-    def _open_folder(self, first_seen: int) -> list[str | None]:
+    def _open_folder(self, first_seen: int) -> list[str]:
         """Find or make the folder that the agent works in. Gives the warnings about it."""
-        plan, setting = self.plan, self._setting
-        if setting.workspace or setting.user_files:
-            from replay.runner.starting_agent import StartingAgent
-            from replay.runner.workspace import RunFiles, Workspace, copy_for
+        plan, setting, own = self.plan, self._setting, self._setting.user_files
+        if not (own or setting.workspace):
+            if setting.own_folder:
+                self._copy = setting.own_folder.copy()
+                self.folder = self.copy = self._copy.root
+            return [FILES_AS_THEY_ARE] if first_seen > 1 and plan.forks else []
+        from replay.runner.starting_agent import StartingAgent
+        from replay.runner.starting_state import StartingState
+        from replay.runner.workspace import RunFiles, Workspace, copy_for
 
-            if setting.user_files:
-                self._workspace = copy_for(plan, setting.user_files.tape)
-                self.copy = self._workspace.root
-                self.starting = StartingAgent(setting.user_files, self._workspace, self._write, self._warn)
-            elif setting.workspace:
-                self._workspace = Workspace(setting.workspace, [setting.output] if setting.output else [])
-            assert self._workspace is not None
-            self.folder = self._workspace.root
-            self._files = RunFiles(plan, self._workspace, self._write, self._warn, first_seen)
-            return []
-        not_copied = None
-        if setting.own_files:
-            from replay.runner.workspace import copy_of_own_folder
-
-            self.folder, not_copied = copy_of_own_folder(setting.own_files, setting.left_out)
-            self.copy = self.folder
-        return [not_copied, FILES_AS_THEY_ARE if first_seen > 1 and plan.forks else None]
+        if own and not works_in_a_copy(plan):
+            self.starting_state = StartingState(own)
+            self.starting = StartingAgent(own, None, self._write, self._warn)
+            return self.starting_state.notes
+        if own:
+            self._workspace = self._copy = copy_for(plan, own)
+            self.copy = self._copy.root
+            self.starting = StartingAgent(own, self._copy, self._write, self._warn)
+        elif setting.workspace:
+            self._workspace = Workspace(setting.workspace, [setting.output] if setting.output else [])
+        assert self._workspace is not None
+        self.folder = self._workspace.root
+        self._files = RunFiles(plan, self._workspace, self._write, self._warn, first_seen)
+        return []
 
     @property
     def is_over(self) -> bool:
@@ -245,7 +249,7 @@ class ProxiedRun:
         if self.starting:
             self.starting.end()
         engine = self.engine
-        for note in self._hosts.notes():
+        for note in (*self._hosts.notes(), *(self._copy.notes() if self._copy else ())):
             self._warn(note)
         if not interrupted:
             play_the_rest(engine)
@@ -266,7 +270,9 @@ class ProxiedRun:
         output = self._place_cassette(run, problem) if keep else None
         kept_copy = self.copy if keep and self.plan.forks else None
         if kept_copy is None:
-            self._remove_copy()
+            self.remove_copy()
+        elif self._copy and not self._setting.is_checked:
+            self._copy.forget_credentials()
         if self._served.crash:
             raise self._served.crash
         return outcome_of(engine, replace(run, source=str(output or "")), problem)._replace(
@@ -320,11 +326,11 @@ class ProxiedRun:
         if self._setting.server is None:
             self._server.close()
 
-    def _remove_copy(self) -> None:
+    def remove_copy(self) -> None:
         if self.starting:
             self.starting.notice.unlink(missing_ok=True)
-        if self.copy:
-            remove_folder(self.copy)
+        if self._copy:
+            self._copy.remove()
 
     def _write(self, snapshot: Snapshot) -> None:
         for part in in_parts(snapshot):

@@ -129,10 +129,9 @@ async def _answer_reads(starting: "StartingAgent", answer: AnswerHook, question:
     if question != "reads":
         return await answer(question, content)
     try:
-        starting.reads(loads(content)["name"])
+        return starting.reads(loads(content)["name"])
     except SHAPE_ERRORS as error:
         raise InputError(f"the hook named no file that the agent reads: {error}") from None
-    return {}
 
 
 async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:

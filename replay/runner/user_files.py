@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from replay.model.entries import MAX_WORKSPACE_FILE_BYTES, Ending, File, Snapsho
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS
 from replay.runner.named_files import named_files
+from replay.runner.unrecorded_files import UnrecordedFiles
 from replay.runner.workspace_listing import MAX_PATHS, SIZE, Lister, holds_credentials, is_cache, is_installed
 
 MOST_NAMES = 20
@@ -36,6 +38,8 @@ class UserFiles:
         self._last: dict[str, File | None] = {}  # and as it left those that it changed
         for snapshot in tape.all(Snapshot):
             (self._last if snapshot.turn else self.first).update(snapshot.files)
+        self._unrecorded: UnrecordedFiles | None = None
+        self._lock = threading.Lock()
         self.folder = _own_folder(tape, [*self.first, *self._last])
         self._outputs = [path.resolve() for path in (output, DEFAULT_FOLDER) if path]
 
@@ -59,26 +63,50 @@ class UserFiles:
         entries = [without_taken(each) if isinstance(each, Snapshot) else each for each in self._recorded.entries]
         first = next(at for at, each in enumerate(entries) if isinstance(each, Snapshot))
         files: dict[str, File | None] = {
-            name: file for name, file in self.taken.items() if file and not self.is_linked(name)
+            name: file for name, file in self.taken.items() if file and not self.is_never_stored(name)
         }
-        folders = {name: True for name in sorted(self._listing[1]) if _is_under(name, self._asked_for)}
+        folders = {name: True for name in sorted(self.listing[1]) if _is_under(name, self._asked_for)}
         entries.insert(first, Snapshot(0, files, folders=folders))
         return replace(self._recorded, entries=tuple(entries))
 
     @cached_property
     def changed(self) -> list[str]:
         """The files that the user has edited, made or deleted since the run."""
-        recorded, listed = self.first.keys() | self._last.keys(), self._listing[0]
-        if recorded and not recorded & listed.keys() and str(self.folder) != header_of(self._recorded).workspace:
-            return []  # this is no folder of that project
-        names = (name for name in recorded | listed.keys() if name in recorded or not self._is_output(name))
-        return sorted(name for name in names if not self._is_as_recorded(name))
+        if not self.is_the_project:
+            return []
+        # A file that the run changed may be as the run left it, or as it was before.
+        names = self.unlike_the_start
+        return [name for name in names if name not in self._last or not self._is_now(name, self._last[name])]
+
+    @cached_property
+    def unlike_the_start(self) -> list[str]:
+        """The files that are not as the recorded run found them."""
+        recorded = self.first.keys() | self._last.keys()
+        others = self.listing[0].keys() - recorded if self.is_the_project else ()
+        names = [*recorded, *(name for name in others if not self._is_output(name))]
+        return sorted(name for name in names if not self._is_now(name, self.first.get(name)))
+
+    @cached_property
+    def is_the_project(self) -> bool:
+        """Whether the user's folder has anything to do with the recorded one."""
+        recorded = self.first.keys() | self._last.keys()
+        is_same_path = str(self.folder) == header_of(self._recorded).workspace
+        return is_same_path or not recorded or not recorded.isdisjoint(self.listing[0])
+
+    @property
+    def unrecorded(self) -> UnrecordedFiles | None:
+        """What the copies get besides the recorded files."""
+        with self._lock:
+            if self._unrecorded is None and self.is_the_project:
+                left_out = [*self._outputs, self._here / self._recorded.source]
+                self._unrecorded = UnrecordedFiles(self.folder, self.listing, left_out, self._is_during_the_run)
+            return self._unrecorded
 
     def may_take(self, name: str) -> bool:
         """Whether this can be a file of the agent's own, and not one that it works on."""
         if name in self._last:
             return False
-        if name in self.first or name in self._listing[0]:
+        if name in self.first or name in self.listing[0]:
             return True
         inside = [self.folder / part for part in (Path(name), *Path(name).parents[:-1])]
         if any(each.name == ".git" or is_cache(each.name) or is_installed(each) for each in inside):
@@ -87,20 +115,20 @@ class UserFiles:
 
     def is_kept_out(self, name: str) -> bool:
         """Whether a workspace leaves this file out, so that a fork's cassette must too."""
-        return name not in self._listing[0] and name not in self.first
+        return name not in self.listing[0] and name not in self.first
 
-    def is_linked(self, name: str) -> bool:
-        """Whether a copy only points to the user's file: credentials must not be left in a temporary folder."""
+    def is_never_stored(self, name: str) -> bool:
+        """Whether a file goes from the user's folder straight to a copy, since it is secret or very large."""
         with suppress(OSError):
             return holds_credentials(name) or (self.folder / name).stat().st_size > MAX_WORKSPACE_FILE_BYTES
         return False
 
     def file_now(self, name: str) -> File | None:
-        """The user's file, or None if there is none to read. One that `is_linked` is given as empty."""
+        """The user's file, or None if there is none to read. One that `is_never_stored` is given as empty."""
         path = self.folder / name
         with suppress(OSError, ValueError):
             if stat.S_ISREG(mode := path.stat().st_mode):
-                return File(b"" if self.is_linked(name) else path.read_bytes(), bool(mode & stat.S_IXUSR))
+                return File(b"" if self.is_never_stored(name) else path.read_bytes(), bool(mode & stat.S_IXUSR))
         return None
 
     def name_of(self, path: Path) -> str | None:
@@ -123,7 +151,7 @@ class UserFiles:
         return notes
 
     @cached_property
-    def _listing(self) -> tuple[dict[str, int], set[str]]:
+    def listing(self) -> tuple[dict[str, int], set[str]]:
         """The size of each file that a workspace would hold now, and its folders."""
         tape_file = [self._here / self._recorded.source] if self._recorded.source else []
         try:
@@ -132,14 +160,17 @@ class UserFiles:
             return {}, set()
         return {name: stamp[SIZE] for name, stamp in listing.files.items()}, listing.folders
 
-    def _is_as_recorded(self, name: str) -> bool:
-        """A file that the run changed may be as the run left it, or as it was before."""
-        versions = [self.first.get(name), *([self._last[name]] if name in self._last else [])]
-        size = self._listing[0].get(name)
-        if size is not None and not any(each and each.size == size for each in versions):
+    def _is_now(self, name: str, version: File | None) -> bool:
+        """Whether the user's file is this version, or with None, is not there."""
+        size = self.listing[0].get(name)
+        if size is None:
+            now = self.file_now(name)
+            return (version and version.content) == (now and now.content)
+        if version is None or version.size != size:
             return False
-        now = self.file_now(name)
-        return any((each and each.content) == (now and now.content) for each in versions)
+        with suppress(OSError), open(f"{self.folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  # quicker
+            return file.readall() == version.content
+        return False
 
     def _is_output(self, name: str) -> bool:
         """Whether `replay` wrote this file: a cassette, what an agent printed beside it, or a folder of forks."""
@@ -150,11 +181,21 @@ class UserFiles:
 
     def _was_written_during_the_run(self, name: str) -> bool:
         """For a file that the recording lacks, this is the only sign that the run changed it."""
+        with suppress(OSError, ValueError):
+            return self._is_during_the_run((self.folder / name).stat().st_mtime)
+        return False
+
+    def _is_during_the_run(self, time: float) -> bool:
+        start, end = self._time_of_the_run
+        return start < time <= end
+
+    @cached_property
+    def _time_of_the_run(self) -> tuple[float, float]:
         seconds = (self._recorded.first(Ending) or Ending("")).seconds or 0
         with suppress(OSError, ValueError):
             end = (self._here / self._recorded.source).stat().st_mtime
-            return end - seconds < (self.folder / name).stat().st_mtime <= end
-        return False
+            return end - seconds, end
+        return 0, 0
 
     def _name_for_current(self, path: Path) -> str:
         name = self.name_of(path)
@@ -168,7 +209,7 @@ class UserFiles:
         """The files, of now or of the recording, that are these or lie in these folders."""
         if not tops:
             return []
-        names = {*self.first, *self._last, *(name for name in self._listing[0] if not self._is_output(name))}
+        names = {*self.first, *self._last, *(name for name in self.listing[0] if not self._is_output(name))}
         names |= {top for top in tops if os.path.isfile(self.folder / top)}  # noqa: PTH113  # even if git ignores it
         return sorted(name for name in names if _is_under(name, tops))
 

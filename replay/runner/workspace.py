@@ -6,57 +6,83 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from replay.engine.plan import Plan, first_seen_turn
+from replay.engine.relocation import COPY_PREFIX
 from replay.errors import InputError, OutputError
-from replay.model.entries import MAX_WORKSPACE_BYTES, File, Snapshot
+from replay.files import remove_folder
+from replay.model.entries import File, GitState, Snapshot
 from replay.model.file_versions import Versions
-from replay.model.run import Run
-from replay.runner.workspace_listing import (
-    MAX_PATHS,
-    Lister,
-    Stamp,
-    check_limits,
-    holds_credentials,
-    is_cache,
-    is_installed,
-)
+from replay.runner.git_copy import GitCopy
+from replay.runner.git_state import GitWatcher
+from replay.runner.unrecorded_files import Lent, UnrecordedFiles
+from replay.runner.user_files import UserFiles
+from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, check_limits, holds_credentials
 from replay.secrets.own_copies import require_whole_files
-from replay.values import clip
 
 LONGEST_TICK_SECONDS = 2.1  # FAT counts in steps of two seconds
-LEAST_BYTES_A_FILE = 4096  # so that a host of empty files is too large to copy as well
 
 
 class Workspace:
-    """The folder that an agent works in: the user's own, or a copy that follows a recording.
+    """The folder that an agent works in.
 
     `gap` is set while a copy is behind its recording, which lacks the files of the turn that it was brought to.
     """
 
-    def __init__(self, root: Path, skip: Sequence[Path] = (), to_restore: Sequence[Snapshot] = ()) -> None:
+    def __init__(self, root: Path, skip: Sequence[Path] = (), tracked: Iterable[str] = ()) -> None:
         if not root.is_dir():
             raise InputError(f"--workspace {root}: there is no such folder")
         self.root = root.resolve()
         self.gap: Snapshot | None = None
-        self._watcher = Watcher(self.root, skip, (name for snapshot in to_restore for name in snapshot.files))
-        self._to_restore = list(to_restore)
+        self._watcher = Watcher(self.root, skip, tracked)
+        self._git_watcher = GitWatcher(self.root)
 
-    @classmethod
-    def copy_of(cls, snapshots: Sequence[Snapshot]) -> "Workspace":
-        """A temporary folder as the recording began."""
-        root = Path(tempfile.mkdtemp(prefix="replay-fork-"))
+    def restore(self, turn: int) -> None:
+        """The user's own folder follows no recording."""
+
+    def changes(self, turn: int) -> Snapshot:
+        """What has changed since the last time."""
+        return self._watcher.changes(turn)._replace(git=self._git_watcher.changes())
+
+
+class Copy(Workspace):
+    """A temporary folder that follows a recording from its start, with a repository of its own if that had one.
+
+    A workspace that was below the top of its repository is as far below the top of the temporary folder.
+    """
+
+    def __init__(
+        self, snapshots: Sequence[Snapshot], unrecorded: UnrecordedFiles | None = None, is_own: bool = False
+    ) -> None:
+        self._to_restore, self._unrecorded, self._is_own = list(snapshots), unrecorded, is_own
+        self._git_states = [snapshot.git for snapshot in snapshots if snapshot.git]
+        self._git: GitCopy | None = None
+        self._lent: dict[str, Lent] = {}
+        self._credentials: list[Path] = []
+        # A copy may be kept, but the user's credentials stay in it only while we need them.
+        self.forget_credentials = weakref.finalize(self, _forget, self._credentials)
+        files = {name for snapshot in snapshots for name in snapshot.files}
+        recorded = files.union(*(snapshot.folders for snapshot in snapshots))
+        self._to_bring = [name for name in (unrecorded.items if unrecorded else ()) if name not in recorded]
+        self._top = Path(tempfile.mkdtemp(prefix=COPY_PREFIX)).resolve()
         try:
-            workspace = cls(root, to_restore=snapshots)
-            workspace.restore(0)
+            self.root = self._top
+            below_the_top = self._git_states[0].folder if self._git_states else ""
+            self._change(below_the_top, _make_folder)
+            super().__init__(self._top / below_the_top, tracked=files)
+            self.restore(0)
         except BaseException:
-            shutil.rmtree(root, ignore_errors=True)
+            remove_folder(self._top)
             raise
-        return workspace
+
+    def notes(self) -> list[str]:
+        """What the copy lacks."""
+        return [*(self._unrecorded.notes() if self._unrecorded else ()), *(self._git.notes if self._git else ())]
 
     def restore(self, turn: int) -> None:
         """Bring the copy up to where this recorded turn left the folder."""
@@ -64,15 +90,23 @@ class Workspace:
             snapshot = self._to_restore.pop(0)
             self.gap = snapshot._replace(gap=snapshot.missing) if snapshot.missing else None
             # What is gone goes first, from the inside out, since a file may take a folder's place or the reverse.
-            removed = sorted((name for name, made in snapshot.folders.items() if not made), reverse=True)
-            steps: list[tuple[str, Callable[[Path], None]]] = [
-                *((name, partial(_put, None)) for name, file in snapshot.files.items() if file is None),
-                *((name, _remove_folder) for name in removed),
-                *((name, _make_folder) for name, made in snapshot.folders.items() if made),
-                *((name, partial(_put, file)) for name, file in snapshot.files.items() if file),
-            ]
-            for name, step in steps:
-                self._change(name, step)
+            for name in (name for name, file in snapshot.files.items() if file is None):
+                self._change(name, partial(_put, None))
+            for name in sorted((name for name, made in snapshot.folders.items() if not made), reverse=True):
+                self._change(name, _remove_folder)
+            for name in (name for name, made in snapshot.folders.items() if made):
+                self._change(name, _make_folder)
+            self._bring_unrecorded()
+            for name, file in snapshot.files.items():
+                if file:
+                    self._change(name, partial(_put, file))
+            if snapshot.git:
+                self._change("", partial(self._move_git, snapshot.git))
+
+    def remove(self) -> None:
+        while self._unrecorded and self._lent:
+            self._unrecorded.take_back(*self._lent.popitem())
+        remove_folder(self._top)
 
     def holds(self, name: str, file: File | None) -> bool:
         """Whether the folder has this version of a file, or with None, lacks the file."""
@@ -88,12 +122,40 @@ class Workspace:
         self._change(name, partial(_put, file))
         return Snapshot(0, {name: self._watcher.assume(name, file)})
 
-    def link(self, name: str, target: Path) -> None:
-        self._change(name, partial(_link, target))
+    def take(self, name: str, source: Path) -> None:
+        """Copy a file of the user's that no cassette may hold."""
+        self._change(name, partial(_copy_file, source))
+        if holds_credentials(name):
+            self._credentials.append(self.root / name)
 
     def leave_out(self, name: str) -> None:
         """Keep a new file out of all snapshots."""
         self._watcher.leave_out(name)
+
+    def _bring_unrecorded(self) -> None:
+        """Each comes once the recording has the folder that it lies in."""
+        waiting, self._to_bring = self._to_bring, []
+        for name in waiting:
+            if not (self.root / name).parent.is_dir():
+                self._to_bring.append(name)
+            elif not os.path.lexists(self.root / name):
+                self._change(name, partial(self._bring, name))
+
+    def _bring(self, name: str, path: Path) -> None:
+        unrecorded = self._unrecorded
+        assert unrecorded is not None
+        self.leave_out(name)
+        self._credentials += [self.root / item.name for item in unrecorded.items[name] if item.is_private]
+        self._lent[name] = unrecorded.bring(name, self.root)
+
+    def _move_git(self, state: GitState, root: Path) -> None:
+        if self._git is None:
+            if os.path.lexists(self._top / ".git"):  # a live tool has made it
+                return
+            original = self._unrecorded.repository if self._unrecorded else None
+            self._git = GitCopy(self._top, original, self._git_states, self._is_own)
+            self._git_watcher = GitWatcher(root, self._git.recorded_ids)
+        self._git.move_to(state._replace(folder=self._git_states[0].folder))
 
     def _change(self, name: str, step: Callable[[Path], None]) -> None:
         try:
@@ -102,11 +164,7 @@ class Workspace:
                 raise ValueError("it would land outside the folder")
             step(self.root / name)
         except (OSError, ValueError) as error:
-            raise OutputError(f"{name!r} cannot be restored in {self.root}: {error}") from None
-
-    def changes(self, turn: int) -> Snapshot:
-        """What has changed since the last time."""
-        return self._watcher.changes(turn)
+            raise OutputError(f"{name or '.git'!r} cannot be restored in {self.root}: {error}") from None
 
 
 def _put(file: File | None, path: Path) -> None:
@@ -118,10 +176,17 @@ def _put(file: File | None, path: Path) -> None:
     path.chmod(0o755 if file.executable else 0o644)
 
 
-def _link(target: Path, path: Path) -> None:
+def _copy_file(source: Path, path: Path) -> None:
     _make_folder(path.parent)
     path.unlink(missing_ok=True)
-    path.symlink_to(target)
+    shutil.copy(source, path)
+
+
+def _forget(credentials: Iterable[Path]) -> None:
+    for path in credentials:
+        with suppress(OSError):
+            if path.parent.resolve() == path.parent:  # or a tool has left a link on the way
+                path.unlink()
 
 
 def _make_folder(path: Path) -> None:
@@ -233,7 +298,7 @@ class RunFiles:
             self._workspace.restore(recorded_turn)
         snapshot = self._snapshot(turn)
         # The first whole snapshot after a gap is written even if it is empty, to show that the gap is over.
-        if snapshot.files or snapshot.folders or snapshot.gap or self._in_a_gap:
+        if snapshot.files or snapshot.folders or snapshot.git or snapshot.gap or self._in_a_gap:
             self._write(snapshot)
         self._in_a_gap = snapshot.gap is not None
 
@@ -257,93 +322,19 @@ class RunFiles:
             return Snapshot(turn, {}, str(error))
 
 
-def copy_for(plan: Plan, tape: Run) -> Workspace:
-    """A copy of the workspace on `tape`, which is the plan's with any files of the user's put in."""
-    require_whole_files(tape, first_seen_turn(plan) if plan.lets_tools_run else plan.at)
-    return Workspace.copy_of(tape.all(Snapshot))
+def copy_for(plan: Plan, own: UserFiles) -> Copy:
+    """A copy of the workspace on the plan's tape, with any files of the user's put in."""
+    require_whole_files(own.tape, first_seen_turn(plan) if plan.lets_tools_run else plan.at)
+    return Copy(own.tape.all(Snapshot), own.unrecorded, own.tape.has_own_files)
 
 
-# A copy of the user's folder, for the forks of a recording that has no workspace.
+class OwnFolder:
+    """The current folder as it is now, for the forks of a recording that has no workspace."""
 
+    def __init__(self, left_out: Sequence[Path]) -> None:
+        self._files = Workspace(Path(), left_out).changes(0)
+        listed = self._files.files.keys(), self._files.folders.keys()
+        self._unrecorded = UnrecordedFiles(Path.cwd(), listed, left_out, with_credentials=True)
 
-def copy_of_own_folder(files: Snapshot, left_out: Iterable[Path]) -> tuple[Path, str | None]:
-    """A copy of the current folder, and a warning if some of it was too large to copy.
-
-    `files` are those that a workspace would hold. The rest, such as ignored inputs and `.git`, are added as they are
-    now, since an agent that lacked them would fail for no fault of the model's.
-    """
-    copy, home = Workspace.copy_of([files]).root, Path.cwd()
-    skipped = {copy.parent, *(path.resolve() for path in left_out)}
-    try:
-        sizes = {path: _size_of(path, skipped) for path in _missing_from(copy, home, skipped)}
-        room, too_large = MAX_WORKSPACE_BYTES, []
-        for path in sorted(sizes, key=sizes.__getitem__):
-            room -= sizes[path]
-            if room < 0:
-                too_large.append(str(path.relative_to(home)))
-            else:
-                _bring(path, home, copy, skipped)
-    except BaseException as error:
-        shutil.rmtree(copy, ignore_errors=True)
-        if isinstance(error, OSError):
-            raise OutputError(f"this folder cannot be copied for a fork: {error}") from None
-        raise
-    warning = (
-        f"The forks' copies lack {clip(', '.join(too_large), 200)}, as over {MAX_WORKSPACE_BYTES >> 20} MB of ignored "
-        "files are not copied. If the agent needs that, give --shared-folder."
-    )
-    return copy, warning if too_large else None
-
-
-def _missing_from(copy: Path, folder: Path, skipped: Container[Path]) -> Iterator[Path]:
-    for path in _children(folder, skipped):
-        twin = copy / path.name
-        if not twin.exists():
-            yield path
-        elif twin.is_dir():
-            yield from _missing_from(twin, path, skipped)
-
-
-def _children(folder: Path, skipped: Container[Path]) -> list[Path]:
-    try:
-        return [path for path in folder.iterdir() if path not in skipped and not is_cache(path.name)]
-    except OSError:
-        return []
-
-
-def _is_shared(path: Path) -> bool:
-    """Whether a copy only points to it: installed packages and git's objects are large, and credentials are secret."""
-    is_git_objects = path.parts[-2:] == (".git", "objects")
-    return is_git_objects or is_installed(path) or holds_credentials(path.relative_to(Path.cwd()).as_posix())
-
-
-def _size_of(path: Path, skipped: Container[Path]) -> int:
-    """The bytes that copying would take, counted no further than the limit."""
-    size, waiting = 0, [path]
-    while waiting and size <= MAX_WORKSPACE_BYTES:
-        each = waiting.pop()
-        size += LEAST_BYTES_A_FILE
-        with suppress(OSError):
-            if not each.is_symlink() and not _is_shared(each):
-                size += each.stat().st_size
-                waiting += _children(each, skipped)
-    return size
-
-
-def _bring(path: Path, home: Path, copy: Path, skipped: Container[Path]) -> None:
-    twin = copy / path.relative_to(home)
-    with suppress(FileNotFoundError, PermissionError):  # it is gone again, or not ours to read
-        if path.is_symlink():
-            target = Path(os.path.realpath(path))
-            twin.symlink_to(copy / target.relative_to(home) if target.is_relative_to(home) else target)
-        elif path.parts[-2:] == (".git", "objects"):  # git reads the user's objects, and writes new ones in the copy
-            (twin / "info").mkdir(parents=True)
-            (twin / "info" / "alternates").write_bytes(os.fsencode(path) + b"\n")
-        elif _is_shared(path):
-            twin.symlink_to(path)
-        elif path.is_dir():
-            twin.mkdir()
-            for child in _children(path, skipped):
-                _bring(child, home, copy, skipped)
-        elif path.is_file() and path.name != ".git":  # such a file would lead git back to the user's own history
-            shutil.copy2(path, twin)
+    def copy(self) -> Copy:
+        return Copy([self._files], self._unrecorded, is_own=True)

@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import subprocess
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -14,11 +13,8 @@ from pathspec import GitIgnoreSpec
 
 from replay.errors import InputError
 from replay.model.entries import MAX_WORKSPACE_BYTES, MAX_WORKSPACE_FILE_BYTES
+from replay.runner.git_state import ask_git
 from replay.secrets.surroundings import CREDENTIAL_FILES
-
-# A hook of git's sets these for its own repository.
-OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-
 
 MAX_PATHS = 100_000
 NEARLY_ALL = 0.9
@@ -229,17 +225,6 @@ def exclude_files(top: Path) -> list[Path]:
 def tracked_though_ignored(top: Path) -> list[str]:
     """No pattern applies to a file that git tracks."""
     return ask_git(top, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
-
-
-def ask_git(folder: Path, *arguments: str) -> str:
-    """What git prints, or nothing if it fails or is not installed."""
-    environment = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
-    command = ["git", "-c", "core.fsmonitor=false", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError:
-        return ""
-    return "" if done.returncode else os.fsdecode(done.stdout)
 
 
 # Limits.

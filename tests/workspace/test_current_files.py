@@ -127,8 +127,10 @@ def test_ignored_files_and_credentials_reach_the_agent_and_no_cassette(model):
     with api.fork("../run.jsonl", output="../fork.jsonl", tools="live", at=1) as fork:
         Path(".gitignore").unlink()
         assert Path("local.txt").read_text() + Path(".env").read_text() == "private notesCOLOUR=private-green"
+        write(_env="changed")
         agent(working)
-    assert (fork.workspace / ".env").is_symlink()
+    assert Path(".env").read_text() == "COLOUR=private-green"
+    assert not (fork.workspace / ".env").exists()
     assert "private" not in Path("../fork.jsonl").read_text()
 
 

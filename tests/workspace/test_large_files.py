@@ -16,7 +16,7 @@ from replay.cassette.packing import in_parts
 from replay.cassette.writer import CassetteWriter
 from replay.model.entries import Ending, File, Header, Snapshot
 from replay.model.file_versions import MOST_DELTAS, SMALLEST_BASE, Versions
-from replay.runner.workspace import Workspace
+from replay.runner.workspace import Copy, Workspace
 from replay.secrets.redaction import Secrets
 
 from harness import lines_of, refusal, report
@@ -118,7 +118,7 @@ def test_every_turn_is_restored_exactly(turns, seed):
         writer.close()
         snapshots = replay.load(f"{folder}.jsonl").all(Snapshot)
     for turn in chance.sample(range(len(turns)), len(turns)):
-        copy = Workspace.copy_of(snapshots)
+        copy = Copy(snapshots)
         copy.restore(turn)
         assert (held_in(copy.root), copy.gap) == (states[turn], None)
         shutil.rmtree(copy.root)
@@ -217,7 +217,7 @@ def test_a_recording_that_ends_between_the_lines_of_a_snapshot_lacks_that_turn(m
     writer = CassetteWriter(Path("run.jsonl"), Header())
     writer.write(next(in_parts(Snapshot(0, {"a": File(b"first file"), "b": File(b"second file")}))))
     writer.close()
-    assert "ends before all of them were written" in Workspace.copy_of(replay.load("run.jsonl").all(Snapshot)).gap.gap
+    assert "ends before all of them were written" in Copy(replay.load("run.jsonl").all(Snapshot)).gap.gap
 
 
 def test_a_small_cassette_cannot_name_more_files_than_a_workspace_holds():

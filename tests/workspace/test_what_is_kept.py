@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replay as library
-from replay.runner.workspace import Workspace
+from replay.runner.workspace import Copy, Workspace
 
 from harness import BARE_AGENT, edit, lines_of, refusal, report
 from scripted_model import call, say
@@ -111,4 +111,4 @@ def test_a_workspace_has_the_files_that_git_would_add(monkeypatch, tmp_path, pla
     monkeypatch.chdir("app" if place == "subfolder" else ".")
     assert kept() == set(git("ls-files", "--cached", "--others", "--exclude-standard").split())
     assert {Path(name).name for name in kept()} - {".gitignore"} == {"tracked.log", "tracked", "wanted.global", "plain"}
-    assert set(Workspace.copy_of([Workspace(Path()).changes(0)]).changes(0).files) == kept()
+    assert set(Copy([Workspace(Path()).changes(0)]).changes(0).files) == kept()

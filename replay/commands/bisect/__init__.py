@@ -130,17 +130,18 @@ def _by_files(source: PathLike | Run, options: Options, caller: Caller) -> FileB
     if options.check is None:
         raise UsageError("--files needs a --check that fails on the last files, such as --check 'pytest -q'")
     run = options.with_secrets(options.load(source, caller.warn), caller.warn)
+    unrecorded = None
     if run.first(Snapshot):
         files = trusted_files(run, options, caller.confirm)
-        run = files.tape
+        run, unrecorded = files.tape, files.unrecorded
         for note in files.notes():
             caller.warn(note)
     require_whole_files(run)
     if options.output is None:
-        return bisect_files(run, options.check, caller)
+        return bisect_files(run, options.check, caller, unrecorded)
     about = {"source": run.source, "index": run.index}
     with (
         locked_folder(options.output),
         open_ledger(options.output, "bisection of files", options, caller, about=about) as ledger,
     ):
-        return bisect_files(run, options.check, caller, ledger)
+        return bisect_files(run, options.check, caller, unrecorded, ledger)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 
 from replay.commands.agents import Caller
@@ -16,6 +17,7 @@ from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
 from replay.render.file_changes import file_changes
+from replay.runner.unrecorded_files import UnrecordedFiles
 from replay.secrets.shown import shown_text
 from replay.values import Object, plural
 
@@ -51,7 +53,9 @@ class FileFinding:
         return [turn for turn, runs in sorted(self.runs.items()) if _is_mixed(runs)]
 
 
-def bisect_files(run: Run, check: str, caller: Caller, ledger: Ledger | None = None) -> "FileBisectReport":
+def bisect_files(
+    run: Run, check: str, caller: Caller, unrecorded: UnrecordedFiles | None, ledger: Ledger | None = None
+) -> "FileBisectReport":
     snapshots = run.all(Snapshot)
     if not snapshots:
         raise UsageError(
@@ -59,11 +63,12 @@ def bisect_files(run: Run, check: str, caller: Caller, ledger: Ledger | None = N
         )
     states, numbers = sorted({0, *(snapshot.turn for snapshot in snapshots)}), count(1)
     broken: list[Grade] = []
+    warn_once = cache(caller.warn)  # each copy lacks the same
     if ledger:
         ledger.about["states"] = states
 
     def grade_after(turn: int) -> Grade:
-        grade = check_recorded(run, turn, check, caller)
+        grade = check_recorded(run, turn, check, caller._replace(warn=warn_once), unrecorded)
         if grade.is_of_a_broken_check:  # which a turn may have caused, as by importing what is not there
             grade = Grade(False, grade.why)
             broken.append(grade)

@@ -32,7 +32,7 @@ from replay.model.entries import Snapshot
 from replay.runner.child import Interruption, signals_handled
 from replay.runner.proxied_run import Setting
 from replay.runner.proxy import ProxyServer
-from replay.runner.workspace import Workspace
+from replay.runner.workspace import OwnFolder
 from replay.secrets.redaction import known_secrets
 from replay.secrets.shown import shown_text
 from replay.values import plural
@@ -85,7 +85,7 @@ class Forker:
         self._has_told_notes = False
         self._probation = Probation(has_many_runs=bool(run_files))
         self._left_out = (options.output, *run_files)
-        self._own_files: Snapshot | None = None
+        self._own_folder: OwnFolder | None = None
         self._site = self._new_site(plan)
         self.real_files = self._site.real_files  # watched since before the first fork
 
@@ -147,10 +147,10 @@ class Forker:
         tape, options = plan.tape, self._options
         assert tape is not None
         in_copies = bool(options.command) and not (options.shared_folder or tape.first(Snapshot))
-        if in_copies and self._own_files is None:
-            self._own_files = _files_to_copy(self._left_out, self._caller.warn)
+        if in_copies and self._own_folder is None:
+            self._own_folder = _files_to_copy(self._left_out, self._caller.warn)
         setting = setting_for(plan, options, self._caller)._replace(
-            own_files=self._own_files if in_copies else None, left_out=self._left_out, interruption=self.interruption
+            own_folder=self._own_folder if in_copies else None, interruption=self.interruption
         )
         return ForkSite((tape.source, tape.index), setting, real_files_for(tape, options, in_copies))
 
@@ -207,10 +207,10 @@ class Forker:
 # The files that forks work in, and the folder that takes their cassettes
 
 
-def _files_to_copy(left_out: Sequence[Path], warn: Warn) -> Snapshot:
+def _files_to_copy(left_out: Sequence[Path], warn: Warn) -> OwnFolder:
     """The current folder's files, which each fork starts from unless the recording has a workspace of its own."""
     try:
-        files = Workspace(Path(), left_out).changes(0)
+        files = OwnFolder(left_out)
     except InputError as error:
         raise UsageError(f"each fork needs a copy of this folder, but {error}. Or give --shared-folder") from None
     warn("the recording has no --workspace, so each fork works in a copy of this folder as it is now")

@@ -10,10 +10,10 @@ from replay.commands.options import Options
 from replay.commands.trust import trusted_files
 from replay.engine.outcome import Outcome
 from replay.errors import InputError
-from replay.files import remove_folder
 from replay.model.entries import Snapshot
 from replay.model.run import Run
-from replay.runner.workspace import Workspace
+from replay.runner.unrecorded_files import UnrecordedFiles
+from replay.runner.workspace import Copy
 from replay.secrets.own_copies import require_whole_files
 from replay.secrets.redaction import known_secrets
 
@@ -40,31 +40,37 @@ def evidence_left_by(outcome: Outcome, grade: Grade, has_files: bool) -> Evidenc
 def graded_again(cassette: Path, evidence: Evidence, options: Options, caller: Caller) -> Grade:
     try:
         fork = options.with_secrets(options.load(cassette), lambda warning: None)
-        if evidence == "files":
-            fork = trusted_files(fork, options, caller.confirm).tape  # with the check's script as it is now
+        own = trusted_files(fork, options, caller.confirm) if evidence == "files" else None
+        fork = own.tape if own else fork  # with the check's script as it is now
         require_whole_files(fork)
     except InputError as error:
         return Grade(None, f"it could not be graded again: {error}")
     assert options.check is not None
-    grade = check_recorded(fork, len(fork.turns) if evidence == "files" else None, options.check, caller)
+    grade = check_recorded(
+        fork, len(fork.turns) if own else None, options.check, caller, own.unrecorded if own else None
+    )
     return ENDED_EARLY if evidence == "unfinished cassette" and grade.good is False else grade
 
 
-def check_recorded(run: Run, after_turn: int | None, check: str, caller: Caller) -> Grade:
+def check_recorded(
+    run: Run, after_turn: int | None, check: str, caller: Caller, unrecorded: UnrecordedFiles | None
+) -> Grade:
     """Check the files after a turn, or none. Each check gets a fresh copy, so it leaves nothing for the next."""
     secrets = known_secrets()
     secrets.add(run.secrets)
     variables = {CASSETTE_VARIABLE: str(Path(run.source).absolute())}
-    copy = None if after_turn is None else Workspace.copy_of(run.all(Snapshot))
+    copy = None if after_turn is None else Copy(run.all(Snapshot), unrecorded, run.has_own_files)
     try:
         if copy:
             copy.restore(after_turn or 0)
             if copy.gap:
                 return Grade(None, f"the files were not kept: {copy.gap.gap}")
+            for note in copy.notes():
+                caller.warn(note)
         grade = run_check(check, copy.root if copy else None, variables, secrets.scrub, caller.interruption, run)
     finally:
         if copy:
-            remove_folder(copy.root)
+            copy.remove()
     if grade is BROKEN_OFF:
         raise KeyboardInterrupt
     return grade

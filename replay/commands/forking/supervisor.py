@@ -8,7 +8,6 @@ from replay.commands.forking.real_files import RealFiles
 from replay.commands.options import Options
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
-from replay.files import remove_folder
 from replay.model.entries import Snapshot
 from replay.model.run import Entry, Run
 from replay.runner.child import Interruption
@@ -40,8 +39,8 @@ class Supervisor:
         return self._judge.grade(outcome, scrub, interruption)
 
     def remove_copy(self) -> None:
-        if self._run and self._run.copy:
-            remove_folder(self._run.copy)
+        if self._run:
+            self._run.remove_copy()
 
     def _follow(self, run: ProxiedRun) -> None:
         def look_at_files(entry: Entry) -> None:

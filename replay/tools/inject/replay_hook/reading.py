@@ -1,6 +1,6 @@
 """In a copy of a workspace, tells the proxy of the files that the agent reads before its first request."""
 
-# ruff: noqa: PTH100, PTH110, PTH113, PTH118, PTH123  # pathlib is slow to load
+# ruff: noqa: PTH100, PTH103, PTH108, PTH110, PTH113, PTH118, PTH120, PTH123  # pathlib is slow to load
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from contextlib import suppress
 from typing import Any
 
 COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]+\.pyc$")
+Tell = Callable[[str], "dict[str, Any]"]
 
 
-def watch(notice: str, tell: Callable[[str], object]) -> Callable[[], None]:
+def watch(notice: str, tell: Tell) -> Callable[[], None]:
     """Watch until the proxy's `notice` is gone, or the function that this gives is called.
 
-    `tell` returns once the file is in place.
+    `tell` returns once the file is in place, or with the content to `put` there.
     """
     try:
         with open(notice) as file:
@@ -33,7 +34,7 @@ def watch(notice: str, tell: Callable[[str], object]) -> Callable[[], None]:
 
 
 class _Reads:
-    def __init__(self, notice: str, tell: Callable[[str], object], copy: str, folder: str, changed: list[str]) -> None:
+    def __init__(self, notice: str, tell: Tell, copy: str, folder: str, changed: list[str]) -> None:
         self._notice, self._tell = notice, tell
         self._copy, self._folder = os.path.join(copy, ""), os.path.join(folder, "")
         self._changed = set(changed)
@@ -43,7 +44,7 @@ class _Reads:
 
     def stop(self) -> None:
         """An audit hook cannot be removed, so it lets go of the run."""
-        self._is_over, self._tell = True, lambda name: None
+        self._is_over, self._tell = True, lambda name: {}
 
     def on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if self._is_over or event not in ("open", "import") or getattr(self._thread, "is_telling", False):
@@ -57,7 +58,9 @@ class _Reads:
                 self.stop()
                 return
             for name in names:
-                self._tell(name)
+                answer = self._tell(name)
+                if "put" in answer:
+                    _put(self._copy + name, answer["put"])
                 self._changed.discard(name)
             if names and event == "import":
                 sys.path_importer_cache.clear()
@@ -81,3 +84,16 @@ class _Reads:
         path = "/" + module.replace(".", "/")
         new = (name for name in self._new_modules if name in self._changed)
         return [name for name in new if f"/{name}".endswith(f"{path}.py") or f"{path}/" in f"/{name}"]
+
+
+def _put(path: str, content: str | None) -> None:
+    """`content` is in base64, and None removes the file."""
+    import binascii
+
+    if content is None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(binascii.a2b_base64(content))
