@@ -98,7 +98,8 @@ CODING_AGENTS = (
     CodingAgent(
         "opencode",
         signs=("\n  Workspace root folder: ",),  # the rest of its prompt depends on the model
-        texts=(r"Today's date: \w{3} \w{3} \d\d \d{4}",),
+        texts=(r"Today's date: \w{3} \w{3} \d\d \d{4}", r'<task id="ses_\w+"'),
+        asides=("You are a title generator",),
     ),
 )
 
