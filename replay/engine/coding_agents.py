@@ -70,6 +70,7 @@ CODING_AGENTS = (
             r"Process running with session ID \d+",
             r'"original_token_count":\d+|Original token count: \d+',  # it would hide the output that changed
         ),
+        notices=(r"<command_sessions>[^<]*</command_sessions>",),
     ),
     CodingAgent(
         "Gemini CLI",
