@@ -41,6 +41,7 @@ CODING_AGENTS = (
             r"Current branch: .*\n\nMain branch \(.*(?:\n.*){0,400}?\n\nRecent commits:(?:\n[0-9a-f]{7,} .*)*",
             r"(?:agentId: |SendMessage with to: '|in background with ID: )\w+",
             r"<usage>\w+_tokens: \d+|\nduration_ms: \d+",
+            r"<total_tokens>\d+ tokens left",
             rf"/{UUID}/(?:tasks|tool-results|scratchpad)\b[\w./-]*",
         ),
         notices=(
