@@ -162,7 +162,9 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     elif differed := sum(each.differed for each in outcome.stood):
         out.line((f"{played}, with {plural(differed, 'recorded result')} in place of the agent's own.", "green"))
     else:
-        exception = "" if plan.masks.is_empty else " apart from what --ignore masks"
+        masked = [f"what {agent.name} varies" for agent in plan.masks.agents]
+        masked += [] if plan.masks.is_empty else ["what --ignore masks"]
+        exception = f" apart from {' and '.join(masked)}" if masked else ""
         out.line((f"{played}, exactly as recorded{exception}.", "green"))
     if (status_differs or failed) and not (outcome.problem or outcome.ended_by_guard):
         how = "which is not the recorded one" if status_differs else "and it failed so in the recording too"
