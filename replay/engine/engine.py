@@ -24,6 +24,7 @@ from replay.engine.ports import Checkpoint, Connection, Files, Incoming, Pause, 
 from replay.engine.relay import Relay, rejection, stop_text, takes_text, tells_of_stop, without_waits
 from replay.engine.requests import AgentRequest, OtherRequest, attempt_at, refuse_deep
 from replay.engine.standing_results import StandingResults
+from replay.engine.unheld import own_acts_warning
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
@@ -83,6 +84,7 @@ class Engine:
         self._sink, self._files, self._pause, self._sleep = sink, files, pause, sleep
         self._agent_runs_tools = agent_runs_tools
         self._curations: dict[AgentRequest, list[Action]] = {}  # decided on, and not yet carried out
+        self._own_acts = own_acts_warning(plan)
         self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
 
     @property
@@ -404,6 +406,7 @@ class Engine:
         shown = relay.shown(turn, allowed)
         if self._tools_may_run:
             self.tools.expect(turn, request.incoming.caller)
+            self.journal.warn(self._own_acts if self.playback.recorded_turn else None)
         self.journal.handed_over(request, shown, allowed)
         await relay.deliver(turn, shown)
 

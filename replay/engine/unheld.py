@@ -61,6 +61,19 @@ def turns_acted_on_unseen(plan: Plan) -> set[int]:
     return with_no_call if _may_act_on_text(plan, tape) else with_no_call & {each.turn for each in tape.all(Programs)}
 
 
+def own_acts_warning(plan: Plan) -> str | None:
+    """For what reads as plain chat, where the agent may yet act on the replies inside its own process."""
+    tape = plan.tape
+    if tape is None or plan.lets_tools_run or plan.sandboxed or tape.first(Programs):
+        return None
+    if not _looks_like_acting(plan, tape):
+        return None
+    return (
+        "The recording has no tool call and no program, so if the agent itself acts on the model's text, it did so "
+        "again. Say what a call looks like with --text-calls REGEX, or that there are none with --text-calls none."
+    )
+
+
 def known_to(tape: Run, names: Sequence[str]) -> tuple[str, ...]:
     """Those of the names that are a tool or a program of the recording."""
     if not names:
@@ -105,8 +118,12 @@ def _turns_with_no_call_known(plan: Plan, turns: Sequence[Turn]) -> set[int]:
 
 def _may_act_on_text(plan: Plan, tape: Run) -> bool:
     """Whether a recording that cannot name the programs which its agent started looks as if there were some."""
+    return not was_watched(tape) and _looks_like_acting(plan, tape)
+
+
+def _looks_like_acting(plan: Plan, tape: Run) -> bool:
     is_explained = plan.call_pattern() == NO_TEXT_CALLS or given_names(plan) or recorded_hooks(plan)
-    return not (is_explained or was_watched(tape)) and may_act_unseen(tape)
+    return not is_explained and may_act_unseen(tape)
 
 
 def _handed_over(plan: Plan, tape: Run, turn: Turn) -> Iterator[ToolCall]:

@@ -204,7 +204,7 @@ def test_a_play_says_that_it_may_have_run_calls_that_it_cannot_see(model, recwar
         text_agent(**unknown)
     with replay.play("run.jsonl", tools=options.get("tools")):
         assert len(text_agent(**unknown)) == tries
-    assert any("it ran them again" in str(each.message) for each in recwarn) == warns
+    assert any("it did so again" in str(each.message) for each in recwarn) == warns
 
 
 def test_a_run_with_no_call_says_so():

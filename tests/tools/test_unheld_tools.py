@@ -1,8 +1,10 @@
 """What a play does about calls that no hook holds: the sandbox, a refusal, or what the user has allowed."""
 
 import json
+import subprocess
 import sys
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from harness import ROOT, message_list, replay, report
 from scripted_model import call, say
 from sessions import recorded
 from talk import agent, failing, script
-from text_agent import BASH, FAILURE, block, reply_to, text_agent, user
+from text_agent import BASH, FAILURE, assistant, block, reply_to, text_agent, user
 
 MAILING = f"{sys.executable} {ROOT / 'tests' / 'agents' / 'mailing.py'}"
 
@@ -137,6 +139,43 @@ def test_the_recorded_result_stands_in_a_scratchpad(model):
     with as_if_sandboxed(allow="search") as session:
         react(["no network at all", "few dogs"])
     assert differed(session) == [(1, True), (2, False)]
+
+
+def acting_on_text(output, keeps_history):
+    history = [user("Go.")]
+    while (text := reply_to(history, "Fix it.")[0]).startswith("RUN: "):
+        subprocess.run(text.split()[1:], check=True)
+        history = [*history, assistant(text), user(output)] if keeps_history else [user(f"{text} gave {output}")]
+
+
+@pytest.mark.parametrize("keeps_history", [True, False])
+def test_an_agent_that_runs_commands_which_are_not_read_as_calls(model, keeps_history):
+    replies = iter(["RUN: touch one", "RUN: touch two", "Done."])
+    model.brain = lambda seen: [say(next(replies))]
+    with library.record("run.jsonl"):
+        acting_on_text("done", keeps_history)
+    with pytest.raises(library.ReplayError, match=r"again: the program touch.*allow=\['touch'\]"):
+        library.play("run.jsonl").__enter__()
+    with as_if_sandboxed(allow="touch") as session:
+        acting_on_text("blocked", keeps_history)
+    assert differed(session) == [(1, True), (2, True)]
+
+
+def test_an_older_recording_that_may_have_acted_is_refused_unless_it_is_chat(model):
+    def chat():
+        history = [user("Go.")]
+        for _ in range(5):
+            history += [assistant(reply_to(history, "Be kind.")[0]), user("Go on.")]
+
+    model.brain = lambda seen: [say("Hello.")]
+    with library.record("run.jsonl"):
+        chat()
+    run = library.load("run.jsonl")
+    run = replace(run, entries=(*run.entries[:-1], run.entries[-1]._replace(watched=False)))
+    with pytest.raises(library.ReplayError, match=r'does with the model\'s text.*text_calls="none"'):
+        library.play(run).__enter__()
+    with library.play(run, text_calls="none"):
+        chat()
 
 
 # With no sandbox
