@@ -14,6 +14,7 @@ import growth
 import guard_hook
 import overhead
 import proxy
+import sandbox
 import workspaces
 from measuring import ROOT
 from recordings import decide, scripted_model
@@ -24,6 +25,7 @@ PARTS = (
     overhead.agent,
     overhead.https,
     overhead.startup,
+    sandbox.sandbox,
     proxy.big_recording,
     proxy.long_recording,
     proxy.late_fork,

@@ -98,7 +98,7 @@ def _sandbox_for(run: ProxiedRun, command: Sequence[str]) -> "Sandbox":
 
     assert run.plan.tape is not None
     servers = origins_of(server.base for server in recorded_servers(run.plan.tape))
-    return Sandbox(command, run.copy or Path.cwd(), Origin.of(run.url).port, servers)
+    return Sandbox(command, run.copy or Path.cwd(), Origin.of(run.url).port, servers, run.starting_state)
 
 
 def serve_until_interrupted(plan: Plan, setting: Setting) -> Outcome:

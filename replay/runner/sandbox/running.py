@@ -10,14 +10,19 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from replay.engine.outcome import Contained
-from replay.errors import UsageError
+from replay.errors import ReplayError, UsageError
 from replay.runner.own_proxy import DEFAULT_PORTS, Origin
 from replay.runner.sandbox import obstacles
+from replay.runner.sandbox.inside import CHANGING
 from replay.runner.sandbox.network import InnerNetwork
 from replay.runner.sandbox.written import files_written
+from replay.values import clip
+
+if TYPE_CHECKING:
+    from replay.runner.starting_state import StartingState
 
 LAUNCH = "import sys; sys.path.append(sys.argv[1]); from inside.launcher import main; main(*map(int, sys.argv[2:]))"
 MOST_SERVER_PORTS = 100
@@ -33,18 +38,35 @@ class NoSandboxError(UsageError):
 class Sandbox:
     """Run `launcher` as a child that inherits `descriptors`, and then call `connect`."""
 
-    def __init__(self, command: Sequence[str], folder: Path, proxy_port: int, servers: Iterable[Origin] = ()) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        proxy_port: int,
+        servers: Iterable[Origin] = (),
+        start: "StartingState | None" = None,
+    ) -> None:
         """The proxy is at its usual port inside, and also at the addresses of the recording's `servers`."""
         self._command, self._folder, self._servers = command, folder.resolve(), sorted(servers)
+        remove, folders, write = (start.remove, start.folders, start.write) if start else ([], [], {})
+        self._changed_by_us = {*remove, *write}
+        ports = {*DEFAULT_PORTS.values(), *(server.port for server in self._servers[:MOST_SERVER_PORTS])}
+        files = {str(path): (file.content, file.executable) for path, file in write.items()}
+        fields = {
+            "command": list(command),
+            "folder": str(self._folder),
+            "writable": _usual_places_to_write(),
+            "proxy_port": proxy_port,
+            "ports": sorted(ports - {proxy_port}),
+            "changes": (list(map(str, remove)), list(map(str, folders)), files),
+        }
         self._open, self._until_started = ExitStack(), ExitStack()
         self._open.enter_context(self._until_started)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._open.enter_context(self._control)
         self._until_started.enter_context(theirs)
-        ports = {*DEFAULT_PORTS.values(), *(server.port for server in self._servers[:MOST_SERVER_PORTS])}
         order = self._until_started.enter_context(os.fdopen(os.memfd_create("order"), "w+b"))
-        fields = {"command": list(command), "folder": str(self._folder), "writable": _usual_places_to_write()}
-        marshal.dump(fields | {"proxy_port": proxy_port, "ports": sorted(ports - {proxy_port})}, order)
+        marshal.dump(fields, order)
         order.seek(0)
         self.descriptors = (theirs.fileno(), order.fileno())
         self.launcher = [sys.executable, "-ISc", LAUNCH, str(Path(__file__).parent), *map(str, self.descriptors)]
@@ -60,15 +82,12 @@ class Sandbox:
     def connect(self) -> bool:
         """Wait until the agent has started. False means that the launcher ended without a word, as on a signal."""
         self._until_started.close()
-        message, descriptors, _, _ = socket.recv_fds(self._control, 4096, MOST_SERVER_PORTS + 10)
+        message, descriptors, _, _ = socket.recv_fds(self._control, 65536, MOST_SERVER_PORTS + 10)
         if not message:
             return False
         news = marshal.loads(message)
         if "errno" in news:
-            cause = os.strerror(news["errno"] or 0)
-            if self._command and news["tried"] == self._command[0]:
-                raise UsageError(f"the command {self._command[0]!r} cannot be run: {cause}")
-            raise NoSandboxError(obstacles.behind(f"{news['tried'] or 'setting it up'} failed: {cause.lower()}"))
+            raise self._error_for(str(news["tried"] or "setting it up"), os.strerror(news["errno"] or 0))
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
             self._open.callback(os.close, descriptor)
@@ -79,6 +98,15 @@ class Sandbox:
             self._open.callback(each.detach)
         self.network = InnerNetwork(self._control, sockets, self._servers)
         return True
+
+    def _error_for(self, tried: str, cause: str) -> ReplayError:
+        if self._command and tried == self._command[0]:
+            return UsageError(f"the command {tried!r} cannot be run: {cause}")
+        if tried.startswith(CHANGING):
+            return UsageError(
+                f"the sandbox cannot start as the recording did, because {clip(tried, 300)} failed: {cause}"
+            )
+        return NoSandboxError(obstacles.behind(f"{tried} failed: {cause.lower()}"))
 
     def has_started(self, ancestor: int, process: int) -> bool:
         """Whether one process has started another, both by the ids that they have inside."""
@@ -95,7 +123,10 @@ class Sandbox:
         if self.network is None:
             return Contained((), ())
         layers = Path(f"/proc/self/fd/{self._layers}")
-        return Contained(self.network.stopped(), files_written(layers, self._folder, self._began))
+        written = files_written(layers, self._folder, self._began)
+        return Contained(
+            self.network.stopped(), tuple(each for each in written if Path(each) not in self._changed_by_us)
+        )
 
 
 @cache

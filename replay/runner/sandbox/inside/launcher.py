@@ -12,6 +12,7 @@ import socket
 import time
 
 from . import kernel
+from .changes import apply_changes
 from .mounts import enter_layered_root
 from .sockets import open_network
 
@@ -79,12 +80,19 @@ def _enter_with_all_ids() -> None:
 
 
 def _start(
-    control: socket.socket, command: list[str], folder: str, writable: list[str], proxy_port: int, ports: list[int]
+    control: socket.socket,
+    command: list[str],
+    folder: str,
+    writable: list[str],
+    proxy_port: int,
+    ports: list[int],
+    changes: tuple[list[str], list[str], dict[str, tuple[bytes, bool]]],
 ) -> int | None:
     """Build the sandbox, start the agent, and hand `replay` its ends. Gives the agent's id. A probe has no agent."""
     began = time.time_ns()
     sockets = open_network(proxy_port, ports)
     layers = enter_layered_root(folder, writable)
+    apply_changes(*changes)
     descriptors = [layers, os.open("/proc", os.O_RDONLY), *(each.detach() for each in sockets)]
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {*WAITED_FOR, *map(_relayed, PASSED_ON)})
     agent = None
