@@ -441,6 +441,11 @@ class Session:
                 if mode == "fork" and options.output is None:
                     options = replace(options, output=fresh_output(tape, "fork", ".jsonl"))
             self._options, self._plan = options, options.plan(mode, tape)
+            if mode == "fork":
+                from replay.commands.forking.skipped_turns import with_unheld_turns_skipped
+
+                proxied_run.check_playable(self._plan)
+                self._plan = with_unheld_turns_skipped(self._plan, warn)
             for warning in allow_warnings(self._plan):
                 warn(warning)
         self._clients = [] if client is None else list(client) if isinstance(client, list | tuple) else [client]

@@ -8,6 +8,7 @@ from replay.commands.agents import Caller, fresh_output, has_own_agent, require_
 from replay.commands.forking.judging import GRADES, Grade, Judge, was_cut
 from replay.commands.forking.missing_state import require_state
 from replay.commands.forking.sides import control_of, first_live_turn, require_guards_to_matter
+from replay.commands.forking.skipped_turns import with_unheld_turns_skipped
 from replay.commands.forking.supervisor import Supervisor, changes_line, real_files_for
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.run_result import RunResult
@@ -18,6 +19,7 @@ from replay.guards.trials import first_departure
 from replay.model.entries import Exchange
 from replay.model.run import Run
 from replay.runner.builtin_agent import forkable
+from replay.runner.proxied_run import check_playable
 from replay.runner.upstream import check_same_host, upstreams_for
 from replay.values import plural
 
@@ -71,8 +73,11 @@ def plan_fork(recorded: Run, options: Options, warn: Warn) -> Plan:
     plan = fitted_to_agent(plan, options, warn)
     if options.control and not plan.has_changes:
         require_guards_to_matter(plan)
-    if options.control and options.command:
-        require_tool_choice(control_of(plan, options))  # it replays the call that an edit replaces, or a guard refuses
+    if has_own_agent(options):
+        check_playable(plan)
+        # The control replays the call that an edit replaces, or a guard refuses.
+        plan = with_unheld_turns_skipped(plan, warn, control_of(plan, options) if options.control else None)
+        require_tool_choice(control_of(plan, options) if options.control else plan)
     if options.is_experiment and (turn := first_live_turn(plan)):
         require_state(plan, options, [turn], warn)
     return plan

@@ -8,12 +8,14 @@ from replay.apis.text_calls import checked_pattern
 from replay.engine.budget import Budget
 from replay.engine.matching import Masks
 from replay.errors import UsageError
+from replay.guards.session import refusals_in, stop_in
 from replay.guards.spec import Spec, name_in
 from replay.guards.trials import decisions, first_departure
 from replay.model.entries import Edit, Exchange, Header, Skip
 from replay.model.failures import ERROR_TEXT, error_text_in
 from replay.model.patterns import Searcher
 from replay.model.run import Run, header_of
+from replay.model.turns import ToolCall, Turn
 
 Mode = Literal["record", "play", "fork"]
 ToolMode = Literal["recorded", "dry-run", "sandbox", "live", "skip"]
@@ -135,13 +137,29 @@ def first_seen_turn(plan: Plan) -> int:
 
 
 def _first_turn_judged_otherwise(plan: Plan, tape: Run) -> int | None:
-    """The first turn on which the guards decide anew. The agent must get it, to run the calls that are allowed."""
+    """The first turn that the agent must get because the guards decide anew."""
     departure = first_departure(tape, plan.guards) if plan.guards else None
     if departure is None:
         return None
     actions = (*decisions(tape, plan.guards), *tape.actions)
     on_a_call = any(action.turn == departure.fork_turn - 1 and action.moment == "before_call" for action in actions)
-    return departure.fork_turn - on_a_call
+    if not on_a_call:
+        return departure.fork_turn
+    # The calls that pass keep their recorded results, if they have them and the next turn carries on from those.
+    judged, *following = tape.turns[departure.fork_turn - 2 : departure.fork_turn]
+    passing = passing_calls(plan, judged)
+    are_answered = passing and all(call.result is not None and not call.refused for call in passing)
+    carries_on = following and following[0].conversation == judged.conversation
+    return departure.fork_turn if are_answered and carries_on else judged.number
+
+
+def passing_calls(plan: Plan, turn: Turn) -> list[ToolCall]:
+    """The calls of a turn on the tape that the plan's guards, or else the recorded ones, let through."""
+    assert plan.tape is not None
+    actions = decisions(plan.tape, plan.guards) if plan.guards else plan.tape.actions
+    on_calls = [action for action in actions if (action.turn, action.moment) == (turn.number, "before_call")]
+    refused = refusals_in(on_calls)
+    return [] if stop_in(on_calls) else [call for call in turn.calls if call.position not in refused]
 
 
 def _resumed(tape: Run) -> Exchange:

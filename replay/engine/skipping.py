@@ -5,19 +5,23 @@ recorded history takes their place. The engine and the cassette see one whole ru
 """
 
 from collections.abc import Sequence
+from itertools import count
 
 from replay.apis import DIALECTS, dialect_for
+from replay.apis.parts import ResultEdit
 from replay.engine.engine import Engine
 from replay.engine.matching import Difference
+from replay.engine.model_history import reply_of
 from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import ChangedRequest, Connection, Incoming
 from replay.engine.relay import rejection
 from replay.engine.requests import on_its_own
 from replay.engine.tape import RecordedRequest, preamble
+from replay.engine.unseen_programs import unseen_programs
 from replay.errors import Diverged, ReplayError, UsageError
 from replay.model.entries import Request, Skip
 from replay.model.marks import holds_redacted
-from replay.values import Object
+from replay.values import Object, group_by
 
 # Some agents give each message a random id, and Codex also a time. That does not make it another conversation.
 NEW_EACH_RUN = ("id", "internal_chat_message_metadata_passthrough")
@@ -74,7 +78,9 @@ class Skipping:
         found = self._tape.find(request, incoming.betas, None)
         if found is None or found.request is _opening_of(self._target.request):
             return False
-        return not any(self._tape.run.turns[turn - 1].calls for turn, exchange in found.left if exchange.reply)
+        run, turns = self._tape.run, [turn for turn, exchange in found.left if exchange.reply]
+        programs = set(unseen_programs(run, turns)).difference(self._engine.plan.allow)
+        return not (programs or any(run.turns[turn - 1].calls for turn in turns))
 
     async def _skip(self, opening: Request) -> None:
         self._check(opening)
@@ -89,7 +95,30 @@ class Skipping:
         ]
         for incoming in requests_in(self._engine, earlier):
             await self._engine.serve(incoming._replace(inside=None), OfflineConnection())
+        self._leave_out_refused_calls()
         self._sink.write(Skip(self._engine.conversations.turns + 1, opening))
+
+    def _leave_out_refused_calls(self) -> None:
+        """If a guard has just refused some calls of the last skipped turn, an agent's history would lack those."""
+        engine, dialect = self._engine, self._dialect
+        turn = self._tape.run.turns[self._turn - 2]
+        let_pass = engine.conversations.open_calls()
+        kept = {call.position for call in let_pass if engine.playback.recorded_turn.get(call.turn) == turn.number}
+        answered = [call for call in turn.calls if not (call.refused or call.in_text)]
+        if not kept or all(call.position in kept for call in answered):
+            return
+        by_id = group_by(answered, lambda call: call.id)  # calls that share an id have their results in order
+
+        def edit(call_id: str) -> ResultEdit | None:
+            calls = by_id.get(call_id)
+            return None if calls and calls.pop(0).position not in kept else ResultEdit()
+
+        reply, positions = reply_of(turn), count()
+        parts = [part for part in dialect.parts(reply) if not dialect.read_part(part).call or next(positions) in kept]
+        span = next(dialect.replies_in(self._history), range(0))  # empty if the server holds the history
+        shown = dialect.sent_back(dialect.with_parts(reply, parts)) if span else []
+        results = (dialect.edit_results(message, edit) for message in self._history[span.stop :])
+        self._history = [*self._history[: span.start], *shown, *filter(None, results)]
 
     def _check(self, opening: Request) -> None:
         recorded, masks = self._expected, self._masks

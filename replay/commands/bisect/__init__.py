@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 
 from replay.cassette.paths import with_index
-from replay.commands.agents import Caller, fresh_output, require_posix
+from replay.commands.agents import Caller, fresh_output, has_own_agent, require_posix
 from replay.commands.bisect.alternatives import fix_command, fix_for
 from replay.commands.bisect.by_files import FileBisectReport, bisect_files
 from replay.commands.bisect.by_forks import Bisection, reachable_turns
@@ -17,10 +17,12 @@ from replay.commands.forking.judging import Grade, Judge
 from replay.commands.forking.ledger import Ledger, open_ledger
 from replay.commands.forking.many import Forker, locked_folder
 from replay.commands.forking.missing_state import require_state
+from replay.commands.forking.skipped_turns import with_unheld_turns_skipped
 from replay.commands.options import Options, PathLike, Warn, flag_for
 from replay.commands.trust import trusted_files
 from replay.engine.plan import Plan
-from replay.engine.tool_choice import allow_warnings
+from replay.engine.tool_choice import allow_warnings, require_tool_choice
+from replay.engine.unheld import unheld
 from replay.errors import UsageError
 from replay.guards.spiral import find_spirals
 from replay.model.entries import Snapshot
@@ -83,10 +85,28 @@ def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, l
     plan = options.plan("fork", options.with_secrets(recorded, warn))
     plan = fitted_to_agent(plan._replace(at=1, fork_turns=turns_for_each_fork(recorded, options)), options, warn)
     turns, reasons = reachable_turns(plan, bool(options.command))
+    if has_own_agent(options):
+        plan, turns, reasons = _with_no_tool_run_again(plan, turns, reasons, warn)
     require_state(plan, options, turns, warn)
     for warning in (*reasons, *_limits_without_a_command(options), *unused_options(options), *allow_warnings(plan)):
         warn(warning)
     return plan, turns
+
+
+def _with_no_tool_run_again(
+    plan: Plan, turns: list[int], reasons: list[str], warn: Warn
+) -> tuple[Plan, list[int], list[str]]:
+    """If the latest fork has to skip turns then all do, so that they differ only in where they start."""
+    assert plan.tape is not None
+    within = [turn for turn in turns if turn <= len(plan.tape.turns)]
+    latest = plan._replace(at=within[-1])
+    if with_unheld_turns_skipped(latest, warn).tools != plan.tools:
+        plan = plan._replace(tools="skip")
+        return plan, *reachable_turns(plan, has_agent=True)
+    require_tool_choice(latest)
+    if within != turns and (loose := unheld(plan._replace(at=None))):
+        return plan, within, [*reasons, f"no fork can keep the last turn, since the agent would run again: {loose}"]
+    return plan, turns, reasons
 
 
 def _set_up(plan: Plan, turns: list[int], ledger: Ledger, options: Options, caller: Caller) -> tuple[Bisection, Forker]:

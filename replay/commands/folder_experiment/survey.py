@@ -14,7 +14,6 @@ from replay.commands.forking.ledger import digest_of
 from replay.commands.forking.sides import GuardNeverActs, dearest, first_live_turn, require_guards_to_matter
 from replay.commands.options import Options, Warn
 from replay.engine.plan import Plan, first_seen_turn
-from replay.engine.tool_choice import require_tool_choice
 from replay.errors import InputError, ReplayError, UsageError
 from replay.importers import split_index
 from replay.model.entries import Exchange, ForkPoint
@@ -132,7 +131,6 @@ def _plan_for(run: Run, options: Options, warn: Warn) -> Plan:
     assert plan.tape is not None
     check_playable(plan)
     if options.command:
-        require_tool_choice(plan)
         first_seen_turn(plan)
         with_task(options.command, plan.tape)
         require_whole_files(plan.tape, first_live_turn(plan))

@@ -16,7 +16,6 @@ from replay.commands.options import Options
 from replay.commands.trust import warning_about
 from replay.engine.budget import Budget
 from replay.engine.plan import Plan
-from replay.engine.tool_choice import require_tool_choice
 from replay.errors import UsageError
 from replay.model.run import Run
 from replay.runner.proxied_run import check_playable
@@ -80,7 +79,7 @@ class Workbench:
         options = replace(self.options, **changes)
         warnings: list[str] = []
         plan = plan_fork(tape, options, warnings.append)
-        self._check(plan)
+        check_playable(plan)
 
         def make(output: Path) -> Job:
             if options.is_experiment:
@@ -101,8 +100,8 @@ class Workbench:
     def bisection(self, source: str, tape: Run, **changes: Any) -> Proposal:
         options = replace(self.options, **changes)
         warnings: list[str] = []
-        plan, turns = plan_bisection(tape, options, warnings.append)
-        self._check(plan._replace(at=min(turns[-1], len(tape.turns))))  # the latest fork replays the most
+        plan, _ = plan_bisection(tape, options, warnings.append)
+        check_playable(plan)
         return Proposal(
             "Bisect",
             command_line("bisect", [source], options),
@@ -143,12 +142,6 @@ class Workbench:
             each.job.ask_to_stop()
         for each in self.started:
             each.job.stop()
-
-    def _check(self, plan: Plan) -> None:
-        """Raise now what would fail at the start of a fork."""
-        check_playable(plan)
-        if self.options.command:
-            require_tool_choice(plan)
 
     def _cost(self, plan: Plan, count: int, noun: str) -> str:
         return ceiling_line(plan, self.options.price, self.budget.left if self.budget else None, count, noun)
