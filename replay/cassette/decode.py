@@ -212,7 +212,7 @@ def _tool_run(line: schema.ToolLine) -> ToolRun:
 def _snapshot(line: schema.SnapshotLine) -> Snapshot:
     git = GitState(**asdict(line.git)) if line.git else None
     in_git = [*git.staged, *filter(None, [git.folder])] if git else []
-    for path in (*line.files, *line.folders, *in_git):
+    for path in (*line.files, *line.folders, *line.ignored, *in_git):
         parts = path.lower().split("/")
         if "\\" in path or "\0" in path or any(part in ("", ".", "..", ".git") for part in parts):
             raise ValueError(f"the path {path!r:.80} is not inside the workspace")

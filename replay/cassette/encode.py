@@ -70,7 +70,7 @@ class Encoder:
             return _turn(entry, with_setup=is_new)
         if isinstance(entry, Snapshot):
             git = entry.git and {name: value for name, value in entry.git._asdict().items() if value}
-            rest = _present(gap=entry.gap, folders=entry.folders or None, more=entry.more, git=git)
+            rest = _present(gap=entry.gap, folders=entry.folders, ignored=entry.ignored, more=entry.more, git=git)
             return {"kind": "snapshot", "turn": entry.turn, "files": entry.files} | rest  # see FilePacker
         if isinstance(entry, Transcript):
             return {"kind": "transcript", "request": self._request(entry.request, f"{number}/request")}

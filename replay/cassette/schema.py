@@ -231,6 +231,7 @@ class SnapshotLine(Struct):
     folders: dict[str, bool] = {}
     more: bool = False
     git: StoredGitState | None = None
+    ignored: tuple[str, ...] = ()
 
 
 # Runs that were imported from a log

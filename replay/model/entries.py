@@ -268,6 +268,7 @@ class Snapshot(NamedTuple):
     folders: Mapping[str, bool] = {}  # True if it was made, and False if it was removed
     more: bool = False  # the next snapshot holds more of the same changes
     git: GitState | None = None  # if it has changed
+    ignored: Sequence[str] = ()  # the folders that the turn made and git ignores, without what they hold
 
     @property
     def missing(self) -> str | None:

@@ -26,7 +26,7 @@ class StartingAgent:
     ) -> None:
         """With no `copy`, the agent is in the sandbox."""
         self._own, self._copy, self._write, self._warn = own, copy, write, warn
-        self._read: set[str] = set()
+        self._read = set() if copy else set(own.imported)
         self._has_ended = False
         self._lock = threading.Lock()
         for name, file in own.taken.items():

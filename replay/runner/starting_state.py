@@ -24,20 +24,27 @@ class StartingState:
         self.folders: list[Path] = []
         self.write: dict[Path, File] = {}
         self.notes: list[str] = []
-        self._set_files(own)
         snapshots = own.tape.all(Snapshot)
+        start = [snapshot for snapshot in snapshots if not snapshot.turn]
         states = [snapshot.git for snapshot in snapshots if snapshot.git]
-        if any(snapshot.git and not snapshot.turn for snapshot in snapshots):
+        made_by_the_run = {name for snapshot in snapshots for name in snapshot.ignored}
+        if any(snapshot.git for snapshot in start):
             self._set_git(own.folder, states)
-        elif states and (own.folder / ".git").is_dir():  # the run made the repository
-            self.remove += sorted((own.folder / ".git").rglob("*"), reverse=True)
-            self.remove.append(own.folder / ".git")
+        elif states:
+            made_by_the_run.add(".git")
+        for name in sorted(made_by_the_run) if own.is_the_project else ():
+            self._remove_whole(own.folder / name)
+        self._set_files(own, start)
 
-    def _set_files(self, own: UserFiles) -> None:
+    def _remove_whole(self, folder: Path) -> None:
+        if folder.resolve() == folder and folder.is_dir():
+            self.remove += [*sorted(folder.rglob("*"), reverse=True), folder]
+
+    def _set_files(self, own: UserFiles, start: Sequence[Snapshot]) -> None:
         folders_now = own.listing[1]
-        start = [snapshot for snapshot in own.tape.all(Snapshot) if not snapshot.turn]
         folders = {name for snapshot in start for name, made in snapshot.folders.items() if made}
-        differing = {name: own.first.get(name) for name in own.unlike_the_start if name not in own.taken}
+        the_agents = {*own.taken, *own.imported}
+        differing = {name: own.first.get(name) for name in own.unlike_the_start if name not in the_agents}
         gone = [name for name, file in differing.items() if file is None]
         if own.is_the_project:
             gone += folders_now - folders

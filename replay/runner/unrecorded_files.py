@@ -30,6 +30,7 @@ LEAST_BYTES_A_FILE = 4096  # so that a host of empty files is too large to copy 
 LEAST_WORTH_HANDING_ON = 2**20
 # Installers write the project's own path into these, so the copy's `pip` would install into the user's folder.
 NAMES_ITS_FOLDER = re.compile(r"(?:^|/)\.?bin/[^/]+$|\.(?:pth|egg-link)$|/__editable__[^/]*\.py$")
+A_LOG = re.compile(r"(?:^|/)logs?/|\.log$")  # nobody misses one
 LARGEST_SCRIPT = 2**20
 OWN_INTERPRETER = re.compile(r"(?:^|/)bin/(?:python|pypy)[^/]*$")  # it finds its library by where the link leads
 
@@ -175,7 +176,7 @@ class UnrecordedFiles:
                 self._too_large.append(name)
                 return None
             if self._is_too_new(status.st_mtime):
-                self._too_new.append(name)
+                self._too_new += [] if A_LOG.search(name) else [name]
                 return None
         return item if stat.S_ISREG(item.mode) or stat.S_ISDIR(item.mode) else None
 

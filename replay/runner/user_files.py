@@ -14,6 +14,7 @@ from replay.errors import InputError, UsageError
 from replay.model.entries import MAX_WORKSPACE_FILE_BYTES, Ending, File, Snapshot
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS
+from replay.runner.imported_files import imported_files
 from replay.runner.named_files import named_files
 from replay.runner.unrecorded_files import UnrecordedFiles
 from replay.runner.workspace_listing import MAX_PATHS, SIZE, Lister, holds_credentials, is_cache, is_installed
@@ -32,7 +33,7 @@ class UserFiles:
     def __init__(
         self, tape: Run, command: Sequence[str], check: str | None, current: Sequence[Path], output: Path | None
     ) -> None:
-        self._recorded = tape
+        self._recorded, self._command = tape, command
         self._here = Path.cwd()  # an agent in this process moves to its copy
         self.first: dict[str, File | None] = {}  # the files as the recorded run found them
         self._last: dict[str, File | None] = {}  # and as it left those that it changed
@@ -101,6 +102,12 @@ class UserFiles:
                 left_out = [*self._outputs, self._here / self._recorded.source]
                 self._unrecorded = UnrecordedFiles(self.folder, self.listing, left_out, self._is_during_the_run)
             return self._unrecorded
+
+    @cached_property
+    def imported(self) -> set[str]:
+        """The agent's own modules. In a copy it finds them beside its script, which is run from the user's folder."""
+        paths = imported_files((path.resolve() for path in named_files(self._command)), self.folder)
+        return {name for name in map(self.name_of, paths) if name and self.may_take(name)}
 
     def may_take(self, name: str) -> bool:
         """Whether this can be a file of the agent's own, and not one that it works on."""

@@ -22,7 +22,16 @@ from replay.runner.git_copy import GitCopy
 from replay.runner.git_state import GitWatcher
 from replay.runner.unrecorded_files import Lent, UnrecordedFiles
 from replay.runner.user_files import UserFiles
-from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, check_limits, holds_credentials
+from replay.runner.workspace_listing import (
+    MAX_PATHS,
+    Lister,
+    Listing,
+    Stamp,
+    check_limits,
+    holds_credentials,
+    is_cache,
+    is_never_kept,
+)
 from replay.secrets.own_copies import require_whole_files
 
 LONGEST_TICK_SECONDS = 2.1  # FAT counts in steps of two seconds
@@ -69,6 +78,7 @@ class Copy(Workspace):
         files = {name for snapshot in snapshots for name in snapshot.files}
         recorded = files.union(*(snapshot.folders for snapshot in snapshots))
         self._to_bring = [name for name in (unrecorded.items if unrecorded else ()) if name not in recorded]
+        self._not_yet_made = {name for snapshot in snapshots for name in snapshot.ignored}
         self._top = Path(tempfile.mkdtemp(prefix=COPY_PREFIX)).resolve()
         try:
             self.root = self._top
@@ -96,7 +106,10 @@ class Copy(Workspace):
                 self._change(name, _remove_folder)
             for name in (name for name, made in snapshot.folders.items() if made):
                 self._change(name, _make_folder)
+            self._not_yet_made.difference_update(snapshot.ignored)
             self._bring_unrecorded()
+            for name in (name for name in snapshot.ignored if not os.path.lexists(self.root / name)):
+                self._change(name, _make_folder)
             for name, file in snapshot.files.items():
                 if file:
                     self._change(name, partial(_put, file))
@@ -133,10 +146,10 @@ class Copy(Workspace):
         self._watcher.leave_out(name)
 
     def _bring_unrecorded(self) -> None:
-        """Each comes once the recording has the folder that it lies in."""
+        """Each comes once the recording has the folder that it lies in, and no sooner than the run made it."""
         waiting, self._to_bring = self._to_bring, []
         for name in waiting:
-            if not (self.root / name).parent.is_dir():
+            if name in self._not_yet_made or not (self.root / name).parent.is_dir():
                 self._to_bring.append(name)
             elif not os.path.lexists(self.root / name):
                 self._change(name, partial(self._bring, name))
@@ -213,6 +226,7 @@ class Watcher:
         self._versions = Versions()
         self._files: dict[str, File] = {}
         self._folders: set[str] = set()
+        self._every_folder: set[str] | None = None  # with the outermost of those that are left out
         self._trusted: dict[str, tuple[int, ...]] = {}
         self._doubted: dict[tuple[str, Stamp], float] = {}  # and when each was first seen
 
@@ -239,7 +253,13 @@ class Watcher:
             self._versions.remove(path)
         folders = {path: path in listing.folders for path in sorted(listing.folders ^ self._folders)}
         self._folders = listing.folders
-        return Snapshot(turn, deleted | changed, folders=folders)
+        return Snapshot(turn, deleted | changed, folders=folders, ignored=self._newly_ignored(listing))
+
+    def _newly_ignored(self, listing: Listing) -> tuple[str, ...]:
+        """The ignored folders that were made. One that was there, and has only begun to be ignored, is not."""
+        earlier, self._every_folder = self._every_folder, listing.folders | listing.folders_left_out
+        made = () if earlier is None else sorted(listing.folders_left_out - earlier)
+        return tuple(path for path in made if not (is_never_kept(path) or is_cache(path.rpartition("/")[2])))
 
     def leave_out(self, path: str) -> None:
         self._left_out.add(path)
@@ -298,7 +318,7 @@ class RunFiles:
             self._workspace.restore(recorded_turn)
         snapshot = self._snapshot(turn)
         # The first whole snapshot after a gap is written even if it is empty, to show that the gap is over.
-        if snapshot.files or snapshot.folders or snapshot.git or snapshot.gap or self._in_a_gap:
+        if snapshot.files or snapshot.folders or snapshot.ignored or snapshot.git or snapshot.gap or self._in_a_gap:
             self._write(snapshot)
         self._in_a_gap = snapshot.gap is not None
 

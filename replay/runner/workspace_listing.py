@@ -54,6 +54,7 @@ class Listing(NamedTuple):
 
     files: dict[str, tuple[int, int, int, int, int, int]]
     folders: set[str]
+    folders_left_out: set[str]  # only the outermost
 
 
 class _Verdicts(NamedTuple):
@@ -80,7 +81,7 @@ class Lister:
 
     def list(self, most: int) -> Listing:
         """The walk stops in the folder where it has found more than `most` files and folders."""
-        listing, waiting = Listing({}, set()), [(self._top, self._outer_rules())]
+        listing, waiting = Listing({}, set(), set()), [(self._top, self._outer_rules())]
         while waiting and len(listing.files) + len(listing.folders) <= most:
             folder, rules = waiting.pop()
             try:
@@ -103,6 +104,8 @@ class Lister:
                     listing.folders.add(path)
                     only_tracked = folder + name in self._tracked and _ignored(folder + name, True, rules)
                     waiting.append((f"{folder}{name}/", ALL_IGNORED if only_tracked else rules))
+                elif is_folder:
+                    listing.folders_left_out.add(folder.removeprefix(self._top) + name)
                 elif path:
                     try:
                         status = entry.stat(follow_symlinks=False)
@@ -126,13 +129,7 @@ class Lister:
     def _path_if_kept(self, folder: str, name: str, is_folder: bool, rules: Rules) -> str:
         is_ours = any(folder == home and own.fullmatch(name) for home, own in self._own)
         path = folder.removeprefix(self._top) + name
-        if (
-            is_ours
-            or path in self._left_out
-            or "\\" in name
-            or NEVER.match_file(path.lower())
-            or holds_credentials(path)
-        ):
+        if is_ours or path in self._left_out or is_never_kept(path):
             return ""
         return path if folder + name in self._tracked or not _ignored(folder + name, is_folder, rules) else ""
 
@@ -161,6 +158,11 @@ class Lister:
         if any(_ignored(str(folder), True, rules) for folder in folders[:top]):
             return tuple(patterns._replace(folder=self._top) for patterns in excludes)
         return rules
+
+
+def is_never_kept(path: str) -> bool:
+    """Whether a workspace leaves this out, whatever git says of it."""
+    return "\\" in path or NEVER.match_file(path.lower()) or holds_credentials(path)
 
 
 def holds_credentials(path: str) -> bool:

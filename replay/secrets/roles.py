@@ -136,7 +136,7 @@ class Walk:
                 return {key: self._data(item) if key == "value" else self.api(item) for key, item in value.items()}
             case "args", _:
                 return self._data(value)
-            case (("context" | "git"), _):
+            case (("context" | "git" | "ignored"), _):
                 return self._data(value, Role.LABEL)
         if field in REFERENCES:
             return value
