@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from replay.errors import UsageError
+from replay.runner.git_state import without_repository
 
 if TYPE_CHECKING:
     import psutil
@@ -103,7 +104,7 @@ class Child:
             self._process = subprocess.Popen(
                 command,
                 # Sorted, so that a tool which prints the environment prints it alike on play.
-                env=dict(sorted({**os.environ, **variables}.items())),
+                env=dict(sorted({**(without_repository(os.environ) if folder else os.environ), **variables}.items())),
                 cwd=folder,
                 stdin=subprocess.DEVNULL if log else None,
                 stdout=log or (sys.__stderr__ if quiet else None),

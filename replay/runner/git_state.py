@@ -27,10 +27,14 @@ INDEX_ENTRY = re.compile(rf"(?:100644|100755|120000|{SUBMODULE_MODE}) (?:{OBJECT
 NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(?:/|$)|[./]$")  # git-check-ref-format(1)
 
 
+def without_repository(environment: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which git uses the repository of the folder that it is run in."""
+    return {name: value for name, value in environment.items() if name not in OF_ANOTHER_REPOSITORY}
+
+
 def run_git(folder: Path, *arguments: str, given: str = "", variables: Mapping[str, str] = {}) -> str | None:
     """What git prints, or None if it fails or is not installed. `given` is its standard input."""
-    environment = {name: value for name, value in os.environ.items() if name not in OF_ANOTHER_REPOSITORY}
-    environment |= {**NO_FETCHING, **variables}
+    environment = {**without_repository(os.environ), **NO_FETCHING, **variables}
     command = ["git", *(word for setting in NO_SIDE_EFFECTS for word in ("-c", setting)), *arguments]
     try:
         done = subprocess.run(command, cwd=folder, env=environment, input=os.fsencode(given), capture_output=True)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from replay.apis.providers import PROVIDERS
 from replay.apis.routing import model_paths
 from replay.errors import UsageError
+from replay.runner.git_state import OF_ANOTHER_REPOSITORY
 from replay.runner.proxied_run import ProxiedRun
 from replay.runner.url_variables import DUMMY_KEY
 from replay.values import TooDeepError, loads
@@ -90,8 +91,10 @@ def with_dummy_keys(clients: Iterable[Any]) -> Iterator[None]:
 def working_in(copy: Path) -> Iterator[None]:
     """Work in a fork's copy of the workspace, while imports still come from the user's folder."""
     paths, sys.path[:] = list(sys.path), [str(Path(entry).absolute()) for entry in sys.path]
+    of_git = {name: os.environ.pop(name) for name in OF_ANOTHER_REPOSITORY if name in os.environ}
     try:
         with chdir(copy):
             yield
     finally:
+        os.environ.update(of_git)
         sys.path[:] = paths

@@ -56,7 +56,12 @@ class Workspace:
 
     def changes(self, turn: int) -> Snapshot:
         """What has changed since the last time."""
-        return self._watcher.changes(turn)._replace(git=self._git_watcher.changes())
+        snapshot, git = self._watcher.changes(turn), self._git_watcher.changes()
+        if git:  # a file's id would let someone test a guess at its content
+            git = git._replace(
+                staged={name: each for name, each in git.staged.items() if not (each and is_never_kept(name))}
+            )
+        return snapshot._replace(git=git)
 
 
 class Copy(Workspace):

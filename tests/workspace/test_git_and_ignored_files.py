@@ -96,6 +96,7 @@ WORK = (
 )
 
 
+@pytest.mark.slow
 def test_git_is_as_it_was_after_each_turn_and_at_the_start_of_a_sandbox(model):
     repository()
     sh("echo unstaged >> a; echo s > s; git add s; echo t >> s")
@@ -249,10 +250,11 @@ def test_packages_are_handed_to_the_next_copy_without_what_the_last_one_did(mode
     assert (second.root / "node_modules/large").stat().st_ctime_ns == inode.st_ctime_ns
 
 
-def test_a_check_of_recorded_files_has_git_and_ignored_folders(model):
+def test_a_check_of_recorded_files_has_git_and_ignored_folders(model, monkeypatch):
     repository()
     sh("mkdir node_modules; touch node_modules/tool")
     record(model, "touch c", "echo x >> a", "touch d")
+    monkeypatch.setenv("GIT_WORK_TREE", str(Path.cwd()))  # as under a hook of git's
     check = "test -f node_modules/tool && git diff --quiet"
     assert "Turn 2's changes" in report(["bisect", cassette(), "--files", "--check", check]).stdout
 
