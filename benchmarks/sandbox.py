@@ -5,8 +5,6 @@ from pathlib import Path
 
 from measuring import AGENT, REPLAY, Row, once, side_by_side
 
-ROUNDS = 9
-
 
 def sandbox() -> Iterator[Row]:
     agent = f"{AGENT} 200"
@@ -16,10 +14,8 @@ def sandbox() -> Iterator[Row]:
             file = Path(str(number // 100), f"{number}.txt")
             file.parent.mkdir(exist_ok=True)
             file.write_text(str(number))
-        live, default, compared = side_by_side(
-            *(f"{REPLAY} play run.jsonl {tools} -- {agent}" for tools in ("--tools live", "", "--tools sandbox")),
-            rounds=ROUNDS,
-        )
+        play = f"{REPLAY} play run.jsonl"
+        live, inside = side_by_side(f"{play} --tools live -- {agent}", f"{play} -- {agent}")
         yield f"**200 turns, in a folder of {files:,} files.** `play --tools live`", f"{live.seconds:.2f} s", ""
-        yield "`play`, in the sandbox", f"{default.seconds / live.seconds:.2f}x", "1.1x"
-        yield "`play --tools sandbox`", f"{compared.seconds / live.seconds:.2f}x", "1.1x"
+        ratios = f"{inside.seconds / live.seconds:.2f}x, {inside.cpu_seconds / live.cpu_seconds:.2f}x"
+        yield "`play` in the sandbox, and the CPU time of all its processes", ratios, "1.1x"

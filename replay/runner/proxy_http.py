@@ -287,6 +287,8 @@ async def _decrypted(wire: Wire, run: ServedRun, server: Origin) -> Wire:
         return await TlsWire(wire, our_authority().context_for(server.host)).shake_hands()
     except OSError:
         run.hosts.distrusted(server)
+        if run.network:
+            run.network.stop(server)
         raise
 
 

@@ -275,3 +275,23 @@ def test_with_a_recorded_workspace_it_starts_as_the_recording_did(model, monkeyp
 
     assert "exactly as recorded" in replay("play ../edits.jsonl --tools sandbox -- python editing.py").stderr
     assert subprocess.getoutput(looks) == after
+
+
+def test_plays_side_by_side_do_not_see_each_other():
+    Path("runs").mkdir()
+    for number in range(3):
+        Path(f"runs/{number}.jsonl").write_bytes(Path("run.jsonl").read_bytes())
+    alone = python("import socket, time; held = socket.create_server(('127.0.0.1', 8080)); time.sleep(0.3)")
+    Path("tool.sh").write_text(f"mkdir ../only-once\n{alone}")
+    replay("play runs --jobs 3 -- python agent.py")
+    assert not Path("../only-once").exists()
+
+
+def test_a_subagent_s_program_is_known_as_its_tool_s_by_the_ids_inside(model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)
+    model.brain = lambda seen: [say("Done.")] if seen.steps or seen.prompts == ["Sub."] else [call("run")]
+    Path("tool.sh").write_text(python("import bare_agent; bare_agent.ask([{'role': 'user', 'content': 'Sub.'}])"))
+    replay("record -o nested.jsonl --hook run -- python agent.py")
+    replay("play nested.jsonl --tools sandbox -o again.jsonl -- python agent.py")
+    # The held tool starts no program, so this turn is played only if the cassette has it as the tool's.
+    assert "3 of 3 turns, exactly as recorded" in replay("play again.jsonl -- python agent.py").stderr
