@@ -554,8 +554,7 @@ class Session:
                     enter(in_process.with_dummy_keys(self._clients))
                 for name, function in hooks:
                     enter(in_place.hooked_in_place(function, name))
-                if holds_frameworks(self._plan):
-                    enter(in_place.frameworks_held())
+                enter(in_place.dispatch_points_held(holds_frameworks(self._plan)))
                 if live.copy:
                     enter(in_process.working_in(live.copy))
                 if live.starting:

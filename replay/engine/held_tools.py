@@ -1,10 +1,11 @@
 """Answers the tool hook: whether a hooked function runs, and what it gave when it was recorded."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from replay.engine.hooks import function_for
+from replay.engine.hooks import MCP, function_for
 from replay.engine.journal import Journal
 from replay.engine.matching import Path
 from replay.engine.plan import Plan, first_seen_turn
@@ -120,8 +121,16 @@ class HeldTools:
             return None  # a program that a tool started, such as a project's tests, with tools of its own
         if given.inside is not None:
             calls = self._attribution.made_inside(given.inside, calls)
-            if not calls:
-                return None
+        is_inside = given.inside is not None
+        if given.framework == MCP:
+            # The hook loses sight of a run that hands its work to another task, such as the one that owns a session.
+            outer = [run.call for run in self._begun.values() if not run.function.endswith(function_for("", MCP))]
+            taken = {call.place for call in outer if call}
+            calls = [call for call in calls if call.place not in taken and _asks_for(call, given.tool)]
+            if outer:
+                is_inside, calls = True, [call for call in calls if _has_arguments_of(call, given.args)]
+        if is_inside and not calls:
+            return None
         clues = {"name": given.tool, "id": given.call_id, "args": given.args}
         call = self._attribution.call_behind("", clues, given.caller, calls)
         self._dispatched.add(given.tool)
@@ -247,6 +256,19 @@ class HeldTools:
 
     def _forks_inside(self, recorded: ToolRun, fork_turn: int | None) -> bool:
         return fork_turn is not None and any(each.left[-1][0] >= fork_turn for each in self._made_inside(recorded))
+
+
+def _asks_for(call: ToolCall, tool: str) -> bool:
+    """Whether a call is for a server's tool, perhaps with the server's name before it, or through a general tool.
+
+    A tool of the agent's own may also call a server, and holding that part does not hold the tool.
+    """
+    asked, named = (re.sub(r"[\W_]+", "_", name).lower() for name in (call.name, tool))
+    return f"_{asked}".endswith(f"_{named}") or (isinstance(call.args, dict) and tool in call.args.values())
+
+
+def _has_arguments_of(call: ToolCall, args: Object) -> bool:
+    return isinstance(call.args, dict) and (call.args.items() <= args.items() or args in call.args.values())
 
 
 def _unrecordable(function: str, outcome: Object) -> str:

@@ -11,6 +11,7 @@ from replay.model.entries import Hook, ToolRun
 REMEDY = "Name the agent's tool function with --hook NAME"
 DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
 NO_FRAMEWORKS = "none"  # as a hook's name
+MCP = "MCP"  # Python's client is held like a framework, but an agent may have other tools beside it
 
 
 class LoadedFramework(NamedTuple):
@@ -88,7 +89,12 @@ def recorded_hooks(plan: Plan) -> list[Hook]:
 
 def holds_frameworks(plan: Plan) -> bool:
     """Whether tools are held at the frameworks' dispatch points. A replay does as its recording did."""
-    return any(hook.framework for hook in recorded_hooks(plan)) if plan.tape else not plan.hooks
+    return any(hook.framework not in (None, MCP) for hook in recorded_hooks(plan)) if plan.tape else not plan.hooks
+
+
+def holds_mcp(plan: Plan) -> bool:
+    """Whether calls through the MCP client are held. A hook of the user's own does not turn that off."""
+    return any(hook.framework == MCP for hook in recorded_hooks(plan)) if plan.tape else NO_FRAMEWORKS not in plan.hooks
 
 
 def hook_names(plan: Plan) -> list[str]:
@@ -116,9 +122,10 @@ class HookCheck:
     def functions(self) -> set[str]:
         return {hook.function for hook in self._found}
 
-    @property
-    def holds_frameworks(self) -> bool:
-        """Whether frameworks' tools are held. They are not in a recording that has a function with @replay.tool."""
+    def holds(self, framework: str) -> bool:
+        """Whether a framework's tools are held. They are not in a recording that has a function with @replay.tool."""
+        if framework == MCP:
+            return holds_mcp(self._plan)
         decorated = self._plan.tape is None and any(hook.framework is None for hook in self._found)
         return holds_frameworks(self._plan) and not decorated
 

@@ -161,7 +161,7 @@ async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:
 
 
 def _dispatch(engine: Engine, given: Dispatch) -> Object:
-    order = engine.tools.dispatch(given) if engine.hooks.holds_frameworks else None
+    order = engine.tools.dispatch(given) if engine.hooks.holds(given.framework) else None
     if order is None:
         return {"mode": "unheld"}
     engine.hooks.frameworks.used(given.framework)

@@ -85,8 +85,8 @@ def hooked_in_place(found: Callable[..., Any], name: str) -> Iterator[None]:
 
 
 @contextmanager
-def frameworks_held() -> Iterator[None]:
-    attachment = hook_module("attaching").Attachment()
+def dispatch_points_held(with_frameworks: bool) -> Iterator[None]:
+    attachment = hook_module("attaching").Attachment(with_frameworks)
     try:
         attachment.watch()
         yield

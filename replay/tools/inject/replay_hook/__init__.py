@@ -32,7 +32,7 @@ def connect_from_environment() -> None:
 
             reading.watch(notice, lambda name: line.ask("reads", name=name))
         loading.install(os.environ.get(link.NAMES_VARIABLE, "").split(), os.environ.get(link.HOME_VARIABLE))
-        if os.environ.get(link.FRAMEWORKS_VARIABLE):
+        if link.FRAMEWORKS_VARIABLE in os.environ:
             from .attaching import Attachment
 
-            Attachment().watch()
+            Attachment(bool(os.environ[link.FRAMEWORKS_VARIABLE])).watch()

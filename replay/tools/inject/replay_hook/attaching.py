@@ -10,16 +10,20 @@ from types import ModuleType
 from typing import Any
 
 from . import link
-from .frameworks import FRAMEWORKS, Framework, Point
+from .frameworks import FRAMEWORKS, MCP, Framework, Point
 from .tracebacks import hide_ours
-
-WATCHED = {name: each for each in FRAMEWORKS for name in (each.package, *(point.module for point in each.points))}
 
 
 class Attachment:
     """All that one run changes in the frameworks, so that it can be undone."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_frameworks: bool) -> None:
+        """The MCP client is watched in any case."""
+        self._watched = {
+            name: each
+            for each in (FRAMEWORKS if with_frameworks else [MCP])
+            for name in (each.package, *(point.module for point in each.points))
+        }
         self._undoing = ExitStack()
         self._dispatcher: Any = None
         self._found: dict[Point, bool] = {}  # for each point of a loaded module, whether it is there
@@ -34,12 +38,12 @@ class Attachment:
             except Exception:
                 hide_ours()
                 raise
-            if module.__name__ in WATCHED:
+            if module.__name__ in self._watched:
                 self._attach(module.__name__, module)
 
         SourceFileLoader.exec_module = exec_and_attach  # type: ignore[method-assign,assignment]
         self._undoing.callback(setattr, SourceFileLoader, "exec_module", exec_module)
-        for name in WATCHED:
+        for name in self._watched:
             if module := sys.modules.get(name):
                 self._attach(name, module)
 
@@ -51,7 +55,7 @@ class Attachment:
         from .wrapping import function_behind
 
         self._dispatcher = self._dispatcher or Dispatcher(self._undoing)
-        framework = WATCHED[name]
+        framework = self._watched[name]
         for point in (point for point in framework.points if point.module == name):
             found: object = module
             for step in point.function.split("."):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from . import link, values
 from .arguments import Arguments
-from .frameworks import Call, Point
+from .frameworks import MCP, Call, Point
 from .link import is_installed
 from .tracebacks import hide_ours
 from .wrapping import ReportedRun, fingerprint, for_proxy, function_behind, swap, unswapped
@@ -83,6 +83,8 @@ class Dispatcher:
     def _at_point(
         self, framework: str, point: Point, original: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[_Invocation]:
+        if framework == MCP.name and (dry_run := link.dry_run.get()):
+            dry_run.cut()  # the server's connection is open already, so no audit hook would see this
         step = _Invocation(original)
         call = _read(framework, point, original, args, kwargs)
         further_in = list(filter(None, map(function_behind, call.hold_at))) if call else []

@@ -6,6 +6,7 @@ A reader gets the dispatch point's arguments by name. None means that there is n
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -193,6 +194,17 @@ def _genai_mcp(given: SimpleNamespace) -> Call:
     return Call(given.function_call.name, given.function_call.args)
 
 
+def _mcp(given: SimpleNamespace) -> Call:
+    def from_text(text: str) -> Any:
+        result = sys.modules["mcp.types"].CallToolResult
+        return result.model_validate({"content": [{"type": "text", "text": text}]})
+
+    return Call(given.name, given.arguments or {}, from_text=from_text)
+
+
+# It is no framework, so it is held beside the user's own hooks too.
+MCP = Framework("MCP", "mcp", ["1", "2"], [Point("mcp.client.session", "ClientSession.call_tool", _mcp)])
+
 _MINI = "minisweagent.environments"
 _CONTAINER = "the changes to the files in the agent's container"
 _CONTAINERS = {
@@ -208,6 +220,7 @@ _EDITS = ("create_file", "update_file", "delete_file")
 _RUNNER = "anthropic.lib.tools._beta_runner"
 
 FRAMEWORKS = (
+    MCP,
     Framework(
         "mini-swe-agent",
         "minisweagent",
