@@ -86,6 +86,7 @@ WRITTEN = (
     *("datetime:datetime", "datetime:date", "datetime:time", "decimal:Decimal", "fractions:Fraction", "uuid:UUID"),
     *("pathlib:PosixPath", "pathlib:PurePosixPath", "pathlib._local:PosixPath", "pathlib._local:PurePosixPath"),
 )
+URLS = ("pydantic.networks:AnyUrl", "pydantic_core._pydantic_core:Url")  # as in an MCP server's resources
 BASES = (str, int, float, dict, list, tuple, set, frozenset)
 
 
@@ -141,6 +142,8 @@ class Flattened:
             utc = datetime.timezone.utc  # noqa: UP017  # the agent's Python may be older
             says_all = getattr(value, "tzinfo", None) in (None, utc) and not getattr(value, "fold", 0)
             return str(value), {"kind": "written", **(named if says_all else _texts(value))}
+        if named["class"] in URLS:
+            return str(value), {"kind": "url", **named}
         if named["class"] == "datetime:timedelta":
             return [value.days, value.seconds, value.microseconds], {"kind": "timedelta"}
         if isinstance(value, bytes):
@@ -252,6 +255,9 @@ class Rebuilt:
             if "repr" in shape:
                 return _printing_as(shape["class"], type(value), shape["str"], shape["repr"]).fromisoformat(plain)
             return value
+        if kind == "url":
+            found = self._class(shape, lambda each: name_of(each) in URLS)
+            return found(plain) if found else plain
         if kind == "enum":
             found = self._class(shape, lambda each: issubclass(each, enum.Enum))
             return found(plain) if found else plain
