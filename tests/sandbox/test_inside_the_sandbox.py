@@ -161,8 +161,9 @@ def test_what_programs_expect_of_a_machine_works(user, tmp_path):
         for folder in . "$HOME" /tmp /var/tmp /dev/shm; do echo x > "$folder/{name}"; done
         test -s "$SSL_CERT_FILE"; test -s "$REPLAY_CA"
         test "$(unshare --map-root-user --net --pid --fork --mount-proc sh -c 'echo $$')" = 1
-        test $$ -gt 10; test ! -e /proc/{os.getpid()}/cwd/agent.py -o $$ = {os.getpid()}
+        test $$ -gt 10; test ! -e /proc/{os.getpid()}
         test ! -w /proc/sys/kernel/core_pattern
+        test $(id -u) = 0 || test ! -w / -a ! -w /etc -a ! -w /usr
         test "$(yes | head -1)" = y
         """
         + python("import multiprocessing, os; multiprocessing.Lock(); os.ttyname(os.openpty()[1])")

@@ -47,6 +47,7 @@ def enter_layered_root(folder: str, writable: list[str]) -> int:
     if os.path.isdir(f"{OLD}/dev/shm") and not os.path.islink(f"{OLD}/dev/shm"):
         layout.show("/dev/shm")
     _use_our_name_server(name_servers)
+    _make_alike(NEW, "/")
 
     layers = os.open(LAYERS, os.O_RDONLY)
     os.chdir(NEW)
@@ -89,16 +90,16 @@ class Layout:
             os.mkdir(NEW + path)
             if path in self._above_mounts:
                 self.show_children(path)
-                _make_alike(NEW + path, found)
+                _make_alike(NEW + path, path)
             else:
-                self._lay_over(path, found)
+                self._lay_over(path)
         elif stat.S_ISLNK(found.st_mode):
             os.symlink(os.readlink(OLD + path), NEW + path)
-            _make_alike(NEW + path, found)
+            _make_alike(NEW + path, path)
         elif stat.S_ISREG(found.st_mode):
             _show_file(path, found)
 
-    def _lay_over(self, folder: str, found: os.stat_result) -> None:
+    def _lay_over(self, folder: str) -> None:
         self._layers += 1
         layer = f"{LAYERS}/{self._layers}"
         for each in (layer, f"{layer}/files", f"{layer}/work"):
@@ -106,11 +107,11 @@ class Layout:
         os.symlink(folder, f"{layer}/place")
         # Linux cannot bring another owner's folder into the layer, which it must do before any write below it.
         below = [path for path in self._writable if path.startswith(folder + "/")]
-        made = {f"{layer}/files{path.removeprefix(folder)}": os.stat(OLD + path) for path in below}
-        for path in made:
-            os.mkdir(path)
-        for path, original in (*reversed(made.items()), (f"{layer}/files", found)):
-            _make_alike(path, original)
+        made = {path: f"{layer}/files{path.removeprefix(folder)}" for path in below}
+        for stand_in in made.values():
+            os.mkdir(stand_in)
+        for path, stand_in in (*made.items(), (folder, f"{layer}/files")):
+            _make_alike(stand_in, path)
         os.chdir(OLD + folder)  # so that no comma or colon in its name is read as a part of the options
         kernel.mount("overlay", NEW + folder, f"lowerdir=.,upperdir={layer}/files,workdir={layer}/work,userxattr")
 
@@ -121,20 +122,23 @@ def _show_file(path: str, found: os.stat_result) -> None:
         if is_copied and found.st_size:
             with open(OLD + path, "rb") as original:
                 copy.write(original.read())
-    _make_alike(NEW + path, found)
+    _make_alike(NEW + path, path)
     if not is_copied:
         kernel.bind(OLD + path, NEW + path, read_only=True)
 
 
-def _make_alike(path: str, original: os.stat_result) -> None:
-    """Give a file or folder the mode and times of the one that it stands for, and its owner if we may."""
+def _make_alike(stand_in: str, path: str) -> None:
+    """Give a file or folder the mode and times of the machine's at `path`, and its owner if we may."""
+    original = os.lstat(OLD + path)
+    mode = stat.S_IMODE(original.st_mode)
     try:
-        os.chown(path, original.st_uid, original.st_gid, follow_symlinks=False)
-    except OSError:
-        pass  # only root can give a file away
+        os.chown(stand_in, original.st_uid, original.st_gid, follow_symlinks=False)
+    except OSError:  # it stays ours, so its owner must have only the rights that we have outside
+        rights = sum(right for right in (os.R_OK, os.W_OK, os.X_OK) if os.access(OLD + path, right))
+        mode = mode & ~stat.S_IRWXU | rights << 6
     if not stat.S_ISLNK(original.st_mode):
-        os.chmod(path, stat.S_IMODE(original.st_mode))
-    os.utime(path, ns=(original.st_atime_ns, original.st_mtime_ns), follow_symlinks=False)
+        os.chmod(stand_in, mode)
+    os.utime(stand_in, ns=(original.st_atime_ns, original.st_mtime_ns), follow_symlinks=False)
 
 
 def _mount_kernel_folders() -> None:
