@@ -42,10 +42,12 @@ CODING_AGENTS = (
             r"(?:agentId: |SendMessage with to: '|in background with ID: )\w+",
             r"<usage>\w+_tokens: \d+|\nduration_ms: \d+",
             r"<total_tokens>\d+ tokens left",
+            r"has been updated successfully\.(?: \(file state is current[^)]*\))?",  # it is not, after skipped turns
             rf"/{UUID}/(?:tasks|tool-results|scratchpad)\b[\w./-]*",
         ),
         notices=(
-            r"\[SYSTEM NOTIFICATION - NOT USER INPUT\](?:.*\n){1,40}?</task-notification>",
+            r"(?:<system-reminder>\n)?\[SYSTEM NOTIFICATION - NOT USER INPUT\]"
+            r"(?:.*\n){1,400}?</task-notification>(?:\n</system-reminder>)?",
             r"The user hasn't heard from you in a while\..*",
         ),
         asides=("You are naming a coding session",),

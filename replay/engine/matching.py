@@ -145,7 +145,7 @@ class Masks:
 
     def _without_notices(self, message: Object) -> Object | None:
         content = message.get("content")
-        if message.get("role") not in ("system", "developer") or not isinstance(content, str):
+        if message.get("role") == "assistant" or not isinstance(content, str):
             return message
         rest = content
         for notice in self._notices:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from replay.apis import DIALECTS
+from replay.engine.asides import unasked_asides
 from replay.engine.engine import Engine
 from replay.engine.playback import State
 from replay.engine.ports import Incoming, Watch
@@ -93,7 +94,7 @@ def play_the_rest(engine: Engine) -> None:
     playback = engine.playback
     unasked = playback.loose_ends.left_unasked() if playback.loose_ends else []
     if not unasked and playback.is_following and not engine.plan.forks:
-        unasked = playback.tape.unasked_asides()
+        unasked = unasked_asides(playback.tape)
     for incoming in requests_in(engine, unasked):
         serve_now(engine, incoming)
 

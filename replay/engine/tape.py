@@ -13,7 +13,7 @@ from replay.apis.providers import PROVIDERS, at_any_server
 from replay.engine.coding_agents import aside_kind
 from replay.engine.matching import Difference, Masks, beta_difference
 from replay.errors import Diverged
-from replay.model.entries import Ending, Exchange, Header, Request, Response, ToolRun
+from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
 from replay.model.marks import holds_redacted
 from replay.model.run import Action, Moment, Run, header_of
 from replay.model.turns import Setup, Turn
@@ -146,15 +146,11 @@ class Tape:
         is_possible = self.may_have_asides and request.is_model_call and request.base is None
         return aside_kind(self._masks.agents, _setup_of(request)) if is_possible else None
 
-    def answer_to(self, candidates: list[RecordedRequest]) -> Response | None:
-        """The recorded answer to the first of these that had one, even if it was handed out already."""
-        turns = (self.run.turns[each.last_turn - 1] for each in candidates if each.last_turn)
-        return next((turn.exchange.response for turn in turns if turn.exchange), None)
-
-    def unasked_asides(self) -> list[RecordedRequest]:
-        """The asides that the agent has left out, provided that it has left out no other turn."""
-        left = {each for each in self.requests if any(exchange.reply for _, exchange in each.left)}
-        return [each for each in self.asides if not each.claimed] if left <= set(self.asides) else []
+    def ends_in_notice(self, request: Request) -> bool:
+        """Whether all that follows the model's last reply is a coding agent's notice."""
+        newest = request.added[-2:]
+        rest = self._masks.without_notices(newest)
+        return len(rest) == 1 < len(newest) and DIALECTS[request.api].from_model(rest[0])
 
     def is_as_the_model_had_it(self, recorded: Exchange, request: Request) -> bool:
         """Whether a replayed reply follows exactly the prompt, tools and messages that it was made after.

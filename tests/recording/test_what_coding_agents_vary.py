@@ -124,6 +124,26 @@ def test_a_notice_may_come_at_another_turn(text, diverges):
 
 
 @pytest.mark.parametrize(
+    ("before", "after", "diverges"),
+    [("", NOTICE, False), (NOTICE, "", False), ("", "Go on.", True), ("Go on.", "", True)],
+    ids=["new notice", "no notice", "new message", "no message"],
+)
+def test_a_notice_after_the_last_reply_may_come_or_not(model, before, after, diverges):
+    def run(text):
+        history = [{"role": "user", "content": "Go."}]
+        with client_for("anthropic") as client:
+            _, _, echo = parts_of("anthropic", ask(client, "anthropic", request_for("anthropic", history, SIGN)))
+            if text:
+                history += [*echo, {"role": "user", "content": text}]
+                assert ask(client, "anthropic", request_for("anthropic", history, SIGN)).content[0].text == "Done."
+
+    model.brain = script()
+    record("a.jsonl", lambda: run(before))
+    with pytest.raises(replay.Diverged) if diverges else nullcontext(), replay.play("a.jsonl", tools="live"):
+        run(after)
+
+
+@pytest.mark.parametrize(
     "steps",
     [(task, title), (task,), (title, task, title), (lambda: title("Other words."), task)],
     ids=["later", "missing", "twice", "in other words"],
