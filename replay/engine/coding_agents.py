@@ -38,15 +38,15 @@ CODING_AGENTS = (
             r"cc_version=[\w.]+",  # it ends in a digest of the task
             r"\bcch=\w+;",
             r"OS Version: .*",
-            r"Current branch: .*\n\nMain branch \(.*(?:\n.*){0,400}?\n\nRecent commits:(?:\n[0-9a-f]{7,} .*)*",
+            r"Current branch: \S*\n\nMain branch \(.*(?:\n.*){0,400}?\n\nRecent commits:(?:\n[0-9a-f]{7,} .*)*",
             r"(?:agentId: |SendMessage with to: '|in background with ID: )\w+",
             r"<usage>\w+_tokens: \d+|\nduration_ms: \d+",
             r"<total_tokens>\d+ tokens left",
-            r"has been updated successfully\.(?: \(file state is current[^)]*\))?",  # it is not, after skipped turns
+            r"has been updated successfully\.(?: \(file state is current.{1,60}?\))?",  # it is not, after skipped turns
             rf"/{UUID}/(?:tasks|tool-results|scratchpad)\b[\w./-]*",
         ),
         notices=(
-            r"(?:<system-reminder>\n)?\[SYSTEM NOTIFICATION - NOT USER INPUT\]"
+            r"(?:<system-reminder>\n)?\[SYSTEM NOTIFICATION - NOT USER INPUT\]\n"
             r"(?:.*\n){1,400}?</task-notification>(?:\n</system-reminder>)?",
             r"The user hasn't heard from you in a while\..*",
         ),

@@ -9,7 +9,7 @@ import pytest
 
 from replay import load
 
-from coding_agents import AGENTS, with_only_loopback
+from coding_agents import AGENTS, Codex, with_only_loopback
 from harness import as_json, replay
 from scripted_model import say
 
@@ -87,3 +87,18 @@ def test_a_coding_agent_is_recorded_played_forked_guarded_and_compared(kind, mod
     assert ("has failed in this way" if kind.tells_status else "has given this result") in seen[-1].results[1]
     assert effects == 2
     assert as_json("diff run.jsonl guarded.jsonl", 1)["kind"] == "guard"
+
+
+@pytest.mark.outside
+@with_only_loopback(Codex.install)
+def test_codex_is_recorded_over_https_as_its_own_log_has_it(model, internet, monkeypatch, tmp_path):
+    codex = Codex(monkeypatch, tmp_path / "home")
+    Project(codex, model, monkeypatch, tmp_path)
+    command = codex.command(TASK, internet.serve(model))
+    replay(["record", "-o", "run.jsonl", "--model-host", "model.test", "--", *command], stdin=subprocess.DEVNULL)
+
+    recorded, (log,) = load("run.jsonl"), map(load, codex.logs())
+    assert "exec" in recorded.turns[0].setup.tools
+    assert [call.went_wrong for call in log.calls] == [True] * STEPS
+    assert [turn.usage for turn in log.turns] == [turn.usage for turn in recorded.turns]
+    assert set(internet.asked) == {"CONNECT model.test:443"}
