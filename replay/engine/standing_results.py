@@ -71,6 +71,8 @@ class StandingResults:
         """The tape's turn whose outcome the request tells as a user's message, if that is to stand."""
         if request.parent and not request.follow_up:
             return None
+        if request.parent is None and self._masks.agents:
+            return None  # a coding agent sends its history, so this is a task, even if a side call came before it
         own = request.parent.turns[-1].number if request.parent else self._conversations.turns
         turn = self._playback.recorded_turn.get(own)
         return turn if turn in self._unseen or any(call.turn == turn for call in calls) else None

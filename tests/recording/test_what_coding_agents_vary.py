@@ -197,3 +197,24 @@ def test_a_fork_at_the_turn_of_a_title_joins_the_task(model):
     with replay.fork("a.jsonl", output="fork.jsonl", at=2, tools="skip"):
         agent(tool, system=SIGN)
     assert "".join(ran) == "abc" + "bc"
+
+
+ROUTES_FIRST = f"""
+import json, os, subprocess, sys, urllib.request
+
+def ask(system, text):
+    body = dict(model="scripted", max_tokens=9, system=system, messages=[dict(role="user", content=text)])
+    urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json.dumps(body).encode()).read()
+
+ask("Choose a model.", "Which?")
+subprocess.run(["git", "--version"])
+ask({SIGN!r}, sys.argv[1])
+"""
+
+
+@pytest.mark.outside
+def test_a_task_that_follows_a_side_call_and_a_program_is_not_taken_for_that_programs_result():
+    Path("agent.py").write_text(ROUTES_FIRST)
+    as_json("record -o a.jsonl -- python agent.py Go.")
+    assert as_json("play a.jsonl -- python agent.py Go.")["sandbox"]
+    assert "Stop." in str(as_json("play a.jsonl -- python agent.py Stop.", 1))
