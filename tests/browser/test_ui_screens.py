@@ -136,7 +136,9 @@ def test_an_empty_folder_says_what_to_do_and_then_shows_a_new_run(visit):
 def test_keys_move_through_a_run_and_each_turn_has_an_address(visit, samples):
     page = visit(SPIRAL)
     assert [page.locator(f".overview .{lane} rect").count() for lane in ("bars", "failures", "loops")] == [6, 3, 3]
-    page.keyboard.type("fjjjk")
+    page.keyboard.type("fjjj")
+    shows_turn(page, 5)
+    page.keyboard.press("k")
     shows_turn(page, 4)
     expect(page.locator("#timeline [aria-current] .number")).to_have_text("4")
     page.reload()

@@ -82,7 +82,10 @@ def test_the_frozen_sample_of_format_1_opens_whole():
         "snapshot",
         "ending",
     }
-    assert as_json(["show", FROZEN])["turns"] == json.loads(FROZEN.with_name("format-1.turns.json").read_text())
+    released = json.loads(FROZEN.with_name("format-1.turns.json").read_text())
+    turns = as_json(["show", FROZEN])["turns"]
+    assert {turn.pop("server") for turn in turns} == {"http://127.0.0.1:36071", "http://127.0.0.1:36071/v1"}
+    assert turns == released
 
 
 def test_the_frozen_sample_of_format_1_is_written_again_with_no_difference():

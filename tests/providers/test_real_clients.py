@@ -75,11 +75,11 @@ def test_a_client_is_recorded_stopped_and_played(name, internet):
         assert len(model.seen) == len(package.load("run.jsonl").turns) == calls
         assert not [header for seen in model.seen for header in seen.headers if "replay" in header or "proxy" in header]
 
-        reached = len(internet.asked), len(model.seen), len(model.others)
+        reached = list(internet.asked), len(model.seen), len(model.others)
         stopped = replay(["record", "-o", "stopped.jsonl", "--guard", "max-total-tokens=1", *command], status=3)
         first, *later = stopped.stdout.splitlines()[:calls]
         assert first.startswith("[replay] max-total-tokens=1 stopped this run")
         assert later == ["refused"] * (calls - 1)
         played = replay(["play", "run.jsonl", *command])
         assert played.stdout.splitlines()[:calls] == answers
-        assert (len(internet.asked), len(model.seen), len(model.others)) == reached
+        assert (internet.asked, len(model.seen), len(model.others)) == reached

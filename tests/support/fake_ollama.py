@@ -38,7 +38,7 @@ def read(seen):
 
 class Handler(fake_gemini.Handler):
     def do_POST(self):
-        if not self.path.startswith("/api/"):
+        if not self.path.startswith("/api/") or self.path.startswith("/api/v1/"):  # the second is OpenRouter's
             super().do_POST()
             return
         content = self.rfile.read(int(self.headers["content-length"]))
