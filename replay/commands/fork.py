@@ -18,6 +18,7 @@ from replay.errors import UsageError
 from replay.guards.trials import first_departure
 from replay.model.entries import Exchange
 from replay.model.run import Run
+from replay.runner.agent_kinds import may_be_python
 from replay.runner.builtin_agent import forkable
 from replay.runner.proxied_run import check_playable
 from replay.runner.upstream import check_same_host, upstreams_for
@@ -77,7 +78,7 @@ def plan_fork(recorded: Run, options: Options, warn: Warn) -> Plan:
         check_playable(plan)
         # The control replays the call that an edit replaces, or a guard refuses.
         plan = with_unheld_turns_skipped(plan, warn, control_of(plan, options) if options.control else None)
-        require_tool_choice(control_of(plan, options) if options.control else plan)
+        require_tool_choice(control_of(plan, options) if options.control else plan, may_be_python(options.command))
     if options.is_experiment and (turn := first_live_turn(plan)):
         require_state(plan, options, [turn], warn)
     return plan

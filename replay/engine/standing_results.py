@@ -15,7 +15,6 @@ from replay.model.entries import Request
 from replay.model.turns import ToolCall
 from replay.values import Object
 
-BLANK = ResultEdit(text="", clears_error=True)
 ANSWER = "the agent's answer"  # stands for a tool's name, where the agent acted on a reply with no call
 
 
@@ -150,8 +149,9 @@ def _ranges(request: Request) -> list[range | None]:
     return [piece if isinstance(piece, range) else None for piece in request.pieces]
 
 
-def _without_results(dialect: Dialect, message: Object, ids: Collection[str], in_text: bool) -> Object | None:
+def _without_results(dialect: Dialect, message: Object, ids: Collection[str], in_text: bool) -> Object:
     """What is left to compare of a message. With `in_text`, all that the user's side says is a result."""
     if dialect.given_attachments(message) or (in_text and dialect.user_text(message) is not None):
         return {"role": message.get("role"), "call": message.get("call_id")}
-    return dialect.edit_results(message, lambda call_id: BLANK if call_id in ids else ResultEdit())
+    rest = dialect.edit_results(message, lambda call_id: None if call_id in ids else ResultEdit())
+    return {"calls": [result.call_id for result in dialect.results(message)], "rest": rest}

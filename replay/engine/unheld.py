@@ -1,5 +1,6 @@
 """What an agent would do again if it were given a recording's turns. It is worked out before the agent starts."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,6 +14,13 @@ from replay.model.entries import Ending, Hook, Programs, ToolRun
 from replay.model.run import FINAL_CALL, Run
 from replay.model.turns import ToolCall, Turn
 from replay.values import clip, plural
+
+# How frameworks answer a call that they do not dispatch: its arguments are bad, it was denied, or it came too late.
+TURNED_DOWN = re.compile(
+    r"Fix the errors and try again|Please fix (?:the error and try again|your mistakes)|Tool not executed"
+    r"|Output tool not used|Final result processed|Multiple handoffs detected|Tool call limit exceeded"
+    r"|The tool call was denied|Tool execution was not approved|User rejected the tool call"
+)
 
 
 class Unheld(NamedTuple):
@@ -40,8 +48,7 @@ def unheld(plan: Plan) -> Unheld:
     turns = _replayed_turns(plan, tape)
     calls = [call for call in unheld_calls(plan) if call.name not in plan.allow]
     tools = Counter(call.name for call in calls)
-    local = (call.name for turn in turns for call in turn.server_calls if call.runs_locally)
-    tools.update(name for name in local if name not in plan.allow)
+    tools.update(name for name in _unheld_local_calls(plan, tape, turns) if name not in plan.allow)
     started = unseen_programs(tape, _turns_with_no_call_known(plan, turns))
     programs = [name for name in started if name not in plan.allow]
     if _has_new_hook(plan, tape):
@@ -109,6 +116,16 @@ def _replayed_turns(plan: Plan, tape: Run) -> Sequence[Turn]:
     return tape.turns[first_seen_turn(plan) - 1 : first_live - 1]
 
 
+def _unheld_local_calls(plan: Plan, tape: Run, turns: Sequence[Turn]) -> list[str]:
+    """The calls of tools that the provider defines and the agent runs. Their hooked runs belong to no call."""
+    hooked = {hook.function for hook in recorded_hooks(plan)}
+    runs = sum(run.function in hooked and run.call is None for run in tape.all(ToolRun))
+    answered = sum(call.runs_locally for turn in tape.turns[:-1] for call in turn.server_calls)
+    if runs and runs >= answered:
+        return []
+    return [call.name for turn in turns for call in turn.server_calls if call.runs_locally]
+
+
 def _turns_with_no_call_known(plan: Plan, turns: Sequence[Turn]) -> set[int]:
     """A pattern that is given now may show which calls started the programs that were noted."""
     return {turn.number for turn in turns if not (plan.text_calls and any(call.in_text for call in turn.calls))}
@@ -145,8 +162,11 @@ def _needs_a_tool(turn: Turn, call: ToolCall, has_framework: bool) -> bool:
     if call.result is None:
         # A framework's hook would have seen the call run. Any other agent may have run it and told nobody.
         return not (has_framework or FINAL_CALL.search(call.signature))
-    is_made_up = turn.setup is not None and bool(turn.setup.tools) and call.name not in turn.setup.tools
-    return not (is_made_up and call.went_wrong and not call.in_text)
+    offered = turn.setup.tools if turn.setup and not call.in_text else {}
+    is_made_up = bool(offered) and call.name not in offered
+    if has_framework:
+        return not (is_made_up or TURNED_DOWN.search(call.result))
+    return not (is_made_up and call.went_wrong)
 
 
 def _has_new_hook(plan: Plan, tape: Run) -> bool:

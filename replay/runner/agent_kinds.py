@@ -14,7 +14,10 @@ SCRIPT_BYTES = 4096
 def may_be_python(command: Sequence[str]) -> bool:
     """Whether a hook may reach the agent: its command names Python, or a script that does."""
     words = list(command)
-    scripts = [shutil.which(words[0]) or words[0], *(word for word in words[1:] if word.endswith(".sh"))]
+    scripts = [
+        *(shutil.which(word) or word for word in words[:1]),
+        *(word for word in words[1:] if word.endswith(".sh")),
+    ]
     for script in scripts:
         with suppress(OSError, ValueError):
             if Path(script).is_file():

@@ -26,6 +26,7 @@ from bedrock_agent import CLAUDE, CONVERSE, MESSAGES, claude, converse, kept, ma
 from fake_bedrock import ACCESS_KEY, BEARER, SECRET_KEY, SESSION_TOKEN, Model, frame
 from harness import as_json, report
 from scripted_model import call, say, serving
+from sessions import as_if_sandboxed
 from talk import both_ways, endless, retrying, script, stubborn
 
 KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY, "AWS_SESSION_TOKEN": SESSION_TOKEN}
@@ -388,3 +389,13 @@ def test_saved_arguments_of_converse_are_forked_with_no_agent(bedrock):
     Path("saved.json").write_text(json.dumps(CONVERSE | {"messages": messages}))
     report(f"fork saved.json -o fork.jsonl --set-result 1=New. --upstream {bedrock.url}")
     assert [(seen.model, seen.system, seen.results) for seen in bedrock.seen] == [(CLAUDE, "Be brief.", ["New."])]
+
+
+def test_recorded_results_stand_in_the_sandbox(bedrock, monkeypatch):
+    bedrock.brain = script("a b", "c")
+    with replay.record("run.jsonl"):
+        got = converse(bedrock.url)
+    monkeypatch.setattr(bedrock_agent, "read", lambda path: "no network")
+    with as_if_sandboxed(allow="read") as session:
+        assert converse(bedrock.url) == got
+    assert [each.result for each in session.run.calls] == [f"the text of {path}" for path in "abc"]

@@ -23,6 +23,7 @@ import harness
 from fake_gemini import unfinished
 from harness import KEY, report
 from scripted_model import call, say
+from sessions import as_if_sandboxed
 from talk import SCHEMA, both_ways, endless, failing, retrying, script, stubborn
 
 GEMINI = DIALECTS["gemini"]
@@ -447,3 +448,18 @@ def test_a_stream_to_an_agent_in_a_copy_of_its_workspace_has_no_comment(model):
         got = work()
     with replay.play("../run.jsonl", tools="live", copy=True):
         assert work() == got
+
+
+def test_a_recorded_result_stands_for_an_error_in_the_sandbox(model, monkeypatch):
+    model.brain = script("a b", "c")
+    with replay.record("run.jsonl"):
+        got = agent()
+
+    def ask_with_errors(history, *options):
+        return real_ask(json.loads(json.dumps(history).replace('{"result":', '{"error":')), *options)
+
+    real_ask = ask
+    monkeypatch.setitem(globals(), "ask", ask_with_errors)
+    with as_if_sandboxed(allow="read") as session:
+        assert agent(run_tool=lambda name, args: "no network", invents_ids=True) == got
+    assert results_of(session.run) == [(path, f"the text of {path}") for path in "abc"]

@@ -128,7 +128,7 @@ def test_a_warning_about_a_file_names_the_callers_line(opener, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tools": "pretend"}, "tools= takes 'recorded', 'dry-run', 'live' or 'skip'"),
+        ({"tools": "pretend"}, "tools= takes 'recorded', 'dry-run', 'sandbox', 'live' or 'skip'"),
         ({"hooks": [7]}, "hooks= takes functions and their names, and not 7"),
         ({"hooks": "no_such_tool"}, "no such function is loaded"),
         ({"client": object()}, "client= takes a client of"),

@@ -18,5 +18,12 @@ def played(path="run.jsonl", options=None, **agent_options):
         return agent(**agent_options), session
 
 
+def as_if_sandboxed(**options):
+    """The engine's side of a sandboxed play, which needs no namespaces."""
+    session = replay.play("run.jsonl", **options)
+    session._plan = session._plan._replace(sandboxed=True)
+    return session
+
+
 def decisions(actions):
     return [(action.turn, action.action) for action in actions]

@@ -181,7 +181,7 @@ def test_calls_that_no_hook_held_are_named(model):
     model.brain = lambda seen: [say("Done.")] if seen.steps else [call("email", to="you"), call("read", path="a")]
     with replay.record("run.jsonl", hooks=run_tool):
         agent(loop)
-    with pytest.warns(UserWarning, match=r"Not held .*: email \(1 call, first in turn 1\)\."), replay.play("run.jsonl"):
+    with pytest.raises(replay.ReplayError, match=r"again: email \(1 call\)\."), replay.play("run.jsonl"):
         agent(loop)
 
 

@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 import pytest
 
+from replay import load
+from replay.engine.plan import Plan
+from replay.engine.unheld import unheld
+
 import brains
 import fake_gemini
 from brains import Style, ran
@@ -240,3 +244,11 @@ def test_a_stop_ends_an_agent_that_needs_a_structured_ending(model, name):
     assert "Done." not in stopped.stdout
     assert len(model.seen) == 3
     assert "after-stop" not in Path("run.jsonl").read_text()  # the agent did not ask again
+
+
+def test_calls_that_the_framework_turns_down_need_no_sandbox(model):
+    command = command_for("pydantic-ai", model)
+    replies = iter([call("made_up"), call("read", wrong=1), call("final_result", text="Done.")])
+    model.brain = lambda seen: [next(replies)]
+    replay(f"record -o run.jsonl {command}")
+    assert not unheld(Plan("play", load("run.jsonl")))

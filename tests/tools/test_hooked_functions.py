@@ -10,7 +10,7 @@ import pytest
 
 import replay as library
 
-from harness import as_json, edit, refusal, replay
+from harness import as_json, edit, replay
 from scripted_model import say
 from talk import agent, ask, client_for, endless, parts_of, request_for, script
 
@@ -60,17 +60,17 @@ def test_the_hook_works_under_m_and_c_and_beside_an_existing_sitecustomize(model
     assert Path("ran").read_text() == "x"
 
 
-def test_tools_never_run_again_by_surprise(model):
+def test_tools_never_run_again_by_surprise(model, monkeypatch):
+    monkeypatch.setattr("replay.tools.inject.replay_hook.wrapping.decorated", set())  # other tests leave theirs
     model.brain = script("a")
     write_agent(SHAPES["a function"][1])
     replay("record -o run.jsonl -- python agent.py")
-    assert "--hook NAME" in refusal("play run.jsonl -- python agent.py")
-    for command, cause in (
-        ("play run.jsonl --hook run_tol", "run_tol"),
-        ("play run.jsonl --tools recorded", "no function is hooked"),
-        ("record --hook run_tol", "run_tol"),
-    ):
-        assert cause in replay(f"{command} -- python agent.py", 2).stderr.splitlines()[-1]
+    for command in ("play run.jsonl", "record"):
+        assert "run_tol" in replay(f"{command} --hook run_tol -- python agent.py", 2).stderr.splitlines()[-1]
+    with library.record("own.jsonl"):
+        agent()
+    with pytest.raises(library.ReplayError, match="no function is hooked"), library.play("own.jsonl", tools="recorded"):
+        agent()
     replay("play run.jsonl --hook run_tool -- python agent.py")
     assert Path("ran").read_text() == "x"
 

@@ -16,7 +16,7 @@ from replay.runner.sandbox import Obstacle
 
 from harness import ROOT, message_list, replay, report
 from scripted_model import call, say
-from sessions import recorded
+from sessions import as_if_sandboxed, recorded
 from talk import agent, failing, script
 from text_agent import BASH, FAILURE, assistant, block, reply_to, text_agent, user
 
@@ -26,13 +26,6 @@ MAILING = f"{sys.executable} {ROOT / 'tests' / 'agents' / 'mailing.py'}"
 def making(*turns):
     """A brain that makes one of these calls in each turn, and then answers."""
     return lambda seen: [turns[len(seen.steps)]] if len(seen.steps) < len(turns) else [say("Done.")]
-
-
-def as_if_sandboxed(**options):
-    """The engine's side of a sandboxed play, which needs no namespaces."""
-    session = library.play("run.jsonl", **options)
-    session._plan = session._plan._replace(sandboxed=True)
-    return session
 
 
 def differed(session):

@@ -29,6 +29,7 @@ from replay.model.entries import Snapshot
 from replay.model.prices import totals
 from replay.model.run import Run
 from replay.render.words import spend
+from replay.runner.agent_kinds import may_be_python
 from replay.secrets.own_copies import require_whole_files
 from replay.secrets.shown import shown_run
 from replay.values import plural
@@ -86,7 +87,7 @@ def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, l
     plan = fitted_to_agent(plan._replace(at=1, fork_turns=turns_for_each_fork(recorded, options)), options, warn)
     turns, reasons = reachable_turns(plan, bool(options.command))
     if has_own_agent(options):
-        plan, turns, reasons = _with_no_tool_run_again(plan, turns, reasons, warn)
+        plan, turns, reasons = _with_no_tool_run_again(plan, turns, reasons, may_be_python(options.command), warn)
     require_state(plan, options, turns, warn)
     for warning in (*reasons, *_limits_without_a_command(options), *unused_options(options), *allow_warnings(plan)):
         warn(warning)
@@ -94,7 +95,7 @@ def plan_bisection(recorded: Run, options: Options, warn: Warn) -> tuple[Plan, l
 
 
 def _with_no_tool_run_again(
-    plan: Plan, turns: list[int], reasons: list[str], warn: Warn
+    plan: Plan, turns: list[int], reasons: list[str], can_hook: bool, warn: Warn
 ) -> tuple[Plan, list[int], list[str]]:
     """If the latest fork has to skip turns then all do, so that they differ only in where they start."""
     assert plan.tape is not None
@@ -103,7 +104,7 @@ def _with_no_tool_run_again(
     if with_unheld_turns_skipped(latest, warn).tools != plan.tools:
         plan = plan._replace(tools="skip")
         return plan, *reachable_turns(plan, has_agent=True)
-    require_tool_choice(latest)
+    require_tool_choice(latest, can_hook)
     if within != turns and (loose := unheld(plan._replace(at=None))):
         return plan, within, [*reasons, f"no fork can keep the last turn, since the agent would run again: {loose}"]
     return plan, turns, reasons
