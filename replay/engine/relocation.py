@@ -43,13 +43,20 @@ class Relocation:
         self._model_knows_path = _is_named(recorded, tape)
         # The folder itself, and not /usr/app or /app2 for /app. In a call's JSON text it may follow an escape.
         self._whole_path = re.compile(rf"(?:(?<![\w.~-])|(?<=\\[nrt])){re.escape(recorded)}(?![\w-]|\.\w)")
+        self._longer_path = re.compile(rf"/[\w.~-]+{re.escape(copy)}")
 
     def as_recorded(self, value: Json) -> Json:
         """The value itself, if it does not name the copy."""
+        if self._spellings is SPELLINGS:
+            value = _changed(value, self._copy, lambda text: self._longer_path.sub(self._renamed, text))
         for spell in self._spellings:
             copy, recorded = spell(self._copy), spell(self._recorded)
             value = _changed(value, copy, methodcaller("replace", copy, recorded))
         return value
+
+    def _renamed(self, found: re.Match[str]) -> str:
+        """~/.gemini/tmp/NAME ends as the copy's path /tmp/NAME does, yet it holds only the name."""
+        return found[0].removesuffix(PurePosixPath(self._copy).name) + PurePosixPath(self._recorded).name
 
     def in_copy(self, value: Json) -> Json:
         """The value itself, if it does not name the recorded folder."""
