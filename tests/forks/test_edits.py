@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay.apis.composers import text_with_args
+from replay.model.entries import Skip
 from replay.model.turns import ToolCall
 
 import bare_agent
@@ -259,14 +260,14 @@ def test_a_control_starts_at_the_same_turn_without_the_edit(model):
     assert (replay.load(control["output"]).edits, len(model.seen)) == ([], 4)
 
 
-def test_a_control_whose_tools_would_run_again_is_refused_first(model):
+def test_a_control_whose_tools_would_run_again_skips_them(model):
     model.brain = script("a")
     with replay.record("run.jsonl"):
         bare_agent.loop(failing)
     model.seen.clear()
     command = ["fork", "run.jsonl", "--set-args", '1={"path": "b"}', "--control", "--shared-folder"]
-    assert "--tools live" in refusal([*command, "--", "python", BARE_AGENT])
-    assert model.seen == []
+    forks = as_json([*command, "--", "python", BARE_AGENT])
+    assert replay.load(forks["controls"][0]["output"]).first(Skip).turn == 2
 
 
 def test_a_file_gives_the_text(model):

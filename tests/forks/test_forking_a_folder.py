@@ -233,7 +233,7 @@ def test_a_changed_agent_gets_a_folder_of_its_own(model):
         ("runs --guard no-retry --port 8123", "--port needs the agent's command"),
         ("runs/a.jsonl --guard no-retry --labels labels.csv", "--labels is for a folder"),
         ("runs/a.jsonl --guard no-retry --html page.html", "--html draws an experiment"),
-        ("runs --guard no-retry -- python agent.py", "--hook NAME"),
+        ("runs -- python agent.py", "--hook NAME"),
         ("empty --guard no-retry", "no runs were found in empty"),
     ],
 )

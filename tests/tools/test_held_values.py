@@ -88,7 +88,7 @@ def test_a_value_is_equal_and_reads_the_same(value):
 
 
 def test_a_model_keeps_its_extras_its_private_fields_and_what_was_set():
-    page = Page[decimal.Decimal](item="1.50", owner=uuid.UUID(int=1))
+    page = Page[decimal.Decimal](item="1.50", owner=uuid.UUID(int=1), link=pydantic.AnyUrl("file:///a"))
     page._seen = 3
     copy = again(page)
     assert (type(copy), copy._seen) == (type(page), 3)
