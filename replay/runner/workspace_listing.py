@@ -18,8 +18,16 @@ from replay.secrets.surroundings import CREDENTIAL_FILES
 
 MAX_PATHS = 100_000
 NEARLY_ALL = 0.9
-NEVER = GitIgnoreSpec.from_lines([".git", "__pycache__", ".replay-*.part"])
+NEVER_NAMES = (".git", "__pycache__", ".replay-*.part")
+NEVER = GitIgnoreSpec.from_lines(NEVER_NAMES)
 CREDENTIALS = GitIgnoreSpec.from_lines(CREDENTIAL_FILES.split())
+# One search for what any of those patterns must contain is many times quicker than trying each of them.
+SPECIAL_NAME = re.compile(
+    "|".join(
+        re.escape(max(re.split(r"\[.*?\]|[*?/!]", pattern), key=len))
+        for pattern in (*NEVER_NAMES, *CREDENTIAL_FILES.split())
+    )
+)
 IGNORE_FILE = ".gitignore"
 
 
@@ -162,7 +170,8 @@ class Lister:
 
 def is_never_kept(path: str) -> bool:
     """Whether a workspace leaves this out, whatever git says of it."""
-    return "\\" in path or NEVER.match_file(path.lower()) or holds_credentials(path)
+    lower = path.lower()
+    return "\\" in path or bool(SPECIAL_NAME.search(lower) and (NEVER.match_file(lower) or holds_credentials(lower)))
 
 
 def holds_credentials(path: str) -> bool:

@@ -1,6 +1,7 @@
 """Many forks leave the user's files alone, and leave nothing behind."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -217,3 +218,13 @@ def test_a_real_file_that_git_ignores_is_guarded_too(model, monkeypatch, options
 def test_a_log_that_only_grows_is_named_and_stops_nothing(model):
     record(model, "look", "stray")
     assert as_json(f"{SAMPLES} {COMMAND}")["changed_files"] == ["stray.log"]
+
+
+def test_what_replay_keeps_beside_the_agents_script_is_no_file_of_the_users(model, tmp_path):
+    Path("../above.py").write_text("import bare_agent\nbare_agent.loop(bare_agent.run_tool)")
+    model.brain = script("one")
+    variables = os.environ | {"XDG_STATE_HOME": str(tmp_path / "state")}
+    replay("record -o run.jsonl --workspace . -- python ../above.py", env=variables)
+    Path("new.txt").touch()
+    done = replay("fork run.jsonl --at 1 --current new.txt -- python ../above.py", env=variables)
+    assert "Your own files changed" not in done.stdout + done.stderr

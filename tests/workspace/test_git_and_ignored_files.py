@@ -15,7 +15,7 @@ from replay.runner.starting_state import StartingState
 from replay.runner.user_files import UserFiles
 from replay.runner.workspace import Copy
 
-from harness import refusal, report
+from harness import refusal, replay, report
 from talk import agent, script
 
 LOOK = "git status --short --branch; git log --format='%H %s'; git diff; git diff --cached; git stash list; git branch"
@@ -268,3 +268,24 @@ def test_a_sandbox_starts_with_the_recorded_files_and_the_agents_own_code(model)
     start_as_recorded(["node", "agent.mjs", "agent.py"])
     assert sh("cat lib/b.js late.py other.js data/x gone").split() == ["new", "new", "old", "old", "old"]
     assert not {"made", "added"} & set(sh("ls").split())
+
+
+IN_THE_SANDBOX = """
+import pathlib, subprocess, bare_agent
+print("prompt:", pathlib.Path("prompt").read_text())
+work = "git status -sb; git log --format=%s; cat a; mkdir build; echo x >> a; git commit -qam third"
+bare_agent.loop(lambda name, args: subprocess.getoutput(work))
+"""
+
+
+@pytest.mark.outside
+def test_a_sandboxed_play_repeats_a_run_that_committed_and_reads_the_users_prompt(model):
+    repository()
+    Path("agent.py").write_text(IN_THE_SANDBOX)
+    Path("prompt").write_text("old")
+    model.brain = script("one")
+    replay("record -o ../run.jsonl --workspace . -- python agent.py")
+    sh("echo new > prompt; echo later > a; git checkout -qb later; git add .; git commit -m later")
+    before = everything_in(".")
+    assert "prompt: new" in replay("play ../run.jsonl --tools sandbox -- python agent.py").stdout
+    assert everything_in(".") == before

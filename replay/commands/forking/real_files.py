@@ -11,7 +11,7 @@ from pathlib import Path
 
 from replay.cassette.paths import DEFAULT_FOLDER
 from replay.errors import InputError, UsageError
-from replay.files import private_file
+from replay.files import private_file, state_folder
 from replay.model.entries import MAX_WORKSPACE_BYTES, Ending, Snapshot
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS, from_here
@@ -20,7 +20,9 @@ from replay.runner.workspace_listing import MAX_PATHS, Lister, Stamp, is_cache, 
 from replay.values import dumps
 
 # What any `replay` command writes, such as a second bisection in the same folder.
-OURS = re.compile(r"/replay-fork-[^/]+/|/(?:fork-\d+-at-\d+|sample-\d+|control-\d+)\.[^/]+$|/forks\.ledger$|/\.replay-")
+OURS = re.compile(
+    r"/replay-(?:fork|spares|starting|index|certificates)-[^/]+(?:/|$)|/(?:fork-\d+-at-\d+|sample-\d+|control-\d+)\.[^/]+$|/forks\.ledger$|/\.replay-"
+)
 FILE_NAME = re.compile(r"\\[nrt]|([\w.@+-]+)")  # in a call's arguments, as JSON
 EARLIER_MARK = ".before-fork"
 
@@ -31,6 +33,8 @@ class RealFiles:
     def __init__(self, roots: Sequence[Path] = (), outputs: Sequence[Path] = ()) -> None:
         self._listers = {root: Lister(root, []) for root in roots}
         self._outputs = [output.resolve() for output in (*outputs, DEFAULT_FOLDER)]
+        with suppress(OSError):
+            self._outputs.append(state_folder().resolve())
         self._at_first = self._stamps()
         self._guarded: dict[Path, tuple[int, ...] | None] = {}
         self._logs: set[Path] = set()  # guarded files that may grow
