@@ -97,4 +97,4 @@ def test_a_failure_names_the_markers_argument_and_no_flag(model, pytester):
     model.brain = script("a")
     pytester.makepyfile(MARKED.format(options=""))
     pytester.runpytest_inprocess("--replay-mode=record").assert_outcomes(passed=1)
-    pytester.runpytest_inprocess().stdout.fnmatch_lines(['replay: * with hooks=NAME* allow it with tools="live"'])
+    pytester.runpytest_inprocess().stdout.fnmatch_lines(['replay: * with hooks=NAME* allow=* give tools="live"*'])

@@ -53,7 +53,7 @@ def _hook_named(name: str) -> Any:
 
 def _wanted(names: list[str], module: str, path: str) -> list[str]:
     """The names that may be meant in this module. A bare name means the user's own code."""
-    installed = link.is_installed(path)
+    installed = link.is_installed(path) or module.startswith(f"{__package__}.")  # ours may lie in a clone
     stem = os.path.basename(path).rpartition(".")[0]  # noqa: PTH119
     spellings = (module, stem, f"{stem}.py")
     return [name for name in names if (name.rpartition(":")[0] in spellings if ":" in name else not installed)]
