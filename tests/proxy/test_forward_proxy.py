@@ -220,7 +220,8 @@ def test_each_certificate_variable_keeps_what_it_named(monkeypatch, tmp_path):
             assert Path(variables[name]).read_bytes() == authority.cert_pem.bytes() + ours
             assert os.stat(variables[name]).st_mode & 0o777 == 0o600  # noqa: PTH116
         assert "PIP_CERT" not in variables  # it would outweigh pip's own settings
-        assert not any(b"KEY-----" in file.read_bytes() for file in Path(variables["REPLAY_CA"]).parent.iterdir())
+        files = filter(Path.is_file, Path(variables["REPLAY_CA"]).parent.iterdir())  # a pipe lies beside them
+        assert not any(b"KEY-----" in file.read_bytes() for file in files)
 
 
 def test_a_client_that_does_not_trust_us_is_named_in_the_report(model, internet):
