@@ -103,7 +103,9 @@ def test_a_recorder_that_was_killed_at_any_line(model):
     lines = lines_of("run.jsonl")
     for count in range([line["kind"] for line in lines].index("call") + 1, len(lines)):
         Path("run.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines[:count]))
-        with played_to_the_end(sum(line["kind"] == "call" for line in lines[:count])):
+        kinds = [line["kind"] for line in lines[:count]]
+        # Until the hook has run once, nothing shows that it holds this tool.
+        with played_to_the_end(kinds.count("call"), allow=() if "tool" in kinds else "read"):
             agent(run_tool)
 
 
