@@ -216,7 +216,6 @@ MISJUDGED_CASES = [
     "same-click-fresh-refs.json",
     "scroll-with-constant-receipt.json",
     "page-past-the-end.json",
-    "new-process-group.json",
     "greps-say-no-output.json",
 ]
 
