@@ -25,6 +25,8 @@ from harness import BARE_AGENT, HOSTILE, ROOT, as_json, refusal, replay, report
 from scripted_model import call, say
 from talk import agent
 
+pytestmark = pytest.mark.slow
+
 BISECT = "bisect ../run.jsonl -o forks"
 CHECK = """--check 'grep -q Done "$REPLAY_CASSETTE"'"""
 
@@ -55,7 +57,6 @@ def _recorded(model):
     model.seen.clear()
 
 
-@pytest.mark.slow
 def test_the_demo_finds_the_slip_and_one_edit_beats_its_control():
     told = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py", "expenses"], text=True)
     recording, bisecting, forking = told.split("\n$ replay ")[1:]
@@ -243,7 +244,6 @@ def test_an_agent_that_always_crashes_is_no_hopeless_run(model):
     assert ("logs/out" in done.stderr, done.stdout) == (True, "")
 
 
-@pytest.mark.slow
 def test_a_turn_is_not_blamed_because_the_good_forks_after_it_could_not_be_judged():
     count = Path("../count").resolve()
     # Half of the late forks cannot be judged, and they may all be good. Of the early ones, half are.

@@ -14,6 +14,8 @@ from harness import as_json, refusal, replay, report
 from scripted_model import call, say
 from talk import agent
 
+pytestmark = pytest.mark.slow
+
 BISECT = "bisect ../run.jsonl -o forks"
 LEDGER = Path("forks/forks.ledger")
 RIGHT_CHECK = '! grep -q wrong "$REPLAY_CASSETTE"'

@@ -9,6 +9,8 @@ import pytest
 from harness import as_json, replay
 from scripted_model import call, say
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import os, subprocess, bare_agent
 NOTES, LOG = {}, []

@@ -27,6 +27,8 @@ from replay.runner.upstream import upstreams_for
 from harness import edit, lines_of, report
 from talk import APIS, agent, both_ways, client_for, failing, request_for, retrying, script
 
+pytestmark = pytest.mark.slow
+
 READS = script("a", "b bad", "c")
 IMPATIENT = 0.4  # seconds
 

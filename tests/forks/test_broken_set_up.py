@@ -16,6 +16,8 @@ from harness import as_json, replay, report
 from scripted_model import call, say
 from talk import agent, endless, retrying
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import sys, bare_agent
 turns = 0

@@ -17,6 +17,8 @@ from harness import BARE_AGENT, as_json, refusal, replay, report
 from scripted_model import call, say
 from talk import endless, script, stubborn
 
+pytestmark = pytest.mark.slow
+
 AGENT = f"-- python {BARE_AGENT}"
 WRITER = """
 import bare_agent

@@ -20,6 +20,8 @@ from harness import BARE_AGENT, HOSTILE, as_json, edit, refusal, replay, report
 from scripted_model import call, say
 from talk import script
 
+pytestmark = pytest.mark.slow
+
 GUARDED = "fork runs --guard no-retry --control --price 1/1"
 # Says its task to the model. A "poll" fails once and then works, and any other read fails.
 TASK_AGENT = """
@@ -136,7 +138,6 @@ def test_logs_and_damaged_runs_each_get_a_row(spirals):
     assert "runs/a.jsonl" in document["runs"][0]["error"]
 
 
-@pytest.mark.slow
 def test_each_agent_gets_its_task_and_a_diverging_run_is_a_row(model):
     def brain(seen):
         return heeding(seen) if "Please" not in json.dumps(seen.body) else [say("Done.")]
@@ -212,7 +213,6 @@ def test_forks_that_never_reached_the_model_are_unjudged_and_made_again(spirals,
     assert as_json(GUARDED)["rescued"] == 2
 
 
-@pytest.mark.slow
 def test_a_changed_agent_gets_a_folder_of_its_own(model):
     model.brain = heeding
     shutil.copy(BARE_AGENT, "agent.py")
@@ -274,7 +274,6 @@ def test_a_broken_set_up_gives_no_verdict_and_leaves_no_grade(model, runs):
     assert as_json(GUARDED)["rescued"] == runs
 
 
-@pytest.mark.slow
 def test_a_strangers_files_are_asked_about_before_any_fork(model, monkeypatch, tmp_path_factory):
     model.brain = heeding
     for name in ("a", "b"):

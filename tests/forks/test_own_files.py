@@ -17,6 +17,8 @@ from scripted_model import call, say
 from talk import script
 from ui import serving_ui
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import os, sys
 import bare_agent

@@ -13,6 +13,8 @@ from scripted_model import say
 from talk import endless, script, stubborn
 from ui import serving_ui
 
+pytestmark = pytest.mark.slow
+
 AGENT = f"-- python {BARE_AGENT}"
 
 

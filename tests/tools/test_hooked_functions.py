@@ -14,6 +14,8 @@ from harness import as_json, edit, replay
 from scripted_model import say
 from talk import agent, ask, client_for, endless, parts_of, request_for, script
 
+pytestmark = pytest.mark.slow
+
 BODY = "(name, args):\n{0}    open('ran', 'a').write('x')\n{0}    return 'read ' + args['path']\n"
 PLAIN, METHOD = BODY.format(""), BODY.format("    ").replace("(name", "(self, name")
 SHAPES = {

@@ -14,6 +14,8 @@ from harness import SPIRAL, as_json, refusal
 from talk import retrying
 from ui import Ui, serving_ui
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_agent_that_crashes_is_not_blamed_on_its_base_url():
     Path("agent.py").write_text(r"raise SystemExit('\x1b[31mno key\x1b[0m here')")

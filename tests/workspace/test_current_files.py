@@ -12,6 +12,8 @@ from replay.runner.named_files import named_files
 from harness import as_json, refusal, replay
 from talk import agent, script
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import pathlib, sys, bare_agent
 prompt = pathlib.Path(sys.argv[1] if sys.argv[1:] else "prompt.txt").read_text()
