@@ -58,6 +58,7 @@ def places(value):
         yield from places(value[key])
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(st.randoms(use_true_random=True), st.sampled_from([None, "x", -1, 0, 99, 1.5, True, [], [1], {}, {"a": 1}, ...]))
 def test_a_damaged_cassette_never_gives_a_traceback(rng, junk):

@@ -205,6 +205,7 @@ STRUCTURE = (
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.sampled_from(STRUCTURE.split()) | st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=6),

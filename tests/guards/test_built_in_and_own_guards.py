@@ -132,6 +132,7 @@ NUMBERS = itertools.count()
 GUARDS = ["spiral", "no-retry", "repeat=2,window=4", "max-turns=5", "max-total-tokens=3000", "curate=1,step=2"]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(st.lists(st.sampled_from(["bad", "a", "b"]), min_size=1, max_size=3), min_size=2, max_size=9),
