@@ -239,4 +239,5 @@ AGENTS = (ClaudeCode, Codex, GeminiCli, QwenCode, Opencode)
 if __name__ == "__main__":  # in the new namespace, where loopback is down at first
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+    os.environ.pop("PYTEST_ADDOPTS", None)  # with the outer run's --basetemp, this one would empty that folder
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "-q", "-m", "", "-p", "no:cacheprovider", *sys.argv[1:]])
