@@ -12,7 +12,7 @@ import trustme
 from replay import load
 from replay.tools import node_hook
 
-from environments import NODE_CLIENTS, node_modules_with
+from environments import NODE_CLIENTS, node_modules_with, node_of_version
 from fake_model import Model
 from harness import KEY, ROOT, replay
 from scripted_model import serving
@@ -30,7 +30,7 @@ def agent():
 
 
 def node_of(version):
-    return "node" if version == "installed" else node_modules_with(f"node@{version}") / "node" / "bin" / "node"
+    return "node" if version == "installed" else node_of_version(version)
 
 
 def program(text, name="program.mjs"):

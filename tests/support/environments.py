@@ -44,6 +44,8 @@ OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
 }
+# Installers need the machine's own proxy and certificates, which a test may have replaced with mocks.
+BEFORE_ANY_TEST = dict(os.environ)
 
 
 def python_with(*packages):
@@ -58,7 +60,7 @@ def new_environment(folder, *packages):
     """One that is not kept, for packages that change from run to run. Options for uv may stand among them."""
     from uv import find_uv_bin
 
-    uv, options = find_uv_bin(), {"check": True, "env": os.environ | {"UV_NATIVE_TLS": "1"}}
+    uv, options = find_uv_bin(), {"check": True, "env": BEFORE_ANY_TEST | {"UV_NATIVE_TLS": "1"}}
     subprocess.run([uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder], **options)
     subprocess.run([uv, "pip", "install", "--quiet", "--python", folder, *packages], **options)
     return str(folder / "bin" / "python")
@@ -68,8 +70,19 @@ def node_modules_with(*packages):
     """A node_modules folder with these packages. Link to it from beside the script."""
     with _kept(packages) as (folder, is_new):
         if is_new:
-            subprocess.run(["npm", "install", "--silent", "--no-audit", "--prefix", folder, *packages], check=True)
+            command = ["npm", "install", "--silent", "--no-audit", "--prefix", folder, *packages]
+            subprocess.run(command, check=True, env=BEFORE_ANY_TEST)
     return folder / "node_modules"
+
+
+def node_of_version(version):
+    """The program of another Node than the installed one, from conda-forge."""
+    package = f"nodejs={version}"
+    with _kept((package,)) as (folder, is_new):
+        if is_new:
+            command = ["micromamba", "create", "--quiet", "--yes", "-p", folder / "env", "-c", "conda-forge", package]
+            subprocess.run(command, check=True, env=BEFORE_ANY_TEST)
+    return folder / "env" / "bin" / "node"
 
 
 @contextmanager
