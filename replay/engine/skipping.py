@@ -16,8 +16,8 @@ from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import ChangedRequest, Connection, Incoming
 from replay.engine.relay import rejection
 from replay.engine.requests import on_its_own
+from replay.engine.started_programs import unseen_programs
 from replay.engine.tape import RecordedRequest, preamble
-from replay.engine.unseen_programs import unseen_programs
 from replay.errors import Diverged, ReplayError, UsageError
 from replay.model.entries import Request, Skip
 from replay.model.marks import holds_redacted

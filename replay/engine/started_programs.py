@@ -1,10 +1,11 @@
-"""Which of the programs that an agent starts belong to no hooked function and to no call."""
+"""The programs that an agent starts with no hooked function and no call behind them. A replay would repeat them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from replay.engine.conversations import Conversations
 from replay.engine.held_tools import HeldTools
-from replay.model.entries import Programs
+from replay.model.entries import Ending, Programs
+from replay.model.run import Run
 from replay.model.turns import Place
 
 
@@ -33,3 +34,14 @@ class StartedPrograms:
         calls = [call for call in calls if call.turn == turn or call.result is not None]
         calls += [call for call in self._conversations.calls_of(turn) if call.in_text and not call.refused]
         return not all(map(self._tools.has_taken, calls))
+
+
+def was_watched(run: Run) -> bool:
+    """Whether the recording would name any such program. An old or an interrupted one may not."""
+    ending = run.first(Ending)
+    return ending is not None and ending.watched
+
+
+def unseen_programs(run: Run, turns: Container[int]) -> list[str]:
+    """The names of the programs that the agent started after any of these turns, each once."""
+    return list(dict.fromkeys(name for each in run.all(Programs) if each.turn in turns for name in each.names))

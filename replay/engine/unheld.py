@@ -9,7 +9,7 @@ from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
 from replay.engine.hooks import MCP, function_for, given_names, recorded_hooks
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.recorded_tools import dispatches
-from replay.engine.unseen_programs import unseen_programs, was_watched
+from replay.engine.started_programs import unseen_programs, was_watched
 from replay.model.entries import Ending, Hook, Programs, ToolRun
 from replay.model.run import FINAL_CALL, Run
 from replay.model.turns import ToolCall, Turn

@@ -20,7 +20,7 @@ from replay.engine.offline import play_the_rest
 from replay.engine.outcome import Outcome, actions_of, ending_of, is_worth_keeping, outcome_of, problem_of
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.ports import Interrupted, Pause
-from replay.engine.unseen_programs import was_watched
+from replay.engine.started_programs import was_watched
 from replay.errors import BudgetSpent, OutputError, ReplayError, Stopped, UsageError
 from replay.model.entries import Ending, Exchange, Header, Hook, Programs, Snapshot, ToolRun
 from replay.model.failures import ERROR_TEXT

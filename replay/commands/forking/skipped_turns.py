@@ -3,8 +3,8 @@
 from replay.commands.forking.sides import first_live_turn
 from replay.commands.options import Warn
 from replay.engine.plan import Plan, first_seen_turn, passing_calls
+from replay.engine.started_programs import unseen_programs
 from replay.engine.unheld import Unheld, unheld, unheld_calls
-from replay.engine.unseen_programs import unseen_programs
 from replay.errors import HookError
 from replay.values import clip
 
