@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from replay import openai_agents as openai_agents
     from replay import pydantic_ai as pydantic_ai
     from replay.api import (
-        Session,
         actions,
         backtest,
         bisect,
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from replay.model.run import Action, Run
     from replay.model.turns import ToolCall, Turn
     from replay.model.usage import Usage
+    from replay.session import Session
     from replay.tools.in_place import tool
 
     __version__: str
@@ -76,7 +76,6 @@ __all__ = [
 
 _HOMES = {
     "api": (
-        "Session",
         "actions",
         "backtest",
         "bisect",
@@ -92,6 +91,7 @@ _HOMES = {
     ),
     "errors": ("BrokenSetup", "Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
+    "session": ("Session",),
     "tools.in_place": ("tool",),
     "integrations.loop": ("Guards",),
     "integrations.referee": ("Referee", "Ruling"),

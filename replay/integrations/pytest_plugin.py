@@ -14,8 +14,8 @@ import pytest
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
-    from replay.api import Session
     from replay.cassette.paths import Replacement
+    from replay.session import Session
 
 
 @dataclass
