@@ -103,7 +103,7 @@ def compare(a: Run, b: Run, masks: Masks) -> Diff:
     """Pair the turns of two runs, and find what differs in each pair."""
     comparer, timeless = TurnComparer(a, b, masks), TurnComparer(a, b, masks.also(TIME))
     rows = []
-    for turns_a, turns_b in _paired_conversations(a, b, comparer):
+    for turns_a, turns_b in paired_conversations(a, b, comparer):
         left_a, left_b = len(turns_a), len(turns_b)
         for one, other in _paired_turns(turns_a, turns_b, comparer):
             turn = one or other
@@ -119,7 +119,7 @@ def compare(a: Run, b: Run, masks: Masks) -> Diff:
     return Diff(a, b, rows)
 
 
-def _paired_conversations(a: Run, b: Run, comparer: "TurnComparer") -> Iterator[tuple[list[Turn], list[Turn]]]:
+def paired_conversations(a: Run, b: Run, comparer: "TurnComparer") -> Iterator[tuple[list[Turn], list[Turn]]]:
     """Equal conversations first, then those that open alike, then the rest in order."""
     left, right = (dict(enumerate(comparer.without_asides(run.conversations))) for run in (a, b))
     pairs = {}
