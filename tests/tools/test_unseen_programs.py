@@ -124,7 +124,7 @@ execSync("ls"); await ask("a"); execSync("touch x; cat x"); await ask("b"); awai
 spawnSync("mkdir", ["y"]); spawn("ls", ["y"]);
 """
     expected = {1: ["touch", "cat"], 3: ["mkdir", "ls"]}
-    assert record("agent.mjs", NODE + agent, "-- sh -c 'node agent.mjs; echo done'") == expected
+    assert record("agent.mjs", NODE + agent, "-- node agent.mjs") == expected
 
 
 def test_an_agent_in_this_process_is_watched_too(model):

@@ -79,7 +79,7 @@ function keepVariablesInChildren() {
   }
 }
 
-function watchChildren({ starting, tellOfExit }) {
+function watchChildren({ starting }) {
   const children = require("node:child_process");
   const { spawn } = children.ChildProcess.prototype;
   children.ChildProcess.prototype.spawn = function (options) {
@@ -94,7 +94,6 @@ function watchChildren({ starting, tellOfExit }) {
       return run(file, ...rest);
     };
   }
-  tellOfExit();
 }
 
 if (["PROXY", "CA", "MODEL_PATHS"].every((name) => process.env[`REPLAY_${name}`]) && URL.canParse) {

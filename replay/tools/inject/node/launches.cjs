@@ -12,8 +12,8 @@ const SELF_SERVING =
 
 const pipePath = path.join(path.dirname(process.env.REPLAY_CA), `${path.basename(process.env.REPLAY_PROXY)}.programs`);
 
-function tell(words, status = null) {
-  const lines = [words, words.slice(0, 1), []].map((told) => `${JSON.stringify([process.pid, told, status])}\n`);
+function tell(words) {
+  const lines = [words, words.slice(0, 1), []].map((told) => `${JSON.stringify([process.pid, told, null])}\n`);
   const line = lines.find((each) => Buffer.byteLength(each) <= WHOLE_WRITE_BYTES);
   let pipe;
   try {
@@ -33,9 +33,4 @@ function starting(words) {
   tell(SELF_SERVING.test(caller) ? [] : words.slice(0, WORDS_TOLD).map(String));
 }
 
-/** The system adds our page faults to our parent's count, where they would pass for another program's. */
-function tellOfExit() {
-  if (fs.existsSync("/proc/self/stat")) process.on("exit", () => tell([], fs.readFileSync("/proc/self/stat", "utf8")));
-}
-
-module.exports = { starting, tellOfExit };
+module.exports = { starting };
