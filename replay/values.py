@@ -34,6 +34,12 @@ class TooDeepError(ValueError):
     """A value is nested more than MAX_DEPTH levels deep."""
 
 
+class ProjectDefault(str):
+    """A name from `[tool.replay]`. It is meant for all of a project's runs, so some may have no use for it."""
+
+    __slots__ = ()
+
+
 def utf8(text: str) -> bytes:
     """Encode text. A lone surrogate becomes the escape that JSON uses for it."""
     return text.encode("utf-8", "backslashreplace")

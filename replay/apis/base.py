@@ -15,6 +15,7 @@ from replay.model.usage import Extras, Usage, terms_in_path
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text
 
 Key = tuple[str, ...]  # what tells one reply from others
+SYSTEM_FIELDS = ("instructions", "system")  # the settings that hold a system prompt
 
 
 class Requests(ABC):
@@ -47,14 +48,23 @@ class Requests(ABC):
         return {**settings, self.history_field: messages}
 
     def setup(self, settings: Object) -> Setup:
-        system = [text_of(settings[name]) for name in ("instructions", "system") if name in settings]
+        system = [text_of(settings[name]) for name in SYSTEM_FIELDS if name in settings]
         tools = {
-            as_text(tool.get("function", tool).get("name") or tool.get("type")): tool.get("function", tool)
-            for tool in settings.get("tools", ())
+            as_text(_definition_in(tool).get("name") or tool.get("type")): _definition_in(tool)
+            for tool in (*settings.get("tools", ()), *settings.get("functions", ()))
         }
-        apart = ("model", "system", "instructions", "tools", "stream", "stream_options", "previous_response_id")
-        options = {name: value for name, value in settings.items() if name not in apart}
+        apart = ("model", "stream", "stream_options", "previous_response_id")
+        rest = self.without_tools(self.without_system(settings))
+        options = {name: value for name, value in rest.items() if name not in apart}
         return Setup(as_text(settings.get("model")), "\n\n".join(system), tools, options)
+
+    def without_system(self, settings: Object) -> Object:
+        """The settings without the system prompt."""
+        return {name: value for name, value in settings.items() if name not in SYSTEM_FIELDS}
+
+    def without_tools(self, settings: Object) -> Object:
+        """The settings without the tools that they offer."""
+        return {name: value for name, value in settings.items() if name not in ("tools", "functions")}
 
     def secrets(self, body: Object) -> list[str]:
         """Credentials in the body."""
@@ -86,6 +96,12 @@ class Requests(ABC):
     def names_mcp_servers(self, settings: Object) -> bool:
         """Whether the provider would call tools on other servers."""
         return False
+
+
+def _definition_in(tool: Object) -> Object:
+    """Chat Completions wraps a tool's name, description and schema in a field that is named for its kind."""
+    definition: Object = tool.get("function") or tool.get("custom") or tool
+    return definition
 
 
 class Messages(ABC):

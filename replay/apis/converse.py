@@ -151,6 +151,10 @@ class Converse(Dialect):
         options = _without(settings, "model", "system", "toolConfig", "stream") | _without(config, "tools")
         return Setup(as_text(settings.get("model")), system, {as_text(s.get("name")): s for s in specs}, options)
 
+    def without_tools(self, settings: Object) -> Object:
+        config = _without(settings.get("toolConfig") or {}, "tools")
+        return _without(settings, "toolConfig") | ({"toolConfig": config} if config else {})
+
     def append_system(self, body: Object, text: str) -> Object:
         return {**body, "system": [*(body.get("system") or ()), self.text_part(text)]}
 

@@ -129,10 +129,16 @@ class Responses(OpenAI):
         return without_tool_credentials(normal) if normal.get("type") == ADDITIONAL_TOOLS else normal
 
     def setup(self, settings: Object) -> Setup:
-        rest = {name: value for name, value in settings.items() if name != "system"}
-        if system := [each for each in settings.get("system", ()) if each.get("type") != ADDITIONAL_TOOLS]:
-            rest["system"] = system
-        return super().setup(rest | {"tools": _out_of_namespaces(offered_tools(settings))})
+        return super().setup(self.without_tools(settings) | {"tools": _out_of_namespaces(offered_tools(settings))})
+
+    def without_system(self, settings: Object) -> Object:
+        tools = [each for each in settings.get("system", ()) if each.get("type") == ADDITIONAL_TOOLS]
+        return super().without_system(settings) | ({"system": tools} if tools else {})
+
+    def without_tools(self, settings: Object) -> Object:
+        rest = {name: value for name, value in super().without_tools(settings).items() if name != "system"}
+        prompts = [each for each in settings.get("system", ()) if each.get("type") != ADDITIONAL_TOOLS]
+        return rest | ({"system": prompts} if prompts else {})
 
     def append_system(self, body: Object, text: str) -> Object:
         history = self.history(body)

@@ -18,6 +18,7 @@ from replay.errors import UsageError
 
 if TYPE_CHECKING:
     from replay.engine.edits import EditsLike
+    from replay.engine.matching import Masks
     from replay.engine.plan import Mode, Plan, ToolMode
     from replay.guards.spec import GuardLike, Spec
     from replay.model.entries import Edit
@@ -71,6 +72,15 @@ def _texts(value: object) -> tuple[str, ...]:
     if not all(isinstance(each, str) for each in texts):
         raise ValueError("a text, or a list of texts")
     return texts
+
+
+def _field_names(value: object) -> tuple[str, ...]:
+    """A text may hold several names, with commas between them. Any other stays the object that it is."""
+    texts = _texts(value)
+    names = [name for text in texts for name in (map(str.strip, text.split(",")) if "," in text else [text])]
+    if not all(re.fullmatch(r"[\w-]+", name) for name in names):
+        raise ValueError("the name of a top-level field of a request, such as system, tools, model or temperature")
+    return tuple(names)
 
 
 def _hosts(value: object) -> tuple[str, ...]:
@@ -176,6 +186,7 @@ class Options:
     text_calls: str | None = _option(_text_calls)
     price: "Price | None" = _option(_price)
     ignore: Sequence[str] = _option(_texts, ())
+    ignore_fields: Sequence[str] = _option(_field_names, ())
     restore: Sequence[str] = _option(_texts, ())
     labels: Path | None = _option(_path)
     solved: Sequence[str] = _option(_texts, ())
@@ -238,6 +249,8 @@ class Options:
     @classmethod
     def of(cls, **given: object) -> Self:
         """Options in any form that a user may give, such as `price=(3, 15)`, or one guard where a list is kept."""
+        if singular := given.pop("ignore_field", None):  # as the flag is spelt
+            given["ignore_fields"] = (*_listed(given.get("ignore_fields") or ()), *_listed(singular))
         if unknown := sorted(given.keys() - {option.name for option in fields(cls)}):
             raise UsageError(f"there is no option {unknown[0]!r}")
         return cls(**given)  # type: ignore[arg-type]  # `__post_init__` checks and converts them
@@ -296,11 +309,16 @@ class Options:
             warn(warning)
         return run
 
+    def masks(self, *runs: "Run") -> "Masks":
+        """What is no difference in these runs."""
+        from replay.engine.matching import Masks
+
+        return Masks(self.ignore, fields=self.ignore_fields).for_runs(*runs)
+
     def plan(self, mode: "Mode", tape: "Run | None" = None) -> "Plan":
         """What the engine is to do. Each plan gets a budget of its own."""
         from replay.engine.budget import Budget
         from replay.engine.edits import with_edits
-        from replay.engine.matching import Masks
         from replay.engine.plan import Plan
 
         plan = Plan(
@@ -310,7 +328,7 @@ class Options:
             hooks=self.hooks,
             tools=self.tools if tape else None,
             allow=self.allow,
-            masks=Masks(self.ignore).for_runs(tape) if tape else Masks(self.ignore),
+            masks=self.masks(tape) if tape else self.masks(),
             error_text=self.error_text,
             text_calls=self.text_calls,
             budget=None if self.budget is None else Budget(self.budget, self.price),
@@ -328,5 +346,6 @@ def flag_for(name: str) -> str:
     return {
         "guards": "--guard",
         "hooks": "--hook",
+        "ignore_fields": "--ignore-field",
         "model_hosts": "--model-host",
     }.get(name, f"--{name.replace('_', '-')}")

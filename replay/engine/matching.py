@@ -12,7 +12,8 @@ from typing import NamedTuple
 from replay.apis import network_variables
 from replay.apis.providers import NO_TRACES, URL_VARIABLES
 from replay.engine.coding_agents import CodingAgent, coding_agents_in
-from replay.model.entries import ToolRun
+from replay.engine.ignored_fields import IgnoredFields
+from replay.model.entries import Request, ToolRun
 from replay.model.marks import Redacted, fits, matches_recorded, with_each_word
 from replay.model.patterns import users_pattern
 from replay.model.run import Run
@@ -100,13 +101,20 @@ def _without_our_variables(text: str, task: str) -> str:
 
 
 class Masks:
-    """What is no difference: the patterns of `--ignore`, what coding agents vary, and redacted secrets."""
+    """What is no difference: `--ignore`, `--ignore-field`, what coding agents vary, and redacted secrets."""
 
-    def __init__(self, patterns: Iterable[str] = (), task: str = "", agents: Sequence[CodingAgent] = ()) -> None:
+    def __init__(
+        self,
+        patterns: Iterable[str] = (),
+        task: str = "",
+        agents: Sequence[CodingAgent] = (),
+        fields: Iterable[str] = (),
+    ) -> None:
         self.agents = agents
+        self.fields = IgnoredFields(fields)
         self._ignored = list(patterns)
         self._task = task
-        self._fields = {field for agent in agents for field in agent.fields}
+        self._varied = {field for agent in agents for field in agent.fields}
         self._notices = [re.compile(notice) for agent in agents for notice in agent.notices]
         # An agent's come first, since they would not match a text that the user's have changed.
         self._patterns = [re.compile(text) for agent in agents for text in agent.texts]
@@ -114,19 +122,19 @@ class Masks:
 
     @property
     def is_empty(self) -> bool:
-        """Whether the user has masked nothing."""
+        """Whether the user has masked no text."""
         return not self._ignored
 
     def also(self, pattern: str) -> "Masks":
-        return Masks([*self._ignored, pattern], self._task, self.agents)
+        return Masks([*self._ignored, pattern], self._task, self.agents, self.fields.names)
 
     def with_task(self, task: str) -> "Masks":
         """The same masks, for an agent that has this task in its environment."""
-        return Masks(self._ignored, task, self.agents)
+        return Masks(self._ignored, task, self.agents, self.fields.names)
 
     def for_runs(self, *runs: Run) -> "Masks":
         """The same masks, and those of the coding agents that made these runs."""
-        return Masks(self._ignored, self._task, coding_agents_in(*runs))
+        return Masks(self._ignored, self._task, coding_agents_in(*runs), self.fields.names)
 
     def apply(self, text: str) -> str:
         """The text with what is ignored masked, and with all secrets spelt alike."""
@@ -164,7 +172,7 @@ class Masks:
 
     def difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
         """The first place where two JSON values differ."""
-        if self._fields and INDEX.sub("[]", field) in self._fields:
+        if self._varied and INDEX.sub("[]", field) in self._varied:
             return None
         if isinstance(recorded, dict) and isinstance(actual, dict):
             if recorded.keys() != actual.keys():
@@ -179,6 +187,18 @@ class Masks:
         else:
             return None if self._same_scalar(recorded, actual) else Difference(field, recorded, actual, self._patterns)
         return next(filter(None, (self.difference(*pair) for pair in pairs)), None)
+
+    def settings_difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
+        """The first place where settings differ, or a part of them. The order of a schema's `required` is none."""
+        if self.difference(recorded, actual, field) is None:
+            return None
+        return self.difference(with_required_sorted(recorded), with_required_sorted(actual), field)
+
+    def difference_in_settings_of(self, recorded: Request, actual: Request) -> Difference | None:
+        """The first place where the settings of two requests differ, outside the ignored fields."""
+        if recorded.settings == actual.settings:
+            return None
+        return self.settings_difference(self.fields.settings_of(recorded), self.fields.settings_of(actual))
 
     def _with_keys_of(self, actual: Object, recorded: Object) -> Object:
         """The recorded object, with each redacted key replaced by a new one that fits it."""
@@ -219,6 +239,19 @@ class Masks:
                     flags = " ".join(f"--ignore '{pattern}'" for _, pattern in chosen)
                     return f"It looks like {kinds}. To mask it: {flags}"
         return None
+
+
+def with_required_sorted(value: Json) -> Json:
+    """Settings with each schema's `required` in order. Frameworks build it from a set, so each process has its own."""
+    if isinstance(value, list):
+        return [with_required_sorted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    inner = {name: with_required_sorted(item) for name, item in value.items()}
+    names = value.get("required")
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        inner["required"] = sorted(names)
+    return inner
 
 
 def _shared_length(one: str, other: str) -> int:

@@ -11,7 +11,9 @@ from functools import cached_property
 from replay.apis import DIALECTS
 from replay.apis.providers import PROVIDERS, at_any_server
 from replay.engine.coding_agents import aside_kind
+from replay.engine.ignored_fields import fields_in, fields_of
 from replay.engine.matching import Difference, Masks, beta_difference
+from replay.engine.setups import SetupChange, in_words, request_changes
 from replay.errors import Diverged
 from replay.model.entries import Ending, Exchange, Header, Request, ToolRun
 from replay.model.marks import holds_redacted
@@ -59,6 +61,7 @@ class Tape:
         self._imported = header_of(run).imported_from is not None
         self._masks = masks
         self._scrub = scrub
+        self._fields_sent: set[str] = set()
         self._unclaimed: dict[tuple[str, int], dict[RecordedRequest, None]] = {}
         for each in self.requests:
             self._unclaimed.setdefault((each.request.api, each.request.length), {})[each] = None
@@ -96,6 +99,7 @@ class Tape:
 
     def find(self, request: Request, betas: str | None, parent: RecordedRequest | None) -> RecordedRequest | None:
         """The first unclaimed one that is equal to a request. `parent` is what the request's base matched."""
+        self._fields_sent.update(fields_of(request))
         for child in parent.children if parent else ():
             if child.claimed or self._beta_difference(child, betas):
                 continue
@@ -112,17 +116,14 @@ class Tape:
         return next((each.first for each in lookups if not self._difference(each, request, None)), None)
 
     def _has_same_target(self, recorded: Request, request: Request) -> bool:
-        return self._masks.same_text(recorded.target, request.target) or (
-            at_any_server(recorded.target) == at_any_server(request.target)
-        )
+        before, after = map(self._masks.fields.target_of, (recorded, request))
+        return self._masks.same_text(before, after) or at_any_server(before) == at_any_server(after)
 
     def _adds_the_same(self, recorded: Request, request: Request) -> bool:
         return (
             self._has_same_target(recorded, request)
             and self._masks.difference(list(recorded.pieces), list(request.pieces), "messages") is None
-            and (
-                recorded.settings == request.settings or not self._masks.difference(recorded.settings, request.settings)
-            )
+            and self._masks.difference_in_settings_of(recorded, request) is None
         )
 
     def _difference(self, candidate: RecordedRequest, request: Request, betas: str | None) -> Difference | None:
@@ -131,7 +132,7 @@ class Tape:
             return Difference("the endpoint", recorded.target, request.target)
         return (
             self._beta_difference(candidate, betas)
-            or self._masks.difference(recorded.settings, request.settings)
+            or self._masks.difference_in_settings_of(recorded, request)
             or self._masks.difference(self._compared(recorded), self._compared(request), "messages")
         )
 
@@ -186,6 +187,12 @@ class Tape:
             f"The imported file has {difference.field} as {difference.before}, and the agent sent {difference.after}."
         )
 
+    def field_warnings(self) -> list[str]:
+        """At the end of a run: a warning for each ignored field that neither the recording nor the agent has sent."""
+        if not (self._masks.fields.names and self.requests):
+            return []
+        return list(self._masks.fields.warnings(fields_in(self.run) | self._fields_sent))
+
     def nearest(self, request: Request) -> RecordedRequest | None:
         """The unclaimed candidate that a request which matches none was most likely meant to be."""
         from rapidfuzz.fuzz import ratio
@@ -209,11 +216,13 @@ class Tape:
             reason = f"the agent made a request that was never recorded ({target}, after {plural(turns, 'turn')})"
             return Diverged(turns + 1, reason)
         turn, what = nearest.turn, f"{difference.field} changed"
+        if self._has_same_target(nearest.request, request) and (
+            changes := request_changes(nearest.request, request, self._masks)
+        ):
+            return Diverged(turn, in_words(changes, self._masks, self._scrub))
         if difference.field.startswith("messages") and (changed := self._changed_result(nearest.request, request)):
             turn, what, difference = changed
-        before, after = difference.excerpts(scrub=self._scrub)
-        lines = [self._scrub(what), f"  recorded: {before}", f"  now:      {after}", self._masks.suggestion(difference)]
-        return Diverged(turn, "\n".join(filter(None, lines)))
+        return Diverged(turn, in_words([SetupChange("", what, difference)], self._masks, self._scrub))
 
     def _changed_result(self, recorded: Request, request: Request) -> tuple[int, str, Difference] | None:
         dialect = DIALECTS[request.api]

@@ -6,7 +6,7 @@ from typing import Protocol
 from replay.engine.plan import Plan
 from replay.engine.unheld import Unheld, known_to, unheld
 from replay.errors import HookError, UsageError
-from replay.values import clip
+from replay.values import ProjectDefault, clip
 
 MOST_NAMES = 8  # in the --allow that a refusal suggests
 
@@ -55,7 +55,7 @@ def allow_warnings(plan: Plan) -> Iterator[str]:
     """Such a name is no error, since one marker or command may serve many recordings."""
     known = known_to(plan.tape, plan.allow) if plan.tape else ()
     for name in plan.allow:
-        if name not in known:
+        if name not in known and not isinstance(name, ProjectDefault):
             yield f"--allow {clip(name)!r} names no tool or program of the recording"
 
 
