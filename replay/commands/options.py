@@ -30,7 +30,7 @@ MAX_FORKS = 60
 MOST_JOBS = 256
 MOST_FORK_TURNS = 100_000
 TOOL_MODES = ("recorded", "dry-run", "sandbox", "live", "skip")
-EXPECTATIONS = ("acts", "quiet")
+EXPECTATIONS = ("acts", "quiet", "ends-early")
 HOST = re.compile(r"(?:https?://)?(?P<host>(?:[\w*.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/\S*)?")
 
 PathLike = str | os.PathLike[str]
@@ -209,7 +209,7 @@ class Options:
     force: bool = _option(_switch, False)
 
     # A play
-    expect: Literal["acts", "quiet"] | None = _option(_one_of(EXPECTATIONS))
+    expect: Literal["acts", "quiet", "ends-early"] | None = _option(_one_of(EXPECTATIONS))
     keep_going: bool = _option(_switch, False)
     copy: bool = _option(_switch, False)
 
@@ -333,6 +333,7 @@ class Options:
             text_calls=self.text_calls,
             budget=None if self.budget is None else Budget(self.budget, self.price),
             keep_going=self.keep_going,
+            ends_early=self.expect == "ends-early",
             copy=self.copy,
         )
         if mode != "fork":

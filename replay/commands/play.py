@@ -45,6 +45,8 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
 
 
 def check_agent_options(options: Options) -> None:
+    if not has_own_agent(options) and options.expect == "ends-early":
+        raise UsageError("--expect ends-early is for an agent; add its command, as in: -- python agent.py")
     if not has_own_agent(options) and (options.hooks or options.tools or options.allow or options.copy):
         raise UsageError(
             "--hook, --tools, --allow and --copy are for an agent; add its command, as in: -- python agent.py"

@@ -157,7 +157,10 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     # An agent that ends in failure may have crashed for a new reason, even if it failed in the recording too.
     failed = bool(outcome.command_status) and not tape.stop
     played = f"Played {len(outcome.run.turns)} of {plural(len(tape.turns), 'turn')}"
-    if outcome.diverged or status_differs or failed or outcome.ended_by_guard or not whole:
+    if plan.ends_early and not (outcome.problem or failed):
+        out.line((f"{played}, and the agent ended early, as expected.", "green"))
+        return
+    if outcome.problem or status_differs or failed or outcome.ended_by_guard or not whole:
         out.line(f"{played}.")
     elif differed := sum(each.differed for each in outcome.stood):
         out.line((f"{played}, with {plural(differed, 'recorded result')} in place of the agent's own.", "green"))

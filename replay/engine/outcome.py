@@ -7,6 +7,7 @@ from replay.engine.plan import first_seen_turn
 from replay.engine.playback import State
 from replay.engine.standing_results import StandingResult
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
+from replay.guards.session import stop_in
 from replay.guards.trials import BUDGET
 from replay.model.run import Action, Run
 from replay.model.turns import Turn
@@ -78,6 +79,8 @@ def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: st
         failure = f"The command failed with status {command_status}, so read its own output first. "
         bypassed = "" if plan.tape is None else ", so the agent may have called the real model"
         return NotReachedError(f"no model call was captured{bypassed}. {failure if command_status else ''}{contacts}")
+    if plan.ends_early:
+        return _unless_ended_early(engine)
     if not playback.is_following:
         return None
     if (unplayed := playback.tape.first_unplayed()) is not None:
@@ -91,6 +94,17 @@ def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: st
         return NotReachedError(f"the fork point was never reached, and nothing was spent: {why}")
     dropped = None if plan.forks else playback.tape.first_dropped(first_seen_turn(plan))
     return dropped or engine.tools.first_unmade(engine.hooks.functions)
+
+
+def _unless_ended_early(engine: Engine) -> NotReachedError | None:
+    """A guard's stop ends an agent. Its refusal only ends the play, and the agent might have gone on."""
+    playback, expected = engine.playback, "the agent was expected to end early"
+    if playback.tape.first_unplayed() is None:
+        return NotReachedError(f"{expected}, and it played all {plural(len(playback.tape.run.turns), 'turn')}")
+    if playback.state is State.GUARD_ACTED and not stop_in(playback.reported):
+        refusal = next(action for action in reversed(playback.reported) if action.acts)
+        return NotReachedError(f"{expected}, and it was still going when {refusal.guard} acted at turn {refusal.turn}")
+    return None
 
 
 def ending_of(engine: Engine, problem: ReplayError | None, failed: bool, interrupted: bool) -> str:

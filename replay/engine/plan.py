@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     masks: Masks = Masks()
     error_text: re.Pattern[str] = ERROR_TEXT
     keep_going: bool = False
+    ends_early: bool = False  # the agent must end before the tape does
     at: int | None = None
     append_system: str | None = None
     model: str | None = None

@@ -16,7 +16,8 @@ from replay.commands.play import play
 @click.option(
     "--expect",
     type=click.Choice(EXPECTATIONS, case_sensitive=False),
-    help="acts: exit with status 1 unless a guard refuses a call or stops the run. quiet: exit with 1 if one does.",
+    help="acts: exit with status 1 unless a guard refuses a call or stops the run. quiet: exit with 1 if one does. "
+    "ends-early: exit with 1 unless COMMAND ends before the recording does.",
 )
 @click.option("--keep-going", is_flag=True, help="Keep serving recorded replies after a difference or a refusal.")
 @click.option(
