@@ -83,6 +83,8 @@ def play(
     tools: ToolMode | None = None,
     allow: Texts = (),
     ignore: str | Sequence[str] = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
     restore: str | Sequence[str] = (),
     expect: Literal["acts", "quiet", "ends-early"] | None = None,
     keep_going: bool = False,
@@ -116,6 +118,8 @@ def play_folder(
     tools: ToolMode | None = None,
     allow: Texts = (),
     ignore: str | Sequence[str] = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
     restore: str | Sequence[str] = (),
     keep_going: bool = False,
     model_hosts: Texts = (),
@@ -159,6 +163,8 @@ def fork(
     tools: ToolMode | None = None,
     allow: Texts = (),
     ignore: str | Sequence[str] = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
     model_hosts: Texts = (),
@@ -206,6 +212,8 @@ def experiment(
     tools: ToolMode | None = None,
     allow: Texts = (),
     ignore: str | Sequence[str] = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
     model_hosts: Texts = (),
@@ -263,6 +271,8 @@ def bisect(
     tools: ToolMode | None = None,
     allow: Texts = (),
     ignore: str | Sequence[str] = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
     restore: str | Sequence[str] = (),
     upstream: str | None = None,
     model_hosts: Texts = (),
@@ -302,6 +312,8 @@ def diff(
     b: "PathLike | Run",
     *,
     ignore: Texts = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
     error_pattern: str | None = None,
     text_calls: str | None = None,
     price: PriceLike | None = None,
@@ -310,7 +322,14 @@ def diff(
     from replay.commands.diff.folders import diff_runs_or_folders
 
     with _python_call(a, b, ignore) as warn:
-        options = Options.of(ignore=ignore, error_pattern=error_pattern, text_calls=text_calls, price=price)
+        options = Options.of(
+            ignore=ignore,
+            ignore_fields=ignore_fields,
+            ignore_field=ignore_field,
+            error_pattern=error_pattern,
+            text_calls=text_calls,
+            price=price,
+        )
         return diff_runs_or_folders(a, b, options, warn)
 
 

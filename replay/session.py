@@ -149,11 +149,13 @@ class Session:
         """Each function to hook, with the name that it was asked for by."""
         namespaces = [*self._namespaces, caller.f_locals, caller.f_globals]
         hooks, given = list(self._functions), dict(self._functions)
-        for name in hook_names(self._plan):
-            found = [] if name in given else in_place.find_functions(name, namespaces)
-            if not found and name not in given and name in required_names(self._plan):
-                raise HookError(f"hook {name!r}: no such function is loaded. Check the spelling, or pass the function")
-            hooks += [(name, function) for function in found]
+        for name in (name for name in hook_names(self._plan) if name not in given):
+            hooks += [(name, function) for function in in_place.find_functions(name, namespaces)]
+        found = {name for name, _ in hooks}
+        if missing := [name for name in required_names(self._plan, found) if name not in found]:
+            raise HookError(
+                f"hook {missing[0]!r}: no such function is loaded. Check the spelling, or pass the function"
+            )
         return hooks
 
     def _start(self, setting: proxied_run.Setting) -> None:

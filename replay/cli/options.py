@@ -2,10 +2,10 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TextIO
+from typing import TYPE_CHECKING, Any, Protocol, TextIO
 
 import click
 
@@ -13,6 +13,7 @@ from replay.cli import DOCUMENT_STREAM, complain, completion
 from replay.values import Json, Object
 
 if TYPE_CHECKING:
+    from replay.commands.options import Options
     from replay.render.console import Terminal
 
 FILE = click.Path(path_type=Path)
@@ -66,6 +67,14 @@ ignore = click.option(
     multiple=True,
     metavar="REGEX",
     help="Ignore text that matches, such as a timestamp, when comparing with the recording. Repeatable.",
+)
+ignore_field = click.option(
+    "--ignore-field",
+    "ignore_fields",
+    multiple=True,
+    metavar="FIELD",
+    help="Ignore a top-level field of the request when comparing with the recording: system, tools or model in any "
+    "API, or another such as temperature. Repeatable.",
 )
 restore = click.option(
     "--restore",
@@ -150,6 +159,16 @@ as_json = click.option(
 )
 html = click.option("--html", type=FILE, metavar="FILE", help="Write the report as one self-contained HTML page.")
 force = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
+
+
+def given(arguments: Mapping[str, Any]) -> "Options":
+    """A command's options: its flags, and for those that it has, the defaults in pyproject.toml."""
+    from replay.commands.options import Options
+    from replay.commands.project_defaults import project_defaults
+
+    has_agent = arguments.get("command") or arguments.get("port")
+    takes = arguments.keys() if has_agent else arguments.keys() - {"hooks", "allow"}
+    return Options.of(**project_defaults().under(arguments, takes))
 
 
 def document_stream() -> TextIO:

@@ -7,7 +7,7 @@ from replay.model.entries import EDIT_OPTIONS, Edit
 from replay.render.words import shell_word
 from replay.runner.upstream import public
 from replay.secrets.redaction import known_secrets
-from replay.values import dumps
+from replay.values import ProjectDefault, dumps
 
 READING = ("--error-pattern", "--text-calls", "--price")
 # The flags that each command takes. `fork` and `bisect` take them all.
@@ -15,7 +15,7 @@ TAKEN_BY = {
     "show": READING,
     "backtest": READING,
     "play": (*READING, "--guard"),
-    "diff": (*READING, "--ignore"),
+    "diff": (*READING, "--ignore", "--ignore-field"),
     "record": (*READING, "--guard", "--hook", "--upstream", "--model-host", "--budget"),
 }
 RUNS_AN_AGENT = ("record", "fork", "bisect")
@@ -56,10 +56,11 @@ def _flags_of(options: Options) -> Flags:
         "--confidence": None if options.confidence == CONFIDENCE else options.confidence,
         "--check": options.check,
         "--guard": options.guard_names,
-        "--hook": list(options.hooks),
+        "--hook": [name for name in options.hooks if not isinstance(name, ProjectDefault)],
         "--tools": options.tools,
-        "--allow": list(options.allow),
+        "--allow": [name for name in options.allow if not isinstance(name, ProjectDefault)],
         "--ignore": list(options.ignore),
+        "--ignore-field": list(options.ignore_fields),
         "--restore": list(options.restore),
         "--current": list(options.current),
         "--trust": options.trust,

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from replay.errors import UsageError
+from replay.values import ProjectDefault
 
 if TYPE_CHECKING:
     from replay.engine.edits import EditsLike
@@ -315,6 +316,24 @@ class Options:
 
         return Masks(self.ignore, fields=self.ignore_fields).for_runs(*runs)
 
+    def _hooks_for(self, tape: "Run") -> list[str]:
+        """The given hooks, and the project's unless the recording shows that they are for another agent."""
+        from replay.engine.coding_agents import coding_agents_in
+        from replay.engine.hooks import MCP
+        from replay.engine.unheld import bare_name
+        from replay.model.entries import Hook
+        from replay.runner.agent_kinds import may_be_python
+
+        own = [name for name in self.hooks if not isinstance(name, ProjectDefault)]
+        if len(own) == len(self.hooks) or not tape.calls or coding_agents_in(tape):
+            return own
+        has_framework = any(hook.framework not in (None, MCP) for hook in tape.all(Hook))
+        if has_framework or (self.command and not may_be_python(self.command)):
+            return own
+        # A hook with the name of a tool is taken to hold that tool, so it must be found, as one that was given must.
+        tools = {call.name for call in tape.calls}
+        return [str(name) if bare_name(name) in tools else name for name in self.hooks]
+
     def plan(self, mode: "Mode", tape: "Run | None" = None) -> "Plan":
         """What the engine is to do. Each plan gets a budget of its own."""
         from replay.engine.budget import Budget
@@ -325,7 +344,7 @@ class Options:
             mode,
             tape,
             guards=self.specs(),
-            hooks=self.hooks,
+            hooks=self._hooks_for(tape) if tape else self.hooks,
             tools=self.tools if tape else None,
             allow=self.allow,
             masks=self.masks(tape) if tape else self.masks(),

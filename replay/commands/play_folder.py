@@ -22,7 +22,7 @@ from replay.render.console import Terminal
 from replay.render.documents import as_printed
 from replay.render.words import VERBS
 from replay.runner.child import Interruption, check_command, signals_handled
-from replay.values import Object, clip, plural
+from replay.values import Object, ProjectDefault, clip, plural
 
 LAST_OUTPUT_LENGTH = 2000
 STYLES = {0: "", 1: "yellow", 2: "red"}
@@ -58,7 +58,7 @@ def play_folder(folder: PathLike, options: Options, caller: Caller) -> "FolderPl
             if options.command:
                 caller.tell(f"run {len(rows)}, {row.name}: {'failed' if row.status else 'played'}")
     for name in options.allow if interruption.number is None else ():
-        if not any(name in row.allowed for row in rows):
+        if not (isinstance(name, ProjectDefault) or any(name in row.allowed for row in rows)):
             caller.warn(f"--allow {clip(name)!r} names no tool or program of any run")
     files = unread_files(corpus.skipped, corpus.damaged)
     return FolderPlay(rows, files, bool(options.guards), interrupted=interruption.number is not None)

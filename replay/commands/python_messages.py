@@ -31,7 +31,13 @@ COMMAND_PHRASES = {
     "command after --": "command as command=[...]",
     "as in: -- python agent.py": 'as in: command=["python", "agent.py"]',
 }
-ARGUMENTS = {"--guard": "guards", "--hook": "hooks", "--model-host": "model_hosts", "-o": "output"}  # not named alike
+ARGUMENTS = {  # those that are not named as their flags are
+    "--guard": "guards",
+    "--hook": "hooks",
+    "--ignore-field": "ignore_fields",
+    "--model-host": "model_hosts",
+    "-o": "output",
+}
 OTHER_ARGUMENTS = ("false_alarms",)  # of one function only, and so no field of `Options`
 EDITS = ("set_result", "set_args", "say")
 PLACEHOLDERS = ("DIR", "HOST", "N", "NAME", "REGEX", "TEXT", "TURN", "URL", "USD")

@@ -167,6 +167,7 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     else:
         masked = [f"what {agent.name} varies" for agent in plan.masks.agents]
         masked += [] if plan.masks.is_empty else ["what --ignore masks"]
+        masked += [f"the field {name}" for name in dict.fromkeys(plan.masks.fields.names)]
         exception = f" apart from {' and '.join(masked)}" if masked else ""
         out.line((f"{played}, exactly as recorded{exception}.", "green"))
     if (status_differs or failed) and not (outcome.problem or outcome.ended_by_guard):

@@ -1,12 +1,13 @@
 """Which functions must be hooked before a tool call is served, so that no tool runs again by surprise."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from replay.engine.plan import Plan
 from replay.engine.ports import Sink
 from replay.errors import HookError
 from replay.model.entries import Hook, ToolRun
+from replay.values import ProjectDefault
 
 REMEDY = "Name the agent's tool function with --hook NAME"
 DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
@@ -75,6 +76,11 @@ def given_names(plan: Plan) -> list[str]:
     return [name for name in plan.hooks if name != NO_FRAMEWORKS]
 
 
+def names_meant(plan: Plan, found: Collection[str | None]) -> list[str]:
+    """The given names that are meant for this agent. A project's default is, if the agent has it."""
+    return [name for name in given_names(plan) if name in found or not isinstance(name, ProjectDefault)]
+
+
 def recorded_hooks(plan: Plan) -> list[Hook]:
     """The cassette's hooks. A decorated function that never ran may have nothing to do with this agent."""
     if plan.tape is None:
@@ -89,7 +95,9 @@ def recorded_hooks(plan: Plan) -> list[Hook]:
 
 def holds_frameworks(plan: Plan) -> bool:
     """Whether tools are held at the frameworks' dispatch points. A replay does as its recording did."""
-    return any(hook.framework not in (None, MCP) for hook in recorded_hooks(plan)) if plan.tape else not plan.hooks
+    if plan.tape:
+        return any(hook.framework not in (None, MCP) for hook in recorded_hooks(plan))
+    return NO_FRAMEWORKS not in plan.hooks and not names_meant(plan, found=())
 
 
 def holds_mcp(plan: Plan) -> bool:
@@ -102,9 +110,10 @@ def hook_names(plan: Plan) -> list[str]:
     return list(dict.fromkeys([*given_names(plan), *(hook.name for hook in recorded_hooks(plan) if hook.name)]))
 
 
-def required_names(plan: Plan) -> list[str]:
+def required_names(plan: Plan, found: Collection[str | None]) -> list[str]:
     """The names that must be found. Giving hooks is how to say that a remembered function has a new name."""
-    return given_names(plan) if given_names(plan) or plan.runs_every_tool else hook_names(plan)
+    meant = names_meant(plan, found)
+    return meant if meant or plan.runs_every_tool else [hook.name for hook in recorded_hooks(plan) if hook.name]
 
 
 class HookCheck:
@@ -115,7 +124,7 @@ class HookCheck:
         self._plan = plan
         self._sink = sink
         self._recorded = recorded_hooks(plan)
-        self._required = required_names(plan)
+        self._required = required_names(plan, found=())
         self._found: list[Hook] = []
 
     @property
@@ -151,15 +160,21 @@ class HookCheck:
                 "or live (run it)"
             )
 
+    def warnings(self) -> Iterator[str]:
+        """For a recording that had tool calls: whether the project's hooks held none of them."""
+        if self._plan.tape is None and not self._found and (names := given_names(self._plan)):
+            yield f"The agent has no function {names[0]}, which [tool.replay] names as a hook, so no tool was held."
+
     def check(self, replaying: bool) -> None:
         """Raise unless the agent has every hook that it needs. A misspelt one would let the tool run."""
         names = {hook.name for hook in self._found}
-        if missing := next((name for name in self._required if name not in names), None):
+        meant = names_meant(self._plan, names)
+        if missing := next((name for name in meant or self._required if name not in names), None):
             raise HookError(
                 f"--hook {missing}: the agent has defined no such function, so no tool call was served. "
                 "Check the spelling; a function in an installed package needs module:function"
             )
-        if not replaying or self._plan.lets_tools_run or given_names(self._plan):
+        if not replaying or self._plan.lets_tools_run or meant:
             return
         frameworks = dict.fromkeys(hook.framework for hook in self._recorded if hook.framework)
         self.frameworks.require(frameworks)

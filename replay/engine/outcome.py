@@ -147,6 +147,7 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
             *engine.journal.warnings,
             *engine.tools.warnings(),
             *engine.edits.warnings(),
+            *(engine.hooks.warnings() if run.calls and not engine.error else ()),
             *engine.playback.tape.field_warnings(),
             *(engine.hooks.frameworks.warnings() if run.calls and not engine.error else ()),
         ),

@@ -27,19 +27,24 @@ class SetupChange(NamedTuple):
     difference: Difference | None = None  # the two values, where the summary does not say it all
 
 
+def change_at(difference: Difference) -> SetupChange:
+    """A change that has no plainer words than the place where it is."""
+    return SetupChange(re.split(r"[.\[]", difference.field)[0], f"{difference.field} changed", difference)
+
+
 def setup_changes(before: Setup, after: Setup, masks: Masks) -> list[SetupChange]:
     """Everything that differs between two set-ups."""
     changes = []
     if difference := masks.difference(before.system, after.system):
         changes.append(SetupChange("system", "the system prompt changed", difference))
-    changes += _tool_changes(before.tools, after.tools, masks)
+    changes += tool_changes(before.tools, after.tools, masks)
     if masks.difference(before.model, after.model):
         old, new = (clip(each.model) or "none" for each in (before, after))
         changes.append(SetupChange("model", f"the model changed from {old} to {new}"))
     for name in {**before.options, **after.options}:
         then, now = (each.options.get(name, ABSENT) for each in (before, after))
         if difference := masks.settings_difference(then, now, name):
-            changes.append(SetupChange(name, f"{difference.field} changed", difference))
+            changes.append(change_at(difference))
     return changes
 
 
@@ -56,7 +61,7 @@ def request_changes(recorded: Request, request: Request, masks: Masks) -> list[S
         # A set-up has the prompt as one text, in which a redacted secret no longer stands for any value.
         if not any(masks.difference(before.get(name), after.get(name), name) for name in SYSTEM_FIELDS):
             changes = [change for change in changes if change.field != "system"]
-    return changes or [SetupChange(re.split(r"[.\[]", difference.field)[0], f"{difference.field} changed", difference)]
+    return changes or [change_at(difference)]
 
 
 def in_words(changes: Sequence[SetupChange], masks: Masks, scrub: Callable[[str], str]) -> str:
@@ -127,7 +132,8 @@ def _paired(
     return pairs
 
 
-def _tool_changes(before: Mapping[str, Json], after: Mapping[str, Json], masks: Masks) -> list[SetupChange]:
+def tool_changes(before: Mapping[str, Json], after: Mapping[str, Json], masks: Masks) -> list[SetupChange]:
+    """What differs between two sets of tools, each by name and in its order."""
     gone = {name: tool for name, tool in before.items() if name not in after}
     come = {name: tool for name, tool in after.items() if name not in before}
     masked = _paired(gone, come, [lambda name, tool: masks.apply(name)])  # such names count as the same

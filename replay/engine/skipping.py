@@ -16,6 +16,7 @@ from replay.engine.offline import OfflineConnection, requests_in
 from replay.engine.ports import ChangedRequest, Connection, Incoming
 from replay.engine.relay import rejection
 from replay.engine.requests import on_its_own
+from replay.engine.setups import SetupChange, change_at, in_words, request_changes, tool_changes
 from replay.engine.started_programs import unseen_programs
 from replay.engine.tape import RecordedRequest, preamble
 from replay.errors import Diverged, ReplayError, UsageError
@@ -123,22 +124,23 @@ class Skipping:
     def _check(self, opening: Request) -> None:
         recorded, masks = self._expected, self._masks
         if opening.api != recorded.api:
-            raise self._refusal("speaks another API", Difference("the endpoint", recorded.target, opening.target))
+            endpoints = Difference("the endpoint", recorded.target, opening.target)
+            raise self._refusal("speaks another API", [change_at(endpoints)])
         if difference := masks.difference(_without_ids(recorded.messages()), _without_ids(opening.added), "messages"):
-            raise self._refusal("opens another conversation", difference)
-        if self._must_be_equal and (difference := masks.difference(recorded.settings, opening.settings)):
-            raise self._refusal("has other settings", difference)
+            raise self._refusal("opens another conversation", [change_at(difference)])
+        if self._must_be_equal and (changes := request_changes(recorded, opening, masks)):
+            raise self._refusal("has other settings", changes)
         # An agent may gain tools as it goes, so those of its first request will do as well as the turn's own.
-        now = self._dialect.setup(opening.settings)
-        then = [self._dialect.setup(each.settings) for each in (recorded, self._target.request)]
-        differences = [masks.difference(dict(each.tools), dict(now.tools), "tools") for each in then]
-        if differences[0] and differences[1]:
-            raise self._refusal("has other tools", differences[0])
+        now, *then = (self._tools_by_name(each) for each in (opening, recorded, self._target.request))
+        from_first, from_own = (tool_changes(each, now, masks) for each in then)
+        if from_first and from_own:
+            raise self._refusal("has other tools", from_first)
 
-    def _refusal(self, what: str, difference: Difference) -> ReplayError:
-        before, after = difference.excerpts(scrub=self._sink.scrub)
-        lines = [f"{difference.field} changed", f"  recorded: {before}", f"  now:      {after}"]
-        detail = "\n".join(filter(None, (*lines, self._masks.suggestion(difference))))
+    def _tools_by_name(self, request: Request) -> Object:
+        return dict(sorted(self._dialect.setup(self._masks.fields.settings_of(request)).tools.items()))
+
+    def _refusal(self, what: str, changes: Sequence[SetupChange]) -> ReplayError:
+        detail = in_words(changes, self._masks, self._sink.scrub)
         if self._must_be_equal:
             return Diverged(self._turn, detail)
         return UsageError(

@@ -182,7 +182,7 @@ def test_another_model_in_the_path_is_a_divergence(server):
     server.brain = script()
     with replay.record("run.jsonl"):
         agent("vertex", server.url)
-    with pytest.raises(Diverged, match="model changed"), replay.play("run.jsonl", tools="live"):
+    with pytest.raises(Diverged, match="the model changed from"), replay.play("run.jsonl", tools="live"):
         agent("vertex", server.url, name=OPUS)
 
 

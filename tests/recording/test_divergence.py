@@ -58,8 +58,13 @@ def test_a_play_whose_command_ends_otherwise_is_not_called_exact(model):
 @pytest.mark.parametrize(
     ("before", "after", "field", "advice"),
     [
-        ({"system": "Be very brief and kind."}, {"system": "Be very brief and blunt."}, "system changed", "blunt"),
-        ({"system": "Today is 2026-01-01."}, {"system": "Today is 2026-02-03."}, "system changed", "a date"),
+        (
+            {"system": "Be very brief and kind."},
+            {"system": "Be very brief and blunt."},
+            "the system prompt changed",
+            "blunt",
+        ),
+        ({"system": "Today is 2026-01-01."}, {"system": "Today is 2026-02-03."}, "the system prompt changed", "a date"),
         (
             {"prompt": "It is 2026-01-01 10:11:12."},
             {"prompt": "It is 2026-02-03 09:08:07."},

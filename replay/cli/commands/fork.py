@@ -69,6 +69,7 @@ from replay.importers import split_index
 @options.tools
 @options.allow
 @options.ignore
+@options.ignore_field
 @options.restore
 @options.current
 @options.trust
@@ -104,7 +105,7 @@ def command(cassette: str, progress: bool | None, html: Path | None, as_json: bo
     Example: replay fork runs/ --guard spiral --control --samples 3 --budget 5 -- python agent.py {task}
     """
     edits = {name: [_from_file(each) for each in arguments[name]] for name in ("set_result", "set_args", "say")}
-    given = Options.of(**arguments | edits)
+    given = options.given(arguments | edits)
     stderr = has_own_agent(given)
     if given.labels and not is_folder(cassette):
         raise UsageError(f"--labels is for a folder of runs, and {cassette} is no folder")

@@ -6,7 +6,7 @@ import click
 
 from replay.cli import agent_runs, options
 from replay.commands.agents import has_own_agent
-from replay.commands.options import EXPECTATIONS, MOST_JOBS, Options
+from replay.commands.options import EXPECTATIONS, MOST_JOBS
 from replay.commands.play import play
 
 
@@ -35,6 +35,7 @@ from replay.commands.play import play
     "--copy", is_flag=True, help="Run COMMAND in a temporary copy of the files that the recording started with."
 )
 @options.ignore
+@options.ignore_field
 @options.restore
 @options.current
 @options.trust
@@ -69,7 +70,7 @@ def command(cassette: str, as_json: bool, **arguments: Any) -> None:
 
     CASSETTE may be a folder. Each run in it is then played, and gets a row.
     """
-    given = Options(**arguments)
+    given = options.given(arguments)
     if os.path.isdir(cassette):  # noqa: PTH112  # Path raises on a long name
         from replay.commands.play_folder import play_folder
 

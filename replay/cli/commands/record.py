@@ -4,7 +4,6 @@ import click
 
 from replay.cli import agent_runs, options
 from replay.commands.agents import has_own_agent
-from replay.commands.options import Options
 from replay.commands.record import record
 
 
@@ -38,7 +37,7 @@ def command(progress: bool | None, as_json: bool, **arguments: Any) -> None:
     Guards are enforced from outside, with no change to the agent. If one stops the run, or the budget is spent,
     the exit status is 3.
     """
-    given = Options(**arguments)
+    given = options.given(arguments)
     if not has_own_agent(given):
         raise click.UsageError(
             "Missing argument COMMAND, as in: -- python agent.py. Or give --port N, and start the agent yourself."

@@ -118,7 +118,7 @@ def _checked_options(common: dict[str, Any], paths: Sequence[str], html: Path | 
     from replay.cassette.paths import refuse_to_overwrite
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    given = Options(**common, jobs=min(cores, MOST_JOBS))
+    given = options.given(common | {"jobs": min(cores, MOST_JOBS)})
     if html:
         refuse_to_overwrite(html, given.force, [*paths, str(given.labels)] if given.labels else paths)
     return given

@@ -59,6 +59,7 @@ class WithAgent(click.Command):
 @options.tools
 @options.allow
 @options.ignore
+@options.ignore_field
 @options.restore
 @options.current
 @options.trust
@@ -72,7 +73,7 @@ def command(paths: tuple[str, ...], port: int | None, no_open: bool, output: Pat
     the page can record and fork with it. The options below apply to every run that the page starts, and the page cannot
     change them. --budget is for all those runs together. Ctrl-C stops the server and its runs.
     """
-    given = Options(**arguments)
+    given = options.given(arguments)
     _check(given, paths, output)
     files = [Path(split_index(path)[0]) for path in paths] or [DEFAULT_FOLDER]
     first_page = address("run", path=paths[0]) if len(paths) == 1 and split_index(paths[0])[1] is not None else ""
