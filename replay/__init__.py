@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         show,
         tune,
     )
-    from replay.errors import BrokenSetup, Diverged, InputError, ReplayError, Stopped, UsageError
+    from replay.errors import BrokenSetup, Diverged, InputError, NotAllowed, ReplayError, Stopped, UsageError
     from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop
     from replay.integrations.loop import Guards
     from replay.integrations.referee import Referee, Ruling
@@ -47,6 +47,7 @@ __all__ = [
     "Guards",
     "InputError",
     "NextTurn",
+    "NotAllowed",
     "Referee",
     "Refuse",
     "ReplayError",
@@ -89,7 +90,7 @@ _HOMES = {
         "show",
         "tune",
     ),
-    "errors": ("BrokenSetup", "Diverged", "InputError", "ReplayError", "Stopped", "UsageError"),
+    "errors": ("BrokenSetup", "Diverged", "InputError", "NotAllowed", "ReplayError", "Stopped", "UsageError"),
     "guards.base": ("Advise", "Curate", "Guard", "NextTurn", "Refuse", "Stop"),
     "session": ("Session",),
     "tools.in_place": ("tool",),

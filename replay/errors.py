@@ -67,6 +67,12 @@ class NotReachedError(ReplayError):
     exit_status = 1
 
 
+class NotAllowed(ReplayError):
+    """A fork that reuses results came to a call that the recording lacks, and whose tool may not run."""
+
+    exit_status = 1
+
+
 class Stopped(ReplayError):
     """A guard stopped the run."""
 

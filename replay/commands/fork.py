@@ -94,7 +94,7 @@ def fitted_to_agent(plan: Plan, options: Options, warn: Warn) -> Plan:
     recorded = plan.tape
     assert recorded is not None
     if not has_own_agent(options):
-        plan, gaps = forkable(plan)
+        plan, gaps = forkable(plan._replace(reuse_results=False))  # it has only recorded results to give
         for gap in gaps:
             warn(gap)
     upstreams = upstreams_for(options.upstream)

@@ -221,6 +221,7 @@ class Options:
     say: "EditsLike" = _option(_edits, ())
     append_system: str | None = _option(_text)
     model: str | None = _option(_text)
+    reuse_results: bool = _option(_switch, False)
 
     # How forks are made and judged
     check: str | None = _option(_text)
@@ -319,8 +320,7 @@ class Options:
     def _hooks_for(self, tape: "Run") -> list[str]:
         """The given hooks, and the project's unless the recording shows that they are for another agent."""
         from replay.engine.coding_agents import coding_agents_in
-        from replay.engine.hooks import MCP
-        from replay.engine.unheld import bare_name
+        from replay.engine.hooks import MCP, bare_name
         from replay.model.entries import Hook
         from replay.runner.agent_kinds import may_be_python
 
@@ -358,7 +358,7 @@ class Options:
         if mode != "fork":
             return plan
         plan = plan._replace(at=self.at, append_system=self.append_system, model=self.model, fork_turns=self.fork_turns)
-        return with_edits(plan, self.edits)
+        return with_edits(plan._replace(reuse_results=self.reuse_results), self.edits)
 
 
 def flag_for(name: str) -> str:

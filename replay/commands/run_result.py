@@ -10,11 +10,13 @@ from replay.apis import DIALECTS
 from replay.commands.sandbox_report import sandbox_document, sandbox_lines
 from replay.engine.outcome import Outcome
 from replay.engine.plan import Plan
+from replay.engine.result_reuse import Reuse
 from replay.engine.tape import was_interrupted
 from replay.errors import Diverged, ReplayError
 from replay.model.entries import Ending, Exchange, Hook, ToolRun
 from replay.model.prices import Price, Sum, totals
 from replay.model.run import Action, Entry, Run
+from replay.model.turns import ToolCall
 from replay.render import words
 from replay.render.console import Terminal, action_style
 from replay.render.documents import as_printed, of_play
@@ -62,6 +64,13 @@ class RunResult:
             "sandbox": sandbox_document(outcome),
             "error": outcome.problem and str(outcome.problem),
         }
+        if reuse := outcome.reuse:
+            document["reuse"] = {
+                "reused": [_call_document(call) for call in reuse.reused],
+                "ran": [_call_document(call) for call in reuse.ran],
+                "refused": reuse.refused and _call_document(reuse.refused),
+                "changed_code": list(reuse.changed),
+            }
         if self.grade:
             from replay.commands.intervals import share
 
@@ -87,6 +96,8 @@ class RunResult:
                 replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
                 paid = f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
                 out.line((f"{replayed}, and {paid if live.turns else 'made no live call'}.", "bold"))
+            if outcome.reuse:
+                out.line(reuse_line(outcome.reuse))
             show_summary(out, run, price)
             if outcome.mode == "record":
                 _show_held(out, run)
@@ -100,6 +111,17 @@ class RunResult:
             out.line(f"The fork's files are in {outcome.workspace}")
         if outcome.output:
             out.line("Saved. To read it: ", (words.show_command(outcome.output), "bold"))
+
+
+def reuse_line(reuse: Reuse) -> str:
+    """Such as "Reused 2 recorded results. Ran for real: search (1 call)."."""
+    counts = Counter(call.name for call in reuse.ran)
+    ran = ", ".join(f"{clip(name)} ({plural(count, 'call')})" for name, count in counts.items())
+    return f"Reused {plural(len(reuse.reused), 'recorded result')}. {f'Ran for real: {ran}' if ran else 'No tool ran'}."
+
+
+def _call_document(call: ToolCall) -> Object:
+    return {"turn": call.turn or None, "name": call.name, "args": call.args}
 
 
 def show_actions(out: Terminal, run: Run, actions: Sequence[Action]) -> None:

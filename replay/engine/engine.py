@@ -70,8 +70,8 @@ class Engine:
         self._guards = GuardSession(plan.guards, past_stops=plan.keep_going)
         self.model = LiveModel(plan, self.journal, self._guards, sleep)
         self.edits = Edits(plan, self.playback, self.journal)
-        self.tools = HeldTools(plan, self.playback, self.journal, files)
         self.hooks = HookCheck(plan, sink)
+        self.tools = HeldTools(plan, self.playback, self.journal, self.hooks, files)
         self.standing = StandingResults(plan, self.playback, self.conversations, self.tools)
         self.new_hooks = NewHooks(plan)
 
@@ -85,7 +85,8 @@ class Engine:
         self._agent_runs_tools = agent_runs_tools
         self._curations: dict[AgentRequest, list[Action]] = {}  # decided on, and not yet carried out
         self._own_acts = own_acts_warning(plan)
-        self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
+        tape_refuses = plan.tape and (plan.tape.actions or plan.tape.cut_off)
+        self._may_refuse = bool(plan.guards or pause or plan.reuse_results or tape_refuses)
 
     @property
     def _tools_may_run(self) -> bool:
@@ -325,6 +326,8 @@ class Engine:
     async def _live_turn(
         self, request: AgentRequest, call: LiveCall, attempt: Exchange, relay: Relay, retries: int
     ) -> Turn | None:
+        if self.tools.reuse:
+            self.tools.reuse.check_request(request)
         self.journal.warn(live.admit_model_call(self.plan, request, call.demand))
         exchange, turn = await self._call_model(request, call, attempt, relay)
         while turn and exchange.asked_by == CUT_REPLY:
@@ -396,7 +399,9 @@ class Engine:
             raise _Stopping(stop)
         refused = refusals_in(actions)
         allowed = [call for call in turn.calls if call.position not in refused]
-        if self._tools_may_run:
+        if self._tools_may_run and self.tools.reuse:
+            self.new_hooks.check_before(self.tools.reuse.admit(turn, allowed))
+        elif self._tools_may_run:
             self.new_hooks.check_before(filter(None, map(self.tools.on_tape, allowed)))
         return turn, allowed
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from replay.engine.hooks import MCP, function_for
+from replay.engine.hooks import MCP, HookCheck, function_for
 from replay.engine.journal import Journal
 from replay.engine.matching import Path
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.playback import Playback
 from replay.engine.ports import Files, Incoming
 from replay.engine.recorded_tools import Attribution, RecordedTools, Substitutes, process_of
+from replay.engine.result_reuse import ResultReuse
 from replay.engine.tape import RecordedRequest
 from replay.errors import Diverged, HookError
 from replay.guards.trials import first_departure
@@ -55,13 +56,18 @@ class Dispatch(NamedTuple):
 class HeldTools:
     """The hooked functions of one run."""
 
-    def __init__(self, plan: Plan, playback: Playback, journal: Journal, files: Files | None) -> None:
+    def __init__(self, plan: Plan, playback: Playback, journal: Journal, hooks: HookCheck, files: Files | None) -> None:
         self._plan, self._playback, self._journal = plan, playback, journal
         self._attribution = Attribution()
         self._recorded = RecordedTools(
             playback.tape.run, plan.masks, journal.sink.scrub, dry_run=plan.tools == "dry-run"
         )
         self._substitutes = Substitutes(plan, playback, journal.conversations, self._recorded, files)
+        self.reuse = (
+            ResultReuse(plan, playback, journal, hooks, self._recorded, self._substitutes)
+            if plan.reuse_results
+            else None
+        )
         self._latest_caller: dict[str | None, str | None] = {}
         self._begun: dict[int, Begun] = {}
         self._count = 0
@@ -166,9 +172,13 @@ class HeldTools:
     ) -> Object:
         paths = set(map(tuple, context))
         recorded = self._substitutes.find(function, args, paths, call)
+        runs = recorded is None or self._plan.runs_every_tool or self._forks_inside(recorded, fork_turn)
+        if self.reuse:
+            recorded = self.reuse.answer(function, args, paths, call, recorded, wants_to_run=runs)
+            runs = recorded is None
         self._count += 1
         self._begun[self._count] = Begun(function, args, paths, call, recorded, process)
-        if recorded is None or self._plan.runs_every_tool or self._forks_inside(recorded, fork_turn):
+        if recorded is None or runs:
             return {"number": self._count, "mode": "live"}
         if "unrecordable" in recorded.outcome:
             raise HookError(_unrecordable(function, recorded.outcome))
@@ -219,6 +229,8 @@ class HeldTools:
 
     def passed_no_hook(self, call: ToolCall) -> ToolCall | None:
         """The tape's call, if an agent got it and no hook has had it."""
+        if self.reuse and not self.saw(call):
+            return self.reuse.equal_to(call)
         return self.on_tape(call) if call.turn in self._attended and not self.saw(call) else None
 
     def first_unmade(self, hooked_now: Collection[str]) -> Diverged | None:
@@ -233,6 +245,7 @@ class HeldTools:
         return None
 
     def warnings(self) -> Iterator[str]:
+        yield from self.reuse.warnings() if self.reuse else ()
         if (function := self._substitutes.gave_message) and self._playback.diverged:
             yield (
                 f"{function} was not hooked while recording, so it returned the whole message that the model "

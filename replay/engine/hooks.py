@@ -30,6 +30,17 @@ def function_for(tool: str, framework: str) -> str:
     return f"{tool} ({framework})"
 
 
+def bare_name(function: str) -> str:
+    """A function's name with no module or class."""
+    return function.replace(":", ".").rpartition(".")[2]
+
+
+def tool_of(function: str) -> str:
+    """The name of a framework's tool, or a function's own."""
+    tool, is_of_a_framework, _ = function.rpartition(" (")
+    return tool if is_of_a_framework else bare_name(function)
+
+
 class Frameworks:
     """The frameworks that the hook has found in the agent's process."""
 
@@ -42,6 +53,10 @@ class Frameworks:
 
     def used(self, name: str) -> None:
         self._used.add(name)
+
+    def can_hold(self, name: str) -> bool:
+        framework = self._loaded.get(name)
+        return framework is not None and framework.attached and not framework.lacks
 
     def require(self, names: Iterable[str]) -> None:
         """Raise unless these frameworks, whose tools were held in the recording, can hold them now."""
@@ -93,10 +108,15 @@ def recorded_hooks(plan: Plan) -> list[Hook]:
     ]
 
 
+def has_framework(plan: Plan) -> bool:
+    """Whether a framework ran the recording's tools."""
+    return any(hook.framework not in (None, MCP) for hook in recorded_hooks(plan))
+
+
 def holds_frameworks(plan: Plan) -> bool:
     """Whether tools are held at the frameworks' dispatch points. A replay does as its recording did."""
     if plan.tape:
-        return any(hook.framework not in (None, MCP) for hook in recorded_hooks(plan))
+        return has_framework(plan)
     return NO_FRAMEWORKS not in plan.hooks and not names_meant(plan, found=())
 
 
@@ -113,7 +133,9 @@ def hook_names(plan: Plan) -> list[str]:
 def required_names(plan: Plan, found: Collection[str | None]) -> list[str]:
     """The names that must be found. Giving hooks is how to say that a remembered function has a new name."""
     meant = names_meant(plan, found)
-    return meant if meant or plan.runs_every_tool else [hook.name for hook in recorded_hooks(plan) if hook.name]
+    if meant or plan.runs_every_tool or plan.reuse_results:  # that checks each call's hook, since one may be gone
+        return meant
+    return [hook.name for hook in recorded_hooks(plan) if hook.name]
 
 
 class HookCheck:
@@ -121,6 +143,7 @@ class HookCheck:
 
     def __init__(self, plan: Plan, sink: Sink) -> None:
         self.frameworks = Frameworks()
+        self.changed: dict[str, str] = {}  # the functions whose code is not as recorded, each with what changed
         self._plan = plan
         self._sink = sink
         self._recorded = recorded_hooks(plan)
@@ -130,6 +153,11 @@ class HookCheck:
     @property
     def functions(self) -> set[str]:
         return {hook.function for hook in self._found}
+
+    @property
+    def has_given_hook(self) -> bool:
+        """Whether the user has named a function, which may stand for a recorded one."""
+        return bool(names_meant(self._plan, {hook.name for hook in self._found}))
 
     def holds(self, framework: str) -> bool:
         """Whether a framework's tools are held. They are not in a recording that has a function with @replay.tool."""
@@ -153,7 +181,10 @@ class HookCheck:
 
     def check_unchanged(self, hook: Hook) -> None:
         digests = {each.digest for each in self._recorded if each.function == hook.function}
-        if digests and hook.file and hook.digest not in digests and self._plan.tools is None:
+        if not digests or not hook.file or hook.digest in digests:
+            return
+        self.changed[hook.function] = hook.file
+        if self._plan.tools is None and not self._plan.reuse_results:
             raise HookError(
                 f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
                 f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
@@ -174,7 +205,7 @@ class HookCheck:
                 f"--hook {missing}: the agent has defined no such function, so no tool call was served. "
                 "Check the spelling; a function in an installed package needs module:function"
             )
-        if not replaying or self._plan.lets_tools_run or meant:
+        if not replaying or self._plan.lets_tools_run or self._plan.reuse_results or meant:
             return
         frameworks = dict.fromkeys(hook.framework for hook in self._recorded if hook.framework)
         self.frameworks.require(frameworks)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from replay.engine.hooks import given_names, recorded_hooks
+from replay.engine.hooks import bare_name, given_names, recorded_hooks
 from replay.engine.plan import Plan
-from replay.engine.unheld import bare_name, unheld, unheld_calls
+from replay.engine.unheld import unheld, unheld_calls
 from replay.errors import HookError
 from replay.model.entries import ToolRun
 from replay.model.turns import Place, ToolCall

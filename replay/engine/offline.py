@@ -93,7 +93,7 @@ def play_the_rest(engine: Engine) -> None:
     """Play what the agent need not ask for: its asides, and what went on where an interrupted recording ends."""
     playback = engine.playback
     unasked = playback.loose_ends.left_unasked() if playback.loose_ends else []
-    if not unasked and playback.is_following and not engine.plan.forks:
+    if not unasked and playback.is_following and (engine.plan.reuse_results or not engine.plan.forks):
         unasked = unasked_asides(playback.tape)
     for incoming in requests_in(engine, unasked):
         serve_now(engine, incoming)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from replay.engine.engine import Engine
 from replay.engine.plan import first_seen_turn
 from replay.engine.playback import State
+from replay.engine.result_reuse import Reuse
 from replay.engine.standing_results import StandingResult
 from replay.errors import BudgetSpent, Diverged, NotReachedError, ReplayError, Stopped, UpstreamError
 from replay.guards.session import stop_in
@@ -40,6 +41,7 @@ class Outcome(NamedTuple):
     unread_hosts: tuple[str, ...] = ()  # to which a connection went through the proxy unread
     stopped: Contained | None = None  # if the agent ran in a sandbox
     stood: tuple[StandingResult, ...] = ()  # the recorded results that stood there for its own
+    reuse: Reuse | None = None  # if it was a fork that reuses results
 
     @property
     def diverged(self) -> Diverged | None:
@@ -81,8 +83,8 @@ def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: st
         return NotReachedError(f"no model call was captured{bypassed}. {failure if command_status else ''}{contacts}")
     if plan.ends_early:
         return _unless_ended_early(engine)
-    if not playback.is_following:
-        return None
+    if not playback.is_following or (plan.reuse_results and playback.state is State.SEEKING_FORK):
+        return None  # with reused results, to do less than was recorded is a difference like any other
     if (unplayed := playback.tape.first_unplayed()) is not None:
         done = f"{engine.conversations.turns} of the recording's {plural(len(playback.tape.run.turns), 'turn')}"
         return Diverged(unplayed, f"the agent ended after {done}")
@@ -152,12 +154,21 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
             *(engine.hooks.frameworks.warnings() if run.calls and not engine.error else ()),
         ),
         stood=tuple(engine.standing.stood),
+        reuse=engine.tools.reuse.report(_has_left_the_tape(engine)) if engine.tools.reuse else None,
         ended_by_guard=playback.state is State.GUARD_ACTED
         or engine.stopped_by_error
         or bool(loose_ends and loose_ends.reached),
         live=tuple(turn for turn in run.turns if turn.number not in playback.recorded_turn),
         ended_early=isinstance(problem, Diverged | NotReachedError) and not (engine.error or playback.diverged),
     )
+
+
+def _has_left_the_tape(engine: Engine) -> bool:
+    """Whether the run did anything more, or anything less, than the recording."""
+    playback, tape = engine.playback, engine.playback.tape
+    if not playback.is_following or playback.made_new_request or tape.first_unplayed() is not None:
+        return True
+    return bool(tape.first_dropped(first_seen_turn(engine.plan)) or engine.tools.first_unmade(engine.hooks.functions))
 
 
 def actions_of(engine: Engine, run: Run) -> list[Action]:

@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     copy: bool = False  # a play works in a copy of the recorded files, as a fork does
     edits: Sequence[Edit] = ()  # by the tape's turn numbers, as `with_edits` has checked them
     allow: Sequence[str] = ()  # the tools and programs that may run for real with no hook
+    reuse_results: bool = False  # live turns get recorded results too, and only allowed tools run
     sandboxed: bool = False  # as `with_tools_settled` has decided
 
     @property

@@ -106,7 +106,8 @@ def first_state(plan: Plan) -> State:
         return State.RECORDING
     if not plan.calls_model:
         return State.PLAYING_ON if plan.keep_going else State.PLAYING
-    return State.AWAITING_FORK if plan.guards or plan.fork_turn() else State.SEEKING_FORK
+    waits_for_guards = plan.guards and not plan.reuse_results
+    return State.AWAITING_FORK if waits_for_guards or plan.fork_turn() else State.SEEKING_FORK
 
 
 class Playback:
@@ -120,6 +121,7 @@ class Playback:
         self.reported: list[Action] = []  # what the guards did, by the tape's numbers
         # Threads may arrive in another order than they did, so a turn has a number in the run and one on the tape.
         self.recorded_turn: dict[int, int] = {}
+        self.made_new_request = False  # one that is no model call, and so no fork point
         self._without_agent = 0  # above 0 while the engine makes the recorded requests itself
         self.loose_ends = LooseEnds(self.tape) if was_interrupted(self.tape.run) else None
         self._own_turn: dict[int, int] = {}
@@ -241,6 +243,8 @@ class Playback:
             return None
         if place.upcoming is None:
             trigger, turn = Trigger.TAPE_ENDS, len(self.recorded_turn) + 1
+        elif self.is_unattended and self._plan.reuse_results:
+            return place.upcoming  # a reused result comes with the turns that its tool made
         elif self._past_fork(place.turn) or self._was_unaffordable(place.upcoming):
             trigger, turn = Trigger.FORK_TURN_COMES, place.turn
         else:
@@ -291,6 +295,7 @@ class Playback:
             return record, again
         # It is no turn, so it is no fork point either. It may be live wherever a turn could be.
         if self._state_after(Trigger.TAPE_ENDS, len(self.recorded_turn) + 1) is State.FORKED:
+            self.made_new_request = True
             return record, None
         nearest = self.tape.nearest(record)
         alike = nearest if nearest and nearest.request.api == record.api else None

@@ -37,11 +37,15 @@ class RecordedTools:
         self, function: str, args: Object, context: set[Path], call: ToolCall | None, turns: Iterable[int | None]
     ) -> ToolRun | None:
         """An equal run: of `call` if it has one, or else from the first of `turns` that has."""
-        for turn in turns:
-            for run in self._of(function, turn, call):
-                if self._difference(run, args, context) is None:
-                    self.discard(run)
-                    return run
+        return self.take_equal(
+            function, args, context, (run for turn in turns for run in self._of(function, turn, call))
+        )
+
+    def take_equal(self, function: str, args: Object, context: set[Path], runs: Iterable[ToolRun]) -> ToolRun | None:
+        for run in runs:
+            if run.function == function and self._difference(run, args, context) is None:
+                self.discard(run)
+                return run
         return None
 
     def nearest(self, function: str, call: ToolCall | None) -> ToolRun | None:
@@ -50,6 +54,9 @@ class RecordedTools:
 
     def left_for(self, call: ToolCall) -> list[ToolRun]:
         return [run for run in self._left.get(call.turn, ()) if run.call == call.position]
+
+    def left_with_no_call(self) -> list[ToolRun]:
+        return list(self._left.get(None, ()))
 
     def left(self) -> list[ToolRun]:
         return [run for runs in self._left.values() for run in runs]
@@ -187,7 +194,7 @@ class Substitutes:
         if was is None and (call or playback.is_live):
             return None
         if run := recorded.take(function, args, context, was, self._turns_to_search(was)):
-            return self._from_result(function, args, was) if run.outcome.get("cancelled") else run
+            return self.from_result(function, args, was) if run.outcome.get("cancelled") else run
         if was and not self._should_have_a_run(function, was):
             return self._newly_hooked(function, args, was)
         if was is None and function not in recorded.hooked and self._plan.runs_every_tool:
@@ -198,7 +205,7 @@ class Substitutes:
         for inner in self._recorded.left_for(was):
             if dispatches(args, was) and not dispatches(inner.args, was):
                 self._recorded.discard(inner)  # a dispatcher holds the tools behind it
-        return self._from_result(function, args, was)
+        return self.from_result(function, args, was)
 
     def _called_otherwise(
         self, function: str, args: Object, context: set[Path], was: ToolCall | None
@@ -206,12 +213,12 @@ class Substitutes:
         """A divergence, or a fork point. Under --keep-going, the nearest recorded run answers."""
         playback, recorded = self._playback, self._recorded
         if was is None and recorded.nearest(function, None) is None and playback.is_at_a_loose_end():
-            return self._from_result(function, args, None)
+            return self.from_result(function, args, None)
         turn = was.turn if was else len(playback.recorded_turn)
         divergence = Diverged(turn if was else turn + 1, recorded.how_it_differs(function, args, context, was))
         playback.tool_differs(divergence, turn + 1)
         if not playback.is_live:
-            return recorded.nearest(function, was) or self._from_result(function, args, was)
+            return recorded.nearest(function, was) or self.from_result(function, args, was)
         if self._files:
             self._files.check_restored()
         return None
@@ -242,7 +249,7 @@ class Substitutes:
         """Whether the recording would show it, had the function been called for this call."""
         return function in self._recorded.hooked and not was.refused and was.result is not None
 
-    def _from_result(self, function: str, args: Object, was: ToolCall | None) -> ToolRun | None:
+    def from_result(self, function: str, args: Object, was: ToolCall | None) -> ToolRun | None:
         """A run made of the result that the agent sent, for a function that has no recorded run."""
         if was and was.result is not None and not was.refused:
             if was.in_text:

@@ -47,12 +47,16 @@ def require_tool_choice(plan: Plan, can_hook: bool = True) -> None:
     """Raise if a fork, which has no sandbox, would run a replayed turn's tool unasked."""
     if plan.tools == "sandbox":
         raise UsageError("--tools sandbox is for a play, since the live turns of a fork must reach the world")
+    if plan.tools == "skip" and plan.reuse_results:
+        raise UsageError("--reuse-results needs hooks that hold the tools, so it cannot go with --tools skip")
     if loose := unheld(plan):
         raise _refusal(plan, loose, can_hook)
 
 
 def allow_warnings(plan: Plan) -> Iterator[str]:
     """Such a name is no error, since one marker or command may serve many recordings."""
+    if plan.reuse_results:
+        return  # it may name a new tool
     known = known_to(plan.tape, plan.allow) if plan.tape else ()
     for name in plan.allow:
         if name not in known and not isinstance(name, ProjectDefault):

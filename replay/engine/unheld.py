@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
-from replay.engine.hooks import MCP, function_for, given_names, recorded_hooks
+from replay.engine.hooks import bare_name, function_for, given_names, has_framework, recorded_hooks
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.recorded_tools import dispatches
 from replay.engine.started_programs import unseen_programs, was_watched
@@ -102,16 +102,18 @@ def unheld_calls(plan: Plan) -> list[ToolCall]:
             places.add(call.place)
             if _takes_every_call_of(run, call):
                 names.add(call.name)
-    has_framework = any(hook.framework not in (None, MCP) for hook in hooks.values())
+    in_framework = has_framework(plan)
     return [
         call
         for turn in _replayed_turns(plan, tape)
         for call in _handed_over(plan, tape, turn)
-        if call.place not in places and call.name not in names and _needs_a_tool(turn, call, has_framework)
+        if call.place not in places and call.name not in names and _needs_a_tool(turn, call, in_framework)
     ]
 
 
 def _replayed_turns(plan: Plan, tape: Run) -> Sequence[Turn]:
+    if plan.reuse_results:
+        return tape.turns  # a live turn may repeat any call
     first_live = plan.fork_turn() or len(tape.turns) + 1
     return tape.turns[first_seen_turn(plan) - 1 : first_live - 1]
 
@@ -158,13 +160,13 @@ def _takes_every_call_of(run: ToolRun, call: ToolCall) -> bool:
     return bare_name(run.function) == call.name or dispatches(run.args, call)
 
 
-def _needs_a_tool(turn: Turn, call: ToolCall, has_framework: bool) -> bool:
+def _needs_a_tool(turn: Turn, call: ToolCall, in_framework: bool) -> bool:
     if call.result is None:
         # A framework's hook would have seen the call run. Any other agent may have run it and told nobody.
-        return not (has_framework or FINAL_CALL.search(call.signature))
+        return not (in_framework or FINAL_CALL.search(call.signature))
     offered = turn.setup.tools if turn.setup and not call.in_text else {}
     is_made_up = bool(offered) and call.name not in offered
-    if has_framework:
+    if in_framework:
         return not (is_made_up or TURNED_DOWN.search(call.result))
     return not (is_made_up and call.went_wrong)
 
@@ -184,8 +186,3 @@ def _tool_names(tape: Run) -> set[str]:
     return (
         offered | {call.name for turn in tape.turns for call in turn.server_calls} | {call.name for call in tape.calls}
     )
-
-
-def bare_name(function: str) -> str:
-    """A function's name with no module or class."""
-    return function.replace(":", ".").rpartition(".")[2]

@@ -161,12 +161,16 @@ async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:
 
 
 def _dispatch(engine: Engine, given: Dispatch) -> Object:
+    hooks = [
+        Hook(given.function, file, digest, framework=given.framework) for file, digest in given.files or [("", "")]
+    ]
+    for hook in hooks if engine.plan.reuse_results and not given.steers else ():
+        engine.hooks.check_unchanged(hook)  # whether the tool runs may depend on that
     order = engine.tools.dispatch(given) if engine.hooks.holds(given.framework) else None
     if order is None:
         return {"mode": "unheld"}
     engine.hooks.frameworks.used(given.framework)
-    for file, digest in given.files or [("", "")]:
-        hook = Hook(given.function, file, digest, framework=given.framework)
+    for hook in hooks:
         engine.hooks.announce(hook)
         if order["mode"] == "recorded":
             engine.hooks.check_unchanged(hook)
@@ -182,7 +186,7 @@ def _take_news(engine: Engine, news: str, fields: Object) -> None:
             engine.hooks.frameworks.found(LoadedFramework(**fields))
         case "unreadable":
             name, cause = fields["name"], clip(fields["cause"], 200)
-            if not engine.playback.is_live:
+            if not engine.playback.is_live or engine.plan.reuse_results:
                 engine.hooks.check_unreadable(name, cause)
             engine.journal.warn(
                 f"Replay does not know this version of {name}, and could not hold a tool ({cause}). {REMEDY}."

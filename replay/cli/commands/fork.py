@@ -37,6 +37,12 @@ from replay.importers import split_index
 @options.guard
 @click.option("--append-system", metavar="TEXT", help="Add this to the system prompt of live calls.")
 @click.option("--model", metavar="NAME", help="Use this model for live calls.")
+@click.option(
+    "--reuse-results",
+    is_flag=True,
+    help="In live turns, a call that the recording has gets the recorded result, and does not run. Any other call "
+    "ends the fork, unless --allow names its tool.",
+)
 @click.option("--samples", type=click.IntRange(min=1), metavar="N", help="Fork N times, and report how they went.")
 @options.check
 @click.option(

@@ -16,6 +16,8 @@ def with_unheld_turns_skipped(plan: Plan, warn: Warn, control: Plan | None = Non
 
     If the `control` has to skip, so does the plan, since the two may differ in nothing but the change.
     """
+    if plan.reuse_results:
+        return plan  # a live turn could repeat a skipped call, and nothing would hold it
     if plan.tools not in (None, "recorded") or not (unheld(plan) or (control and unheld(control))):
         return plan
     turn = first_live_turn(plan)
