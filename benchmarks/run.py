@@ -15,6 +15,7 @@ import guard_hook
 import overhead
 import proxy
 import sandbox
+import suite
 import workspaces
 from measuring import ROOT
 from recordings import decide, scripted_model
@@ -25,6 +26,7 @@ PARTS = (
     overhead.agent,
     overhead.https,
     overhead.startup,
+    suite.suite,
     sandbox.sandbox,
     proxy.big_recording,
     proxy.long_recording,

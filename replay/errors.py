@@ -39,6 +39,10 @@ class HookError(ReplayError):
     """Tools cannot be held still as asked."""
 
 
+class ToolChanged(HookError):
+    """A tool's code has changed since it was recorded, and nobody has said whether to hold it all the same."""
+
+
 class GuardError(ReplayError):
     """A guard cannot be built, or crashed."""
 

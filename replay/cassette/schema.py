@@ -163,7 +163,7 @@ class SkipLine(Struct):
 class HookLine(Struct):
     function: str
     file: str
-    digest: str
+    digest: str = ""
     name: str | None = None
     framework: str | None = None
 
@@ -178,6 +178,7 @@ class ToolLine(Struct):
     call: Whole | None = None
     context: list[list[str | Whole]] = []
     left: list[tuple[str, str]] | None = None
+    code: tuple[tuple[str, str, str], ...] = ()
 
 
 class ProgramsLine(Struct):

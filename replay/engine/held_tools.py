@@ -14,6 +14,7 @@ from replay.engine.ports import Files, Incoming
 from replay.engine.recorded_tools import Attribution, RecordedTools, Substitutes, process_of
 from replay.engine.result_reuse import ResultReuse
 from replay.engine.tape import RecordedRequest
+from replay.engine.tool_code import CodeCheck, as_code, changed_code_error
 from replay.errors import Diverged, HookError
 from replay.guards.trials import first_departure
 from replay.model.entries import ToolRun
@@ -45,7 +46,7 @@ class Dispatch(NamedTuple):
     inside: int | None  # the tool run in progress there
     steers: bool  # a handoff, a subagent or a final answer, which always runs
     state: str | None  # what the tool keeps from one call to the next
-    files: Sequence[Sequence[str]]  # the name and digest of each of the user's files that hold its code
+    file: str  # the user's file that holds its code, if there is one
     can_run_dry: bool
 
     @property
@@ -58,13 +59,14 @@ class HeldTools:
 
     def __init__(self, plan: Plan, playback: Playback, journal: Journal, hooks: HookCheck, files: Files | None) -> None:
         self._plan, self._playback, self._journal = plan, playback, journal
+        self.code = CodeCheck(plan)
         self._attribution = Attribution()
         self._recorded = RecordedTools(
             playback.tape.run, plan.masks, journal.sink.scrub, dry_run=plan.tools == "dry-run"
         )
         self._substitutes = Substitutes(plan, playback, journal.conversations, self._recorded, files)
         self.reuse = (
-            ResultReuse(plan, playback, journal, hooks, self._recorded, self._substitutes)
+            ResultReuse(plan, playback, journal, hooks, self.code, self._recorded, self._substitutes)
             if plan.reuse_results
             else None
         )
@@ -180,6 +182,8 @@ class HeldTools:
         self._begun[self._count] = Begun(function, args, paths, call, recorded, process)
         if recorded is None or runs:
             return {"number": self._count, "mode": "live"}
+        if self._plan.tools is None and not self.reuse and (file := self.code.changed_file(recorded)):
+            raise changed_code_error(file, function, call.name if call else None)
         if "unrecordable" in recorded.outcome:
             raise HookError(_unrecordable(function, recorded.outcome))
         return {
@@ -195,11 +199,12 @@ class HeldTools:
         seconds: float,
         changed: Sequence[Sequence[str | int]] = (),
         left: Sequence[tuple[str, str]] | None = None,
+        code: Sequence[Sequence[str]] = (),
     ) -> list[RecordedRequest]:
         """Record how a run ended, and give the model calls that it did not make because it was held.
 
         With no `outcome` it gave the recorded one. `changed` has the paths to what it changed in place, and `left`
-        the files and variables that it changed.
+        the files and variables that it changed. `code` is what it ran.
         """
         function, args, context, call, recorded, _ = self._begun.pop(number)
         context |= set(map(tuple, changed))
@@ -208,14 +213,14 @@ class HeldTools:
             assert recorded is not None
             outcome, seconds, skipped = recorded.outcome, recorded.seconds, self._made_inside(recorded)
             context |= set(map(tuple, recorded.context))
-            left = recorded.left
+            left, code = recorded.left, self.code.kept(function, recorded)
         if "unrecordable" in outcome:
             self._journal.warn(_unrecordable(function, outcome))
         if kinds := outcome.get("as_text"):
             self._journal.warn(f"{function} gave a {clip(', '.join(kinds))}, of which only the text can be replayed.")
         turn, position = call.place if call else (None, None)
         paths = sorted(map(list, context), key=str)
-        run = ToolRun(number, function, args, outcome, round(seconds, 4), turn, position, paths, left)
+        run = ToolRun(number, function, args, outcome, round(seconds, 4), turn, position, paths, left, as_code(code))
         self._journal.sink.write(run)
         return skipped
 

@@ -10,7 +10,6 @@ from replay.model.entries import Hook, ToolRun
 from replay.values import ProjectDefault
 
 REMEDY = "Name the agent's tool function with --hook NAME"
-DRY_RUN_LIMIT = "dry-run cannot see a connection that is already open, nor what C code does"
 NO_FRAMEWORKS = "none"  # as a hook's name
 MCP = "MCP"  # Python's client is held like a framework, but an agent may have other tools beside it
 
@@ -143,7 +142,6 @@ class HookCheck:
 
     def __init__(self, plan: Plan, sink: Sink) -> None:
         self.frameworks = Frameworks()
-        self.changed: dict[str, str] = {}  # the functions whose code is not as recorded, each with what changed
         self._plan = plan
         self._sink = sink
         self._recorded = recorded_hooks(plan)
@@ -171,25 +169,11 @@ class HookCheck:
             return
         self._found.append(hook)
         self._sink.write(hook)
-        if hook.framework is None:  # a framework's tool is only checked once it is about to be held
-            self.check_unchanged(hook)
 
     def check_unreadable(self, framework: str, cause: str) -> None:
         """Raise if a framework's call had to be held, and the hook could not read it."""
         if not self._plan.lets_tools_run and any(hook.framework == framework for hook in self._recorded):
             raise cannot_hold(framework, cause)
-
-    def check_unchanged(self, hook: Hook) -> None:
-        digests = {each.digest for each in self._recorded if each.function == hook.function}
-        if not digests or not hook.file or hook.digest in digests:
-            return
-        self.changed[hook.function] = hook.file
-        if self._plan.tools is None and not self._plan.reuse_results:
-            raise HookError(
-                f"{hook.file} has changed since it was recorded, and a guard inside {hook.function} would be skipped. "
-                f"Choose --tools recorded (skip it), dry-run (run it up to its first side effect; {DRY_RUN_LIMIT}) "
-                "or live (run it)"
-            )
 
     def warnings(self) -> Iterator[str]:
         """For a recording that had tool calls: whether the project's hooks held none of them."""

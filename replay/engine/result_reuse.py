@@ -16,6 +16,7 @@ from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.recorded_tools import RecordedTools, Substitutes, dispatches
 from replay.engine.requests import AgentRequest
+from replay.engine.tool_code import CodeCheck
 from replay.errors import HookError, NotAllowed
 from replay.model.entries import ToolRun
 from replay.model.run import FINAL_CALL
@@ -44,11 +45,12 @@ class ResultReuse:
         playback: Playback,
         journal: Journal,
         hooks: HookCheck,
+        code: CodeCheck,
         recorded: RecordedTools,
         substitutes: Substitutes,
     ) -> None:
         self._plan, self._playback, self._journal, self._hooks = plan, playback, journal, hooks
-        self._recorded, self._substitutes = recorded, substitutes
+        self._code, self._recorded, self._substitutes = code, recorded, substitutes
         self._tape = playback.tape.run
         self._runs = group_by(self._tape.all(ToolRun), lambda run: (run.turn, run.call))
         self._frameworks = {hook.function: hook.framework for hook in recorded_hooks(plan) if hook.framework}
@@ -61,11 +63,12 @@ class ResultReuse:
         self._ran: dict[Place, ToolCall] = {}
         self._ran_with_no_call: list[ToolCall] = []
         self._refused: ToolCall | None = None
+        self._changed: dict[str, None] = {}  # the functions whose code has changed
         self._stale: dict[str, None] = {}  # tools that kept a recorded result, though their code has changed
 
     def report(self, is_outdated: bool) -> Reuse:
         ran = (*self._ran.values(), *self._ran_with_no_call)
-        changed = tuple(self._hooks.changed)
+        changed = tuple(self._changed)
         return Reuse(tuple(self._reused.values()), ran, self._refused, changed, is_outdated or bool(changed))
 
     def warnings(self) -> Iterator[str]:
@@ -228,7 +231,10 @@ class ResultReuse:
         run = found or self._recorded_run(function, args, context, call)
         needed = self._name_to_allow(function, args, call)
         is_allowed = needed in self._plan.allow or tool_of(function) in self._plan.allow
-        is_stale = function in self._hooks.changed and self._plan.tools not in ("recorded", "dry-run")
+        has_changed = bool(run and self._code.changed_file(run))
+        if has_changed:
+            self._changed[function] = None
+        is_stale = has_changed and self._plan.tools not in ("recorded", "dry-run")
         if is_allowed and (run is None or is_stale or (found and wants_to_run)):
             self._note_run(function, args, call)
             return None

@@ -199,14 +199,19 @@ class Result(NamedTuple):
 class Hook(NamedTuple):
     """A function that was wrapped. `name` is as the user gave it, or None for the decorator.
 
-    A tool that was held at its `framework`'s dispatch point has one for each of the user's files that hold its code.
+    A tool that was held at its `framework`'s dispatch point has one too. Only formats 1 and 2 have a `digest`, which
+    is of the whole `file`.
     """
 
     function: str
     file: str
-    digest: str
+    digest: str = ""
     name: str | None = None
     framework: str | None = None
+
+
+# For each of the project's files that a tool ran: its name, what ran there, and a digest. The tool's own file is first.
+Code = tuple[tuple[str, str, str], ...]
 
 
 class ToolRun(NamedTuple):
@@ -224,6 +229,7 @@ class ToolRun(NamedTuple):
     call: int | None = None
     context: Sequence[Sequence[str | int]] = ()
     left: Sequence[tuple[str, str]] | None = None  # each file or variable that it changed, and how, if that was seen
+    code: Code = ()
 
 
 class Programs(NamedTuple):

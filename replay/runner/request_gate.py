@@ -135,15 +135,22 @@ async def _answer_reads(starting: "StartingAgent", answer: AnswerHook, question:
 
 
 async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:
-    """The hook may `begin` a run of a function or `dispatch` a framework's call, `end` either, or bring news."""
+    """The hook may `begin` a run of a function or `dispatch` a framework's call, `end` either, or bring news.
+
+    It may also ask what `code` the recording's tools ran.
+    """
     if engine.error:
         raise engine.error
     try:
         fields = loads(content)
         check_depth(fields)
+        if question == "code":
+            return engine.tools.code.recorded()
         if question == "end":
             answer, ended = {}, fields
         elif question in ("begin", "dispatch"):
+            if code := fields.pop("code", None):
+                engine.tools.code.found(**code)
             answer = engine.tools.begin(**fields) if question == "begin" else _dispatch(engine, Dispatch(**fields))
             if answer["mode"] != "recorded":
                 return answer
@@ -161,19 +168,11 @@ async def _answer_hook(engine: Engine, question: str, content: bytes) -> Object:
 
 
 def _dispatch(engine: Engine, given: Dispatch) -> Object:
-    hooks = [
-        Hook(given.function, file, digest, framework=given.framework) for file, digest in given.files or [("", "")]
-    ]
-    for hook in hooks if engine.plan.reuse_results and not given.steers else ():
-        engine.hooks.check_unchanged(hook)  # whether the tool runs may depend on that
     order = engine.tools.dispatch(given) if engine.hooks.holds(given.framework) else None
     if order is None:
         return {"mode": "unheld"}
     engine.hooks.frameworks.used(given.framework)
-    for hook in hooks:
-        engine.hooks.announce(hook)
-        if order["mode"] == "recorded":
-            engine.hooks.check_unchanged(hook)
+    engine.hooks.announce(Hook(given.function, given.file, framework=given.framework))
     return order
 
 

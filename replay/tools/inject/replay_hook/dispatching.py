@@ -17,8 +17,9 @@ from . import link, values
 from .arguments import Arguments
 from .frameworks import MCP, Call, Point
 from .link import is_installed
+from .tool_code import ToolCode
 from .tracebacks import hide_ours
-from .wrapping import ReportedRun, fingerprint, for_proxy, function_behind, swap, unswapped
+from .wrapping import ReportedRun, ask_to_run, code_of, for_proxy, function_behind, swap, unswapped
 
 PRINTED = "_print_outputs"
 
@@ -117,12 +118,13 @@ class Dispatcher:
     @contextmanager
     def _holding(self, framework: str, call: Call, step: _Invocation) -> Iterator[None]:
         functions = _functions_of(call.functions)
-        order = _ask(framework, call, functions)
+        code = _code_behind(call, functions)
+        order = _ask(framework, call, functions, code)
         if order["mode"] == "unheld":
             yield
             return
         self._carry_into_pools()
-        run, dry_run = _DispatchedRun(order, call), None
+        run, dry_run = _DispatchedRun(order, call, code), None
         if order["mode"] == "dry-run":
             dry_run = link.DryRun(order["outcome"], call.own_value)
             for function in functions:
@@ -179,8 +181,8 @@ def _running_dry(dry_run: link.DryRun, original: FunctionType, step: _Invocation
 
 
 class _DispatchedRun(ReportedRun):
-    def __init__(self, order: dict[str, Any], call: Call) -> None:
-        super().__init__(order)
+    def __init__(self, order: dict[str, Any], call: Call, code: ToolCode | None) -> None:
+        super().__init__(order, code, {})
         self._call = call
 
     def outcome(self, failure: BaseException | None) -> dict[str, Any]:
@@ -211,20 +213,24 @@ def _read(
         return None
 
 
-def _ask(framework: str, call: Call, functions: list[FunctionType]) -> dict[str, Any]:
-    assert link.current is not None
-    paths = {_file_of(each) for each in (*functions, *_functions_of(call.sources))}
-    paths |= {each for each in call.sources if isinstance(each, str)}
-    return link.current.ask(
+def _code_behind(call: Call, functions: list[FunctionType]) -> ToolCode | None:
+    codes = [unswapped(each).__code__ for each in (*reversed(functions), *_functions_of(call.sources))]
+    scripts = [each for each in call.sources if isinstance(each, str) and _is_the_users(each)]
+    return code_of([each for each in codes if _is_the_users(each.co_filename)], scripts)
+
+
+def _ask(framework: str, call: Call, functions: list[FunctionType], code: ToolCode | None) -> dict[str, Any]:
+    return ask_to_run(
         "dispatch",
+        f"{call.tool} ({framework})",
+        code,
         framework=framework,
         tool=call.tool,
         call_id=call.id,
         steers=call.steers,
         state=call.state,
-        process=os.getpid(),
         inside=link.inside.get(),
-        files=[fingerprint(path) for path in sorted(paths) if _is_the_users(path)],
+        file=os.path.basename(code.own_file) if code else "",  # noqa: PTH119
         can_run_dry=any(_is_the_users(_file_of(each)) for each in functions),
         **for_proxy(Arguments(call.args if isinstance(call.args, dict) else {"input": call.args})),
     )

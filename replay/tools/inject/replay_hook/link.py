@@ -74,6 +74,7 @@ class Link:
         self.earlier_urls: tuple[str, ...] = ()  # of this process's past runs, at which a client may still point
         self.ways: dict[object, str] = {}  # the number that the proxy gave each client's way to its server
         self.variables: dict[str, str] = {}  # those that bring a program to the run
+        self.recorded_code: dict[str, Any] | None = None  # what each function ran, until it has been read again
         self._halt = halt
 
     def ask(self, question: str, **fields: object) -> dict[str, Any]:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
-import linecache
 import os
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from . import effects, link, values
 from .arguments import Arguments, changes_in
+from .tool_code import ToolCode, tool_names_in
 from .tracebacks import GENERATED_FILE, hide_ours
+from .tracing import Trace, traced
 
 # The wrappers that `@replay.tool` has made, for a run that begins later in this process.
 decorated: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -62,21 +62,30 @@ def hooked(function: Any, name: str | None = None) -> Any:
 
 
 def announce(function: Any, name: str | None) -> None:
-    """Tell the proxy that a function is hooked, and how its file reads."""
+    """Tell the proxy that a function is hooked."""
     if link.current is None:
         return
-    file, digest = fingerprint(inspect.unwrap(function).__code__.co_filename)
+    file = os.path.basename(inspect.unwrap(function).__code__.co_filename)  # noqa: PTH119
     parameters = list(inspect.signature(function).parameters)
-    link.current.ask(
-        "announce", function=_name_of(function), file=file, digest=digest, name=name, parameters=parameters
-    )
+    link.current.ask("announce", function=_name_of(function), file=file, name=name, parameters=parameters)
 
 
-def fingerprint(path: str) -> tuple[str, str]:
-    """A file's name, and a digest of how it reads."""
-    linecache.checkcache(path)
-    digest = hashlib.sha256("".join(linecache.getlines(path)).encode(errors="replace")).hexdigest()[:16]
-    return os.path.basename(path), digest  # noqa: PTH119
+def code_of(functions: Sequence[CodeType], scripts: Sequence[str] = ()) -> ToolCode | None:
+    assert link.current is not None
+    return ToolCode(functions, scripts, link.current.folder) if functions or scripts else None
+
+
+def ask_to_run(question: str, known_as: str, code: ToolCode | None, **fields: object) -> dict[str, Any]:
+    """Ask whether a tool may run. The first time, this tells the proxy how the code that was recorded reads now."""
+    line = link.current
+    assert line is not None
+    if line.recorded_code is None:
+        line.recorded_code = line.ask("code")
+    if code and (recorded := line.recorded_code.get(known_as, [[]])):
+        fields["code"] = {"function": known_as, "codes": list(map(code.reread, recorded)), "files": code.text_digests()}
+    order = line.ask(question, process=os.getpid(), **fields)
+    line.recorded_code[known_as] = []
+    return order
 
 
 def _name_of(function: Any) -> str:
@@ -86,8 +95,11 @@ def _name_of(function: Any) -> str:
 class ReportedRun:
     """One run of a tool, under the proxy's `order`."""
 
-    def __init__(self, order: dict[str, Any]) -> None:
+    def __init__(self, order: dict[str, Any], code: ToolCode | None, arguments: Mapping[str, Any]) -> None:
+        """A dispatcher's `arguments` say which of its tools is meant."""
         assert link.current is not None
+        self._code = code
+        self._tool_names = tool_names_in(arguments) if order["mode"] != "recorded" else {}
         self.value: Any = None
         self.order = order
         self.replaying = False
@@ -100,8 +112,9 @@ class ReportedRun:
         failure: BaseException | None = None
         inside = link.inside.set(self.order["number"])
         watched = effects.Effects(self._link.folder, self.variables()) if self.order["mode"] == "live" else None
+        trace = Trace() if self._code and self.order["mode"] != "recorded" else None
         try:
-            with link.setting(effects.watching, watched):
+            with link.setting(effects.watching, watched), traced(trace):
                 yield
         except link.Halt:
             raise
@@ -114,9 +127,9 @@ class ReportedRun:
         if self.order["mode"] != "recorded":
             seconds, outcome = time.monotonic() - started, None if self.replaying else self.outcome(failure)
             left = watched and watched.left()
-            self._link.ask(
-                "end", number=self.order["number"], outcome=outcome, seconds=seconds, changed=self.changed(), left=left
-            )
+            code = self._code.after(trace, self._tool_names) if self._code and trace and outcome else ()
+            ended = {"outcome": outcome, "seconds": seconds, "changed": self.changed(), "left": left, "code": code}
+            self._link.ask("end", number=self.order["number"], **ended)
         if failure is not None and not self.replaying:
             raise failure
 
@@ -152,8 +165,10 @@ class _FunctionRun(ReportedRun):
         self._given = {name: value for name, value in given.items() if name not in ("self", "cls")}
         self._owner = given.get("self", given.get("cls"))
         self._arguments = self._read_arguments()
-        asked = for_proxy(self._arguments)
-        super().__init__(link.current.ask("begin", function=_name_of(function), process=os.getpid(), **asked))
+        name, code = _name_of(function), code_of([inspect.unwrap(function).__code__])
+        super().__init__(
+            ask_to_run("begin", name, code, function=name, **for_proxy(self._arguments)), code, self._given
+        )
 
     def _read_arguments(self) -> Arguments:
         function = inspect.unwrap(self._function)
