@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from replay.commands.corpus import Sources
     from replay.commands.diff import DiffResult
     from replay.commands.diff.folders import FolderDiff
+    from replay.commands.diff.git import GitDiff
     from replay.commands.experiment import Experiment
     from replay.commands.folder_experiment.report import FolderExperiment
     from replay.commands.play_folder import FolderPlay
@@ -333,6 +334,33 @@ def diff(
             price=price,
         )
         return diff_runs_or_folders(a, b, options, warn)
+
+
+def diff_git(
+    rev: str = "HEAD",
+    paths: PathLike | Iterable[PathLike] = (),
+    *,
+    ignore: Texts = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+    price: PriceLike | None = None,
+) -> "GitDiff":
+    """Compare the cassettes under `paths`, or all in the current repository, with those of the commit `rev`."""
+    from replay.commands.diff.git import diff_git
+
+    given = [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    with _python_call(rev, *given, ignore) as warn:
+        options = Options.of(
+            ignore=ignore,
+            ignore_fields=ignore_fields,
+            ignore_field=ignore_field,
+            error_pattern=error_pattern,
+            text_calls=text_calls,
+            price=price,
+        )
+        return diff_git(rev, given, options, warn)
 
 
 def backtest(

@@ -1,9 +1,10 @@
-"""`show`: one run, whole, by turn, searched, by file, or as it is recorded."""
+"""`show`: one run, whole, by turn, searched, by file, as a transcript, or as it is recorded."""
 
 import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,6 +16,8 @@ from replay.commands.options import Options, PathLike, Warn
 from replay.errors import InputError, UsageError
 from replay.files import is_locked
 from replay.importers import split_index
+from replay.importers.content import opened
+from replay.importers.known import is_cassette
 from replay.model.entries import Header
 from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
@@ -25,9 +28,10 @@ from replay.render.console import Terminal
 from replay.render.documents import of_run
 from replay.render.file_changes import FileHistory, file_changes, file_history
 from replay.render.terminal import GUTTER, Following, show_file_change, show_run, show_summary, show_turn
+from replay.render.transcript import transcript
 from replay.render.turns import seen_by
 from replay.secrets.shown import shown_document, shown_run
-from replay.values import Json, Object, clip, dumps, group_by, plural
+from replay.values import Json, Object, clip, dumps, group_by, plural, utf8
 
 BEFORE_A_HIT, AFTER_A_HIT = 40, 100  # characters
 MOST_LINES = 3  # of one text
@@ -56,6 +60,27 @@ def grep(source: PathLike | Run, regex: str, options: Options, warn: Warn) -> "M
 def changes_to(source: PathLike | Run, file: str, options: Options, warn: Warn) -> "FileReport":
     """What each turn did to one file of the run's workspace."""
     return FileReport(file_history(shown_run(options.load(source, warn)), file))
+
+
+def transcript_of(source: str, options: Options, warn: Warn, is_for_git: bool) -> Iterator[bytes]:
+    """A run's transcript. Git gives up a whole diff if this fails, so it gets any other file's own text."""
+    is_foreign = is_for_git and Path(source).is_file() and not is_cassette(source)
+    try:
+        run = None if is_foreign else shown_run(options.load(source, warn))
+    except InputError as error:
+        if not (is_for_git and Path(source).is_file()):
+            raise
+        warn(str(error))
+        run = None
+    return _own_bytes(source) if run is None else (utf8(f"{line}\n") for line in transcript(run))
+
+
+def _own_bytes(source: str) -> Iterator[bytes]:
+    try:
+        with opened(source) as file:
+            yield from iter(partial(file.read, 2**20), b"")
+    except (InputError, OSError) as error:
+        yield utf8(f"{str(error).replace(source, 'this file')}\n")
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,26 @@
 """The formats that are read, and which of them a file is in."""
 
 import codecs
+import gzip
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from itertools import islice
+from pathlib import Path
 from typing import Protocol, cast
 
 from replay.errors import InputError, UnknownFormatError
-from replay.importers.content import LINES_TRIED, Content, DamagedRun, NotJsonError, opened, read_within_limit
+from replay.importers.content import (
+    GZIP_START,
+    LINES_TRIED,
+    Content,
+    DamagedRun,
+    NotJsonError,
+    opened,
+    read_within_limit,
+)
 from replay.model.patterns import lazy_regex
 from replay.model.run import Run
 
@@ -69,6 +80,17 @@ class Format(Protocol):
     def recognises(self, content: Content) -> bool: ...
 
     def read(self, content: Content) -> Iterable[Run | DamagedRun]: ...
+
+
+def is_cassette(path: str) -> bool:
+    """Whether a file starts as a cassette does, plain or gzipped. One whose start cannot be read may be one."""
+    try:
+        with Path(path).open("rb") as file:
+            is_packed = file.read(len(GZIP_START)) == GZIP_START
+            file.seek(0)
+            return bool(OUR_START.match((gzip.GzipFile(fileobj=file) if is_packed else file).read(4096)))
+    except (OSError, EOFError, zlib.error):
+        return True
 
 
 def runs_in(source: str) -> Iterator[Run | DamagedRun]:

@@ -220,7 +220,7 @@ def test_a_fork_may_change_to_a_model_that_wants_signatures(model, stream):
         agent(stream, model="gemini-2.0-flash")
     assert [(seen.model, seen.system) for seen in model.seen[3:]] == [(MODEL, "Be brief.\n\nHurry.")] * 2
     assert [turn.model for turn in replay.load("fork.jsonl").turns] == ["gemini-2.0-flash", MODEL, MODEL]
-    assert "turn 2: a setting changed: model" in report("diff run.jsonl fork.jsonl", 1).stdout
+    assert "turn 2: the model changed from" in report("diff run.jsonl fork.jsonl", 1).stdout
     assert "the text of a" in report("show fork.jsonl --turn 2").stdout
 
 

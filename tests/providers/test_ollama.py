@@ -188,7 +188,7 @@ def test_a_fork_changes_the_model_and_the_prompt(model, stream, tools):
     with replay.fork("run.jsonl", tools=tools, output="fork.jsonl", at=2, model="gemma3", append_system="Hurry."):
         talk(stream)
     assert [(seen.body["model"], seen.system) for seen in model.seen[3:]] == [("gemma3", "Be brief.\n\nHurry.")] * 2
-    assert "turn 2: a setting changed: model" in report("diff run.jsonl fork.jsonl", 1).stdout
+    assert "turn 2: the model changed from" in report("diff run.jsonl fork.jsonl", 1).stdout
     assert "the text of a" in report("show fork.jsonl --turn 2").stdout
 
 

@@ -38,11 +38,11 @@ def test_diff_ignores_ids_streaming_and_the_order_of_conversations(model):
 @pytest.mark.parametrize(
     ("change", "summary"),
     [
-        (lambda request: request.update(system="Be long."), "the prompt changed"),
+        (lambda request: request.update(system="Be long."), "the system prompt changed"),
         (lambda request: request["messages"][0].update(content="Stop."), "the prompt changed"),
-        (lambda request: request["tools"][0].update(description="Reads."), "a tool's description changed: read"),
-        (lambda request: request["tools"].clear(), "a tool was removed: read"),
-        (lambda request: request.update(model="other"), "a setting changed: model"),
+        (lambda request: request["tools"][0].update(description="Reads."), "the description of the tool read changed"),
+        (lambda request: request["tools"].clear(), "the tool read was removed"),
+        (lambda request: request.update(model="other"), "the model changed from claude-haiku-4-5 to other"),
     ],
 )
 def test_diff_names_the_kind_of_difference(model, change, summary):

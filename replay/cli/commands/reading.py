@@ -12,6 +12,7 @@ from replay.commands.options import Options
 from replay.errors import InputError, UsageError
 from replay.importers.known import READ
 from replay.render.words import visible
+from replay.values import utf8
 
 
 @click.command("show")
@@ -31,6 +32,16 @@ from replay.render.words import visible
     help="Print each turn's changes to this file. The run must have been recorded with --workspace.",
 )
 @click.option("--follow", is_flag=True, help="Print a recording as it grows, until it ends.")
+@click.option(
+    "--transcript",
+    is_flag=True,
+    help="Print the whole run as plain text, with its system prompt and tools, and with no ids, times or usage.",
+)
+@click.option(
+    "--textconv",
+    is_flag=True,
+    help="For `git diff`: print a cassette as --transcript does, and any other file as it is.",
+)
 @options.error_pattern
 @options.text_calls
 @options.price
@@ -43,6 +54,8 @@ def show(
     grep: str | None,
     file: str | None,
     follow: bool,
+    transcript: bool,
+    textconv: bool,
     html: Path | None,
     as_json: bool,
     **common: Any,
@@ -56,11 +69,12 @@ def show(
     from replay.commands import show as views
     from replay.render.console import Terminal
 
-    chosen = {"--grep": grep is not None, "--file": file is not None, "--follow": follow}
+    only_text = {"--follow": follow, "--transcript": transcript, "--textconv": textconv}
+    chosen = {"--grep": grep is not None, "--file": file is not None} | only_text
     _at_most_one(chosen | {"--turn": bool(turn)})
     _at_most_one(chosen | {"--html": bool(html)})
-    _at_most_one({"--follow": follow, "--json": as_json})
-    given = Options(**common)
+    _at_most_one(only_text | {"--json": as_json})
+    given = Options(**common) if textconv else options.given(common)  # a fault in pyproject.toml must not stop git
     if os.path.isdir(cassette):  # noqa: PTH112  # Path raises on a long word
         from replay.commands.kept_report import kept_report
 
@@ -72,6 +86,9 @@ def show(
             options.print_result(kept, as_json)
     elif follow:
         views.follow(cassette, given, complain, Terminal())
+    elif transcript or textconv:
+        sys.stdout.buffer.writelines(views.transcript_of(cassette, given, complain, is_for_git=textconv))
+        sys.stdout.flush()
     elif grep is not None:
         options.print_result(views.grep(cassette, grep, given, complain), as_json)
     elif file is not None:
@@ -91,30 +108,46 @@ def _at_most_one(given: dict[str, bool]) -> None:
 
 
 @click.command("diff")
-@click.argument("a", shell_complete=completion.paths)
-@click.argument("b", shell_complete=completion.paths)
+@click.argument("words", nargs=-1, metavar="A B | --git [REV] [PATH...]", shell_complete=completion.paths)
+@click.option("--git", is_flag=True, help="Compare cassettes with their committed versions.")
+@click.option("--markdown", is_flag=True, help="Print what changed, and whose behaviour did, for a pull request.")
 @options.ignore
+@options.ignore_field
 @options.error_pattern
 @options.text_calls
 @options.price
 @options.html
 @options.force
 @options.as_json
-def diff(a: str, b: str, html: Path | None, as_json: bool, **common: Any) -> None:
+def diff(words: tuple[str, ...], git: bool, markdown: bool, html: Path | None, as_json: bool, **common: Any) -> None:
     """Compare two runs turn by turn, starting with the first difference and its cause.
 
     Ids, timings, token usage and streaming are ignored. A text that differs only in a time or a duration counts as a
     difference, but other differences are reported first. The exit status is 1 if the runs differ.
 
     A and B may be two folders. Their runs are then paired by name, and each pair gets a row.
-    """
-    from replay.commands.diff.folders import diff_runs_or_folders
 
-    given = Options(**common)
-    result = diff_runs_or_folders(a, b, given, complain)
+    With --git, the cassettes under each PATH, or all in the repository, are compared with those of the commit REV
+    (HEAD by default). A change that runs share is stated once, and then come the runs whose behaviour changed.
+    """
+    from replay.commands.diff import DiffResult
+    from replay.commands.diff.folders import FolderDiff, diff_runs_or_folders
+    from replay.commands.diff.git import diff_git, revision_and_paths
+
+    _at_most_one({"--markdown": markdown, "--json": as_json})
+    if not git and len(words) != 2:
+        raise click.UsageError("Give two runs, two folders, or --git.", click.get_current_context())
+    given = options.given(common)
+    if git:
+        result: DiffResult | FolderDiff = diff_git(*revision_and_paths(words), given, complain)
+    else:
+        result = diff_runs_or_folders(words[0], words[1], given, complain)
     if html:
         options.save(html, result.page(), given.force, result.sources)
-    options.print_result(result, as_json)
+    if markdown:
+        click.echo(utf8(result.markdown()), nl=False)
+    else:
+        options.print_result(result, as_json)
     sys.exit(result.exit_status)
 
 

@@ -1,15 +1,21 @@
 """`diff`: where two runs first differ, and why. Here are the command, its result and its JSON."""
 
+from functools import cached_property
 from typing import NamedTuple
 
+from replay.commands.diff.behaviour import Behaviour, compare_behaviour
 from replay.commands.diff.compare import Diff, compare
+from replay.commands.diff.markdown import as_markdown
 from replay.commands.diff.report import show_diff
+from replay.commands.diff.review import ComparedRuns, Name, review_of, topics_of
 from replay.commands.options import Options, PathLike, Warn
+from replay.engine.ignored_fields import fields_in
 from replay.engine.matching import ABSENT, Masks
 from replay.model.prices import Price
 from replay.model.run import Run
 from replay.render.console import Terminal
 from replay.render.documents import as_printed, of_totals
+from replay.render.words import name_of
 from replay.secrets.shown import shown_runs, shown_text
 from replay.values import Json, Object
 
@@ -17,7 +23,10 @@ from replay.values import Json, Object
 def diff(a: PathLike | Run, b: PathLike | Run, options: Options, warn: Warn = lambda warning: None) -> "DiffResult":
     """Compare two runs turn by turn."""
     first, second = shown_runs([options.load(a, warn), options.load(b, warn)])
-    return DiffResult(compare(first, second, Masks(options.ignore).for_runs(first, second)), options.price)
+    masks = options.masks(first, second)
+    for warning in masks.fields.warnings(fields_in(first, second)):
+        warn(warning)
+    return DiffResult(compare(first, second, masks), masks, options.price)
 
 
 class TurnDifference(NamedTuple):
@@ -34,12 +43,17 @@ class TurnDifference(NamedTuple):
 class DiffResult:
     """How two runs differ. `first_difference` is a turn, and `kind` says what differs there."""
 
-    def __init__(self, comparison: Diff, price: Price | None) -> None:
-        self.comparison, self._price = comparison, price
+    def __init__(self, comparison: Diff, masks: Masks, price: Price | None) -> None:
+        self.comparison, self._masks, self._price = comparison, masks, price
         first = comparison.first
         self.same = first is None
         self.first_difference = first.turn if first else None
         self.kind = first.changes[0].kind if first else None
+
+    @cached_property
+    def behaviour(self) -> Behaviour:
+        """Whether the agent made the same calls, with turns and cost before and after."""
+        return compare_behaviour(self.comparison.a, self.comparison.b, self._masks, self._price)
 
     @property
     def exit_status(self) -> int:
@@ -76,9 +90,23 @@ class DiffResult:
                 "lead": lead and {"turn": lead.row.turn, "kind": lead.change.kind, "summary": lead.change.summary},
                 "passed_over": len(found.passed_over),
                 "differences": [each._asdict() for each in self.differences],
+                "behaviour": self.behaviour.to_dict(),
                 "totals": {"a": of_totals(found.a.turns, self._price), "b": of_totals(found.b.turns, self._price)},
             }
         )
+
+    def as_row(self, name: str, a: str | None, b: str | None) -> ComparedRuns:
+        """What a diff of many runs keeps of this pair, which is not the runs themselves."""
+        lead = self.comparison.lead
+        summary = f"turn {lead.row.turn}: {lead.change.summary}" if lead else "the same"
+        excerpts = lead.change.difference.excerpts(scrub=shown_text) if lead and lead.change.difference else ()
+        topics = topics_of(self.comparison, self.behaviour)
+        return ComparedRuns(name, a, b, self.same, summary, None, excerpts, self.to_dict(), self.behaviour, topics)
+
+    def markdown(self) -> str:
+        """What `replay diff --markdown` prints."""
+        a, b = name_of(self.comparison.a), name_of(self.comparison.b)
+        return as_markdown(review_of([Name(b), " compared with ", Name(a)], [self.as_row(b, a, b)]))
 
     def show(self, out: Terminal) -> None:
         show_diff(out, self.comparison, self._price)

@@ -9,12 +9,14 @@ from rapidfuzz.distance import Indel
 
 from replay.engine.coding_agents import aside_kind
 from replay.engine.matching import ABSENT, MONTH, Difference, Masks, argument_difference, beta_difference, context_in
+from replay.engine.setups import turn_setup_changes
 from replay.guards.trials import PAST
 from replay.model.entries import Edit, Hook, ToolRun
 from replay.model.run import Action, Run
-from replay.model.turns import Setup, ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 from replay.values import Json, canonical, dumps, group_by
 
+SETUP_KINDS = {"system": "prompt", "tools": "tools"}  # a change of any other field is of the kind "settings"
 EDITED = {"result": "set a result", "args": "changed a call", "say": "had the user say something"}
 
 
@@ -43,6 +45,7 @@ class Change(NamedTuple):
     kind: str
     summary: str
     difference: Difference | None = None
+    topic: str | None = None  # the change in words that fit other runs too. What the model or a guard did has none
 
 
 class DiffRow(NamedTuple):
@@ -232,7 +235,7 @@ class TurnComparer:
         changed = {(edit.change, edit.call) for edit in edits}
         difference = self._masks.difference(a.prompt or ABSENT, b.prompt or ABSENT)
         if difference and ("say", None) not in changed:
-            changes.append(Change("prompt", "the prompt changed", difference))
+            changes.append(Change("prompt", "the prompt changed", difference, "the user's prompt changed"))
         if self.choice(a) != self.choice(b) and all(edit.change != "args" for edit in edits):
             before, after = (", ".join(map(str, turn.calls)) or turn.text for turn in (a, b))
             chosen = self._masks.difference(before, after) or Difference("", before, after)
@@ -246,7 +249,8 @@ class TurnComparer:
             unedited = (pair for pair in pairs if ("result", pair[0].position) not in changed)
             changes += filter(None, (self._result_change(*pair) for pair in unedited))
             if difference := self._masks.difference(list(a.attachments), list(b.attachments)):
-                changes.append(Change("result", "an attachment changed, such as a screenshot", difference))
+                summary = "an attachment changed, such as a screenshot"
+                changes.append(Change("result", summary, difference, "an attachment changed"))
             if difference := self._masks.difference(a.text, b.text):
                 changes.append(Change("model", "the model chose other words", difference))
         return changes
@@ -263,7 +267,8 @@ class TurnComparer:
             return None
         before, after = ([*each.edits.values()] if each.action == "curate" else each.message for each in (a, b))
         difference = self._masks.difference(before, after)
-        return difference and Change("guard", f"a guard {PAST[a.action]} in other words: {b.guard}", difference)
+        summary = f"a guard {PAST[a.action]} in other words: {b.guard}"
+        return difference and Change("guard", summary, difference, f"the words of the guard {b.guard} changed")
 
     def _tool_run_change(self, a: ToolCall, b: ToolCall) -> Change | None:
         """How the agent ran a call, as far as both runs had the same functions hooked."""
@@ -302,24 +307,22 @@ class TurnComparer:
         if a.refused or b.refused or (difference is None and a.failed == b.failed):
             return None
         if a.failed == b.failed or ABSENT in (before, after):
-            return Change("result", f"a tool's result changed: {a}", difference)
-        if b.failed:
-            return Change("tool-failed", f"a tool began to fail: {a}", difference)
-        return Change("tool-recovered", f"a tool stopped failing: {a}", difference)
+            return Change("result", f"a tool's result changed: {a}", difference, f"the result of {a.name} changed")
+        kind, what = ("tool-failed", "began to fail") if b.failed else ("tool-recovered", "stopped failing")
+        return Change(kind, f"a tool {what}: {a}", difference, f"the tool {a.name} {what}")
 
     def _setup_changes(self, a: Turn, b: Turn) -> Iterator[Change]:
         betas = (a.exchange.betas, b.exchange.betas) if a.exchange and b.exchange else (None, None)
         if betas not in self._betas_seen and (difference := beta_difference(*betas, self._masks)):
             self._betas_seen.add(betas)
-            yield Change("settings", f"a setting changed: {difference.field}", difference)
+            yield Change("settings", f"a setting changed: {difference.field}", difference, "the beta flags changed")
         if a.setup is None or b.setup is None or (id(a.setup), id(b.setup)) in self._setups_seen:
             return
         self._setups_seen.add((id(a.setup), id(b.setup)))
-        for field, before, after in zip(Setup._fields, a.setup, b.setup, strict=True):
-            # A log that lacks a part of the request has not changed it.
-            unknown = (not before and not a.exchange) or (not after and not b.exchange)
-            if not unknown and (difference := self._masks.difference(before, after)):
-                yield _setup_change(field, difference)
+        for change in turn_setup_changes(a, b, self._masks):
+            models = Difference("", a.setup.model, b.setup.model) if change.field == "model" else None
+            kind = SETUP_KINDS.get(change.field, "settings")
+            yield Change(kind, change.summary, change.difference or models, change.summary)
 
 
 def _edits_of(turn: Turn | None, by_turn: dict[int, list[Edit]]) -> dict[Hashable, Edit]:
@@ -338,17 +341,4 @@ def _edit_change(edit: Edit, a: Turn | None, b: Turn | None) -> Change:
 
     return Change(
         "edit", f"an edit {EDITED[edit.change]}: {edit.option}", Difference("", edited_part(a), edited_part(b))
-    )
-
-
-def _setup_change(field: str, difference: Difference) -> Change:
-    name, _, part = difference.field.partition(".")
-    if field == "system":
-        return Change("prompt", "the prompt changed: the system prompt", difference)
-    if field != "tools":
-        return Change("settings", f"a setting changed: {difference.field or field}", difference)
-    if not part:
-        return Change("tools", f"a tool was {'added' if difference.before is ABSENT else 'removed'}: {name}")
-    return Change(
-        "tools", f"a tool's {'description' if part == 'description' else 'definition'} changed: {name}", difference
     )

@@ -2,47 +2,28 @@
 
 import os
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 from replay.commands.corpus import Corpus, NamedRun, files_of_runs, is_folder, name_below, no_runs_in, unread_files
 from replay.commands.diff import DiffResult, diff
+from replay.commands.diff.markdown import as_markdown
+from replay.commands.diff.review import ComparedRuns, Name, Review, names_section, review_of, shared_changes
 from replay.commands.options import Options, PathLike, Warn
-from replay.engine.matching import Masks
+from replay.engine.ignored_fields import fields_in
 from replay.errors import ReplayError, UsageError
 from replay.importers import split_index
 from replay.importers.folders import FoundFile
 from replay.model.run import Run
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
-from replay.secrets.shown import shown_text
 from replay.values import Object, group_by, plural
 
 ENDING = re.compile(r"(?:\.\w+)?(?:\.gz)?\Z", re.IGNORECASE)
 
 NamedFile = tuple[FoundFile, str]
-
-
-class ComparedRuns(NamedTuple):
-    """One pair's row. `a` and `b` are the runs' paths. With an `error`, `same` is None."""
-
-    name: str
-    a: str | None
-    b: str | None
-    same: bool | None
-    summary: str
-    error: str | None = None
-    excerpts: Sequence[str] = ()  # what each run has at the difference that the summary names
-    document: Object | None = None  # what `--json` prints for this pair alone
-
-    @property
-    def command(self) -> str:
-        """The command that compares this pair alone."""
-        return shlex.join(["replay", "diff", *filter(None, (self.a, self.b))])
 
 
 def diff_runs_or_folders(
@@ -59,39 +40,61 @@ def diff_runs_or_folders(
 
 def diff_folders(a: PathLike, b: PathLike, options: Options, warn: Warn) -> "FolderDiff":
     """Compare each run under one folder with its namesake under another, one pair at a time."""
-    Masks(options.ignore)  # a bad pattern is refused once, and not in every row
     folders = os.fspath(a), os.fspath(b)
     corpus = Corpus(folders, options, warn)
-    rows: list[ComparedRuns] = []
-    alone: tuple[list[str], list[str]] = ([], [])
-    for files in _paired_files(*folders, warn):
-        sides = (corpus.runs_in(*file) if file else () for file in files)
-        for one, other_run in zip_longest(*sides):
-            for names, named, partner in zip(alone, (one, other_run), (other_run, one), strict=True):
-                if partner is None:
-                    names.append(named.name)
-            if (one and other_run) or (one or other_run).error:
-                rows.append(_row_of(one, other_run, options))
-    for folder, names in zip(folders, alone, strict=True):
-        if not names and not any(row.a and row.b for row in rows):
-            raise no_runs_in([folder], {})
-    return FolderDiff(*folders, rows, *alone, unread_files(corpus.skipped, corpus.damaged))
+
+    def runs_in(file: NamedFile | None) -> Iterable[NamedRun]:
+        return corpus.runs_in(*file) if file else ()
+
+    pairs = ((runs_in(one), runs_in(other)) for one, other in _paired_files(*folders, warn))
+    rows, only_in_a, only_in_b = compare_pairs(pairs, options, warn)
+    if not (only_in_a or any(row.a for row in rows)):
+        raise no_runs_in(folders[:1], {})
+    if not (only_in_b or any(row.b for row in rows)):
+        raise no_runs_in(folders[1:], {})
+    return FolderDiff(*folders, rows, only_in_a, only_in_b, unread_files(corpus.skipped, corpus.damaged))
+
+
+def compare_pairs(
+    files: Iterable[tuple[Iterable[NamedRun], Iterable[NamedRun]]], options: Options, warn: Warn
+) -> tuple[list[ComparedRuns], list[str], list[str]]:
+    """From the runs of paired files: a row for each pair and each damaged run, and the names of each side's others."""
+    masks = options.masks()  # a bad pattern is refused once, and not in every row
+    rows, only_in_a, only_in_b = [], [], []
+    fields: set[str] = set()
+    for runs_a, runs_b in files:
+        for a, b in zip_longest(runs_a, runs_b):
+            fields |= fields_in(*(each.run for each in (a, b) if each and each.run))
+            if (a and b) or (a or b).error:
+                rows.append(_row_of(a, b, options))
+            elif a:
+                only_in_a.append(a.name)
+            else:
+                only_in_b.append(b.name)
+    for warning in masks.fields.warnings(fields) if fields else ():
+        warn(warning)
+    return rows, only_in_a, only_in_b
 
 
 def _paired_files(a: str, b: str, warn: Warn) -> Iterator[tuple[NamedFile | None, NamedFile | None]]:
-    """Files of the same name. Of the rest, two that differ only in their ending pair up, as a log and its cassette."""
     in_a, in_b = (
         {name_below(found.path, [folder]): found for found in files_of_runs(folder, warn)} for folder in (a, b)
     )
-    partners = {name: name for name in in_a if name in in_b}
-    stems_a, stems_b = (group_by(side.keys() - partners.keys(), _stem_of) for side in (in_a, in_b))
-    for stem, names in stems_a.items():
-        if len(names) == len(stems_b.get(stem, ())) == 1:
-            partners[names[0]] = stems_b[stem][0]
+    partners = partners_by_name(in_a, in_b)
     for name, found in in_a.items():
         yield (found, name), (in_b.pop(partners[name]), partners[name]) if name in partners else None
     for name, found in in_b.items():
         yield None, (found, name)
+
+
+def partners_by_name(a: Collection[str], b: Collection[str]) -> dict[str, str]:
+    """Files of the same name. Of the rest, two that differ only in their ending pair up, as a log and its cassette."""
+    partners = {name: name for name in a if name in b}
+    stems_a, stems_b = (group_by((name for name in side if name not in partners), _stem_of) for side in (a, b))
+    for stem, names in stems_a.items():
+        if len(names) == len(stems_b.get(stem, ())) == 1:
+            partners[names[0]] = stems_b[stem][0]
+    return partners
 
 
 def _stem_of(name: str) -> str:
@@ -105,13 +108,9 @@ def _row_of(a: NamedRun | None, b: NamedRun | None, options: Options) -> Compare
         cause = "; ".join(str(each.error) for each in sides if each.error)
         return ComparedRuns(name, path_a, path_b, None, cause, cause)
     try:
-        result = diff(a.run, b.run, options)
+        return diff(a.run, b.run, options).as_row(name, path_a, path_b)
     except ReplayError as error:
         return ComparedRuns(name, path_a, path_b, None, str(error), str(error))
-    lead = result.comparison.lead
-    summary = f"turn {lead.row.turn}: {lead.change.summary}" if lead else "the same"
-    excerpts = lead.change.difference.excerpts(scrub=shown_text) if lead and lead.change.difference else ()
-    return ComparedRuns(name, path_a, path_b, result.same, summary, None, excerpts, result.to_dict())
 
 
 @dataclass(frozen=True, repr=False)
@@ -164,7 +163,16 @@ class FolderDiff:
             for row in self.runs
         ]
         alone = {"only_in_a": self.only_in_a, "only_in_b": self.only_in_b}
-        return as_printed({"same": self.same, "runs": runs, **alone, **self.unread_files})
+        changes = [change.to_dict() for change in shared_changes(self.runs)]
+        return as_printed({"same": self.same, "changes": changes, "runs": runs, **alone, **self.unread_files})
+
+    def review(self) -> Review:
+        alone = [names_section("New", self.only_in_b), names_section("Deleted", self.only_in_a)]
+        return review_of([Name(self.b), " compared with ", Name(self.a)], self.runs, alone)
+
+    def markdown(self) -> str:
+        """What `replay diff --markdown` prints."""
+        return as_markdown(self.review())
 
     def show(self, out: Terminal) -> None:
         lines = [(row.name, row.summary, {True: "dim", False: "yellow", None: "red"}[row.same]) for row in self.runs]

@@ -88,7 +88,7 @@ class DiffView:
     def _difference(self, row: DiffRow, change: Change) -> Difference:
         """All that changed. A `Change` has at most the first place, and may have cut that short."""
         a, b = row.a, row.b
-        if change.kind == "tools" and a and b and a.setup and b.setup:
+        if change.kind == "tools" and a and b and a.setup and b.setup and a.setup.tools != b.setup.tools:
             ours, theirs = a.setup.tools, b.setup.tools
             return Difference("", _unshared(ours, theirs), _unshared(theirs, ours))
         if change.difference and change.kind != "model":
