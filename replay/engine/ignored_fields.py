@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from replay.apis import DIALECTS, history_reader_for
 from replay.errors import UsageError
 from replay.model.entries import Exchange, Request
+from replay.model.marks import Redacted
 from replay.model.run import Run
 from replay.model.turns import Setup, Turn
 from replay.values import SHAPE_ERRORS, Json, Object, ProjectDefault, clip
@@ -16,13 +17,18 @@ EVERY_API = ("system", "tools", "model")
 # What an API calls a field that its dialect keeps under the common name.
 COMMON_NAMES = {"systeminstruction": "system", "modelid": "model"}
 HISTORIES = ("messages", "input", "contents")
-MODEL_IN_PATH = re.compile(r"(/(?:models?|deployments)/)[^/:?]+(?::\d+)?")
+MODEL_IN_PATH = re.compile(r"(/(?:models?|tunedModels|endpoints|deployments)/)[^/:?]+(?::\d+)?")
 
 
 def _key(name: str) -> str:
     """One spelling of a field's name. SDKs have `generation_config` where the wire has `generationConfig`."""
     key = re.sub("[_-]", "", name).lower()
     return COMMON_NAMES.get(key, key)
+
+
+def _without_model(target: str) -> str:
+    rest = MODEL_IN_PATH.sub(r"\1", target)
+    return Redacted.of(rest, _without_model(target.pattern)) if isinstance(target, Redacted) else rest
 
 
 class IgnoredFields:
@@ -38,8 +44,8 @@ class IgnoredFields:
             )
 
     def target_of(self, request: Request) -> str:
-        """A request's target. One that is no model call may still have the model in its path."""
-        return MODEL_IN_PATH.sub(r"\1", request.target) if "model" in self._keys else request.target
+        """A request's target as it is compared. The model in the path of a model call counts among its settings."""
+        return _without_model(request.target) if request.is_model_call or "model" in self._keys else request.target
 
     def settings_of(self, request: Request) -> Object:
         """A request's settings without the ignored fields."""

@@ -116,6 +116,8 @@ class Tape:
         return next((each.first for each in lookups if not self._difference(each, request, None)), None)
 
     def _has_same_target(self, recorded: Request, request: Request) -> bool:
+        if recorded.target == request.target:
+            return True
         before, after = map(self._masks.fields.target_of, (recorded, request))
         return self._masks.same_text(before, after) or at_any_server(before) == at_any_server(after)
 
@@ -201,8 +203,8 @@ class Tape:
             return f"{each.added!s:.2000} {each.settings!s:.2000}"
 
         unclaimed = [each for each in self.requests if not each.claimed]
-        shape = request.target, request.length
-        alike = [each for each in unclaimed if (each.request.target, each.request.length) == shape]
+        as_long = (each for each in unclaimed if each.request.length == request.length)
+        alike = [each for each in as_long if self._has_same_target(each.request, request)]
         if not alike:
             return next((each for each in unclaimed if each.request.is_model_call), None)
         wanted = sketch(request)
