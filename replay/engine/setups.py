@@ -35,12 +35,12 @@ def change_at(difference: Difference) -> SetupChange:
 def setup_changes(before: Setup, after: Setup, masks: Masks) -> list[SetupChange]:
     """Everything that differs between two set-ups."""
     changes = []
-    if difference := masks.difference(before.system, after.system):
-        changes.append(SetupChange("system", "the system prompt changed", difference))
-    changes += tool_changes(before.tools, after.tools, masks)
     if masks.difference(before.model, after.model):
         old, new = (clip(each.model) or "none" for each in (before, after))
         changes.append(SetupChange("model", f"the model changed from {old} to {new}"))
+    if difference := masks.difference(before.system, after.system):
+        changes.append(SetupChange("system", "the system prompt changed", difference))
+    changes += tool_changes(before.tools, after.tools, masks)
     for name in {**before.options, **after.options}:
         then, now = (each.options.get(name, ABSENT) for each in (before, after))
         if difference := masks.settings_difference(then, now, name):

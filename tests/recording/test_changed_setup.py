@@ -133,7 +133,7 @@ def test_a_diff_ignores_the_same_fields(ask):
     with replay.record("new.jsonl"):
         ask(system="Be kind.", tools=[MAIL], model="m-2")
     changes = setup_changes_between(replay.load("run.jsonl"), replay.load("new.jsonl"))
-    assert [change.field for change in changes] == ["system", "tools", "model"]
+    assert [change.field for change in changes] == ["model", "system", "tools"]
     assert as_json("diff run.jsonl new.jsonl --ignore-field system,tools --ignore-field model")["same"]
     assert as_json("diff run.jsonl new.jsonl --ignore-field system,model", 1)["kind"] == "tools"
 
@@ -149,7 +149,7 @@ def test_all_changes_are_named_at_once_with_their_values(model):
     with pytest.raises(replay.Diverged) as raised, replay.play("run.jsonl"):
         agent(system="Be kind.", model="claude-sonnet-4-5")
     assert raised.value.reason.splitlines() == [
-        "the system prompt changed; the model changed from claude-haiku-4-5 to claude-sonnet-4-5",
+        "the model changed from claude-haiku-4-5 to claude-sonnet-4-5; the system prompt changed",
         "Where the system prompt changed:",
         '  recorded: "Be brief."',
         '  now:      "Be kind."',
