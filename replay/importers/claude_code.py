@@ -1,7 +1,6 @@
 """Claude Code's session logs. One reply spans several lines, and each repeats its usage."""
 
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -21,17 +20,13 @@ ANTHROPIC = DIALECTS["anthropic"]
 
 
 def recognises(content: Content) -> bool:
-    lines = (line for _, line in _lines(content) if isinstance(line, dict))
+    lines = (line for _, line in content.entries() if isinstance(line, dict))
     return any(line.get("type") in SPEAKERS and "message" in line for line in lines)
-
-
-def _lines(content: Content) -> Iterator[tuple[int, Json]]:
-    return content.records() if isinstance(content.document, list) else content.lines()
 
 
 def read(content: Content) -> list[Run]:
     log = ClaudeCodeLog(content)
-    read_each(content.record_word, _lines(content), log.read_line)
+    read_each(content.record_word, content.entries(), log.read_line)
     turns = log.builder.turns()
     check_results_found(turns)
     elsewhere = (f"{content.source}: a subagent's turns are a run of their own, in {file}" for file in log.own_files)
@@ -160,7 +155,7 @@ class ClaudeCodeLog:
 
     @cached_property
     def _results_in_all(self) -> Counter[str]:
-        lines = (_unwrapped(line) for _, line in _lines(self._content))
+        lines = (_unwrapped(line) for _, line in self._content.entries())
         said = {
             as_text(line.get("uuid")) or at: line["message"]
             for at, line in enumerate(lines)

@@ -153,6 +153,10 @@ class Content:
             else:
                 raise NotJsonError(f"line {number}: {value}")
 
+    def entries(self) -> Iterator[tuple[int, Json]]:
+        """The same, for a log that may also have been saved as one list."""
+        return self.records() if isinstance(self.document, list) else self.lines()
+
     @property
     def warnings(self) -> tuple[str, ...]:
         torn = f"{self.source}, line {self.torn_line}: the last line is torn, and was left out"
@@ -196,6 +200,12 @@ def opened(source: str) -> Iterator[BufferedReader]:
         except (gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{source}: its gzip data is damaged ({error})") from None
     yield BufferedReader(BytesIO(unpacked))
+
+
+def content_of(source: str) -> Content:
+    """A file that belongs to the one that is being read."""
+    with opened(source) as file:
+        return Content(read_within_limit(file, source).decode("utf-8-sig"), source)
 
 
 def read_within_limit(file: BufferedIOBase, source: str, verb: str = "is over") -> bytes:

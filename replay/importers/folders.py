@@ -1,15 +1,24 @@
 """Finds the files under the paths that a user names."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from replay.errors import InputError
-from replay.importers import split_index
-from replay.importers.tau import files_behind
+from replay.importers import split_index, tau
 
 USUAL_GZIP_RATIO = 5
+# Some agents keep one run in two files. For the name of the lesser one, the name of the one that is read.
+SAME_RUN = (
+    (re.compile(r"(session-.*\.json)(\.gz)?"), r"\1l\2"),  # Gemini CLI, once an older session is resumed
+    (re.compile(r"ui_messages(\.json(\.gz)?)"), r"api_conversation_history\1"),  # Cline in an editor
+    (re.compile(r"(\d{13}_[\w-]+)(\.json(\.gz)?)"), r"\1.messages\2"),  # Cline's command line
+    (re.compile(r"(.*)\.compaction(\.json(\.gz)?)"), r"\1.messages\2"),
+    (re.compile(r"([\da-f-]{36})\.txt"), r"\1.jsonl"),  # Cursor
+    (re.compile(r"([\da-f-]{36})\.(?:txt|jsonl)"), r"\1/\1.jsonl"),
+)
 
 
 class FoundFile(NamedTuple):
@@ -18,13 +27,22 @@ class FoundFile(NamedTuple):
 
 
 def files_in(paths: Iterable[str]) -> Iterator[FoundFile]:
-    """Each file under the paths, once. An index stands for the files that hold its runs."""
+    """Each file under the paths, once. An index or a copy stands for the files that hold its runs."""
     seen: set[str] = set()
     for found in files_under(paths):
         for path in files_behind(found.path) or [found.path]:
             if (whole := os.path.normpath(path)) not in seen:
                 seen.add(whole)
                 yield FoundFile(path, found.named)
+
+
+def files_behind(path: str) -> list[str]:
+    """The files that hold the runs, if this one is only an index or a lesser copy. Nothing for any other path."""
+    folder, name = os.path.split(path)
+    for pattern, other_name in SAME_RUN:
+        if (found := pattern.fullmatch(name)) and (other := Path(folder, found.expand(other_name))).is_file():
+            return files_behind(str(other)) or [str(other)]
+    return tau.files_behind(path)
 
 
 def _unreadable(error: OSError) -> None:

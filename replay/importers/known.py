@@ -30,6 +30,11 @@ FORMATS = (
     "otel_console",
     "langfuse",  # before any that takes the text for JSON, as it may be CSV
     "vcr",
+    "cursor",  # its older form is plain text
+    "opencode",
+    "gemini_cli",
+    "pi",
+    "cline",
     "langsmith",
     "langchain",
     "otel",
@@ -42,7 +47,8 @@ RUN_TO_A_LINE = ("langchain", "tau", "atif", "messages")
 READ = (
     "replay's and vcrpy's cassettes; lists of Anthropic, OpenAI, Gemini or LangChain messages, alone or one to a line; "
     "OpenTelemetry, OpenInference, Langfuse and LangSmith traces; mini-swe-agent and ATIF trajectories; "
-    "tau-bench and tau2 results, Claude Code and Codex logs; and any of these gzipped"
+    "tau-bench and tau2 results, logs of Claude Code, Codex, Gemini CLI, opencode, Cline, Cursor and pi; "
+    "and any of these gzipped"
 )
 # A header, however an editor has laid it out; or a later line, if the header is lost.
 OUR_START = re.compile(
@@ -52,7 +58,7 @@ OUR_START = re.compile(
 # off, or has one of these keys and starts or is named as data.
 JSON_START = lazy_regex(r'\W{0,4}?\s*(\[\s*)*(\{\s*("|\Z)|(?<=\[)\s*\Z)')
 KEY_OF_A_RUN = lazy_regex(
-    r'"(role|messages|steps|traj|simulations|interactions|payload|(span|trace)_?[iI]d)"\s*:'
+    r'"(role|sessionId|messages|steps|traj|simulations|interactions|payload|(span|trace)_?[iI]d)"\s*:'
     r'|"line":\s*\d+,\s*"kind":|\n  response:\s+(body|content|headers):'
 )
 DATA_SUFFIXES = (".json", ".jsonl", ".gz")
@@ -69,6 +75,13 @@ CONTAINERS = (
     (re.compile(rb"PAR1"), "Parquet", "Save its rows as JSON Lines"),
     (re.compile(rb"SQLite format 3"), "an SQLite database", "Save its messages as JSON"),
 )
+# By a database's name: whose it is, and where that agent's sessions can be had.
+DATABASES = {
+    "opencode*.db": ("opencode", "Run `opencode export SESSION_ID > session.json` for each session"),
+    "state.vscdb": ("Cursor", "Its transcripts are in ~/.cursor/projects/*/agent-transcripts"),
+    "store.db": ("Cursor", "Its transcripts are in ~/.cursor/projects/*/agent-transcripts"),
+    "sessions.db": ("Cline", "Its messages are in ~/.cline/data/sessions"),
+}
 INTERACTIONS = lazy_regex(r"""^["']?interactions["']?\s*:""", re.MULTILINE)
 CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1a]")
 HEAD = 2**16
@@ -98,7 +111,7 @@ def runs_in(source: str) -> Iterator[Run | DamagedRun]:
         start = file.peek(4096)[:4096]
         for signature, what, advice in CONTAINERS:
             if signature.match(start):
-                raise UnknownFormatError(f"{source} is {what}, which replay does not read. {advice}", f"it is {what}")
+                raise _in_container(source, what, advice)
         if OUR_START.match(start):
             from replay.cassette.reader import read_cassette
 
@@ -118,6 +131,15 @@ def runs_in(source: str) -> Iterator[Run | DamagedRun]:
         yield from (found or _format_of(content)).read(content)
     except NotJsonError as error:
         raise _unreadable(source, str(error), _was_a_run(content.text, source, error.ends_early)) from None
+
+
+def _in_container(source: str, what: str, advice: str) -> UnknownFormatError:
+    reason = f"it is {what}"
+    for name, (agent, export) in DATABASES.items():
+        if "SQLite" in what and Path(source).match(name):
+            advice = f"It looks like {agent}'s. {export}"
+            reason += f". {advice}"
+    return UnknownFormatError(f"{source} is {what}, which replay does not read. {advice}", reason)
 
 
 def _module(name: str) -> Format:

@@ -118,6 +118,12 @@ def check_no_tool_use(line_type: str) -> None:
         raise _not_read(f"a line of the type {line_type!r:.40}")
 
 
+def check_says_nothing(part: Object) -> None:
+    """For a part of a kind that its reader does not know."""
+    if _holds_tool_use(part) or _holds_text(part):
+        raise _not_read(f"a part of the kind {part.get('type')!r:.40}")
+
+
 def _not_read(what: str) -> ValueError:
     return ValueError(f"replay cannot read {what}. {ADVICE}")
 

@@ -37,7 +37,7 @@ def foreign_file():
 
 
 def test_a_foreign_file_is_told_which_formats_are_read(foreign_file):
-    assert "tau-bench and tau2 results, Claude Code and Codex logs" in refusal("show runs/notes.txt")
+    assert "tau-bench and tau2 results, logs of Claude Code, Codex" in refusal("show runs/notes.txt")
 
 
 @pytest.mark.parametrize("command", ["backtest runs", "import runs -o out"])

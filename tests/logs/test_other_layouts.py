@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import replay
 from replay.errors import InputError
 
-from harness import DATA, needs_data, refusal
+from harness import refusal
 from made_up_logs import calls_of, saved
 
 TEXTS = [
@@ -111,21 +111,6 @@ def test_any_layout_is_read_whole_or_refused(changes):
 )
 def test_a_known_layout_is_read_whole(changes):
     assert_whole(replay.load(saved_in(NATIVE | changes)))
-
-
-@needs_data
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("made-up/opencode.json", "opencode/input.json", "made-up/gemini-cli.json", "gemini-cli/gemini.jsonl"),
-        *("made-up/cursor.jsonl", "made-up/cursor-no-marker.jsonl", "made-up/cline-spiral.json"),
-        "pi/large-session.jsonl.gz",
-    ],
-)
-def test_the_logs_of_other_coding_agents_are_refused(name):
-    message = refusal(["show", str(DATA / "sessions" / name)])
-    assert name in message
-    assert "layout is not" in message
 
 
 def test_a_call_that_the_user_broke_off_and_notes_beside_a_message_are_no_cause_to_refuse():

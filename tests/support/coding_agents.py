@@ -6,9 +6,11 @@ import json
 import os
 import re
 import socket
+import sqlite3
 import struct
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
@@ -77,6 +79,9 @@ class Agent:
     def write_json(self, path, value):
         (self.home / path).parent.mkdir(parents=True, exist_ok=True)
         (self.home / path).write_text(json.dumps(value))
+
+    def own_log(self):
+        """The path of the agent's own log of its only session, if a test reads that."""
 
     @staticmethod
     def aside(seen):
@@ -157,6 +162,10 @@ class GeminiCli(Agent):
     def command(self, task, url):
         return [self.install(), "--yolo", "-p", task]
 
+    def own_log(self):
+        (log,) = self.home.glob(".gemini/tmp/*/chats/*.jsonl")
+        return log
+
     @staticmethod
     def shell(command):
         return call("run_shell_command", command=command)
@@ -220,6 +229,14 @@ class Opencode(Agent):
         provider = {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}
         self.write_json(".config/opencode/opencode.json", {"share": "disabled", "provider": provider})
         return [self.install(), "run", "--model", "anthropic/claude-sonnet-4-5", task]
+
+    def own_log(self):
+        with closing(sqlite3.connect(next(self.home.glob(".local/share/opencode/opencode*.db")))) as database:
+            ((session,),) = database.execute("select id from session")
+        log = self.home / "session.json"
+        with log.open("w") as file:  # it may end before a pipe has taken all
+            subprocess.run([self.install(), "export", session], stdin=subprocess.DEVNULL, stdout=file, check=True)
+        return log
 
     @staticmethod
     def shell(command):

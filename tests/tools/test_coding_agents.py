@@ -67,6 +67,13 @@ def test_a_coding_agent_is_recorded_played_forked_guarded_and_compared(kind, mod
     recorded = load("run.jsonl")
     assert [call.went_wrong for call in recorded.calls] == [kind.tells_status] * STEPS
     notes = Path("notes.txt").read_text()
+    if log := project.agent.own_log():
+        logged = load(log)
+        with_tools = [turn for turn in recorded.turns if turn.setup.tools]
+        assert [(turn.text, turn.usage) for turn in logged.turns] == [(turn.text, turn.usage) for turn in with_tools]
+        assert [(call.signature, call.result) for call in logged.calls] == [
+            (call.signature, call.result) for call in recorded.calls
+        ]
 
     printed, effects, seen = project.run("play run.jsonl", LATER_DAY)
     assert f"Played {len(recorded.turns)} of {len(recorded.turns)} turns" in printed

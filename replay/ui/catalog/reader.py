@@ -19,8 +19,8 @@ from replay.errors import ReplayError, UnknownFormatError
 from replay.guards.spiral import find_spirals
 from replay.importers import OnDamage, read_runs, split_index
 from replay.importers.content import is_inside, only_under
+from replay.importers.folders import files_behind
 from replay.importers.known import DATA_SUFFIXES
-from replay.importers.tau import files_behind
 from replay.model.entries import Ending, ForkPoint, Header
 from replay.model.prices import Price, totals
 from replay.model.run import Run
