@@ -19,7 +19,7 @@ from replay.model.builder import Draft, TurnBuilder
 from replay.model.run import Run
 from replay.model.turns import Part, Setup
 from replay.model.usage import Usage
-from replay.values import SHAPE_ERRORS, Json, Object, as_text, loads, shape_problem
+from replay.values import SHAPE_ERRORS, Json, Object, as_text, loads, plural, shape_problem
 
 ANTHROPIC = DIALECTS["anthropic"]
 HISTORY, SCREEN = "api_conversation_history.json", "ui_messages.json"
@@ -266,7 +266,7 @@ def _read_spend(screen: list[Object], replies: dict[int, Draft]) -> None:
     elif len(requests) == len(replies):
         places = iter(replies)
     else:
-        raise ValueError(f"it has {len(requests):,} paid requests for {len(replies):,} replies")
+        raise ValueError(f"it has {plural(len(requests), 'paid request')} for {plural(len(replies), 'turn')}")
     spends: dict[int, list[tuple[bool, Usage, float | None]]] = {place: [] for place in replies}
     latest = next(iter(replies), 0)
     for line, counts in paid:

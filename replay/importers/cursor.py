@@ -24,7 +24,7 @@ ARGUMENT = re.compile(r"^  ([\w-]+)(?:: ?|=)", re.MULTILINE)
 def recognises(content: Content) -> bool:
     if TEXT_START.match(content.text):
         return QUERY in content.text
-    first = content.first
+    first = content.first if content.starts_as_json else {}
     if "role" in first:
         return "type" not in first and "content" not in first and _has_content(first.get("message"))
     return first.get("type") == "turn_ended" or (first.get("type") == "metadata" and QUERY in content.text)

@@ -1,5 +1,6 @@
 """What the readers of coding agents' sessions share: token counts, and the run that a session makes."""
 
+from replay.errors import UnknownFormatError
 from replay.importers.content import Content, no_model_messages
 from replay.model.builder import Draft, TurnBuilder
 from replay.model.run import Run
@@ -24,6 +25,11 @@ def add_spend(reply: Draft, usage: Usage, cost: float | None) -> None:
 
 def run_of_session(builder: TurnBuilder, content: Content, cut_off: bool = False, copied: int = 0) -> Run:
     """`copied` counts the replies that a forked session has from its parent, which were left out."""
+    if copied and not builder.count:
+        what = "a fork with no turns of its own"
+        raise UnknownFormatError(
+            f"{content.source} is {what}. Name the session that it was forked from", f"it is {what}"
+        )
     if not builder.count:
         raise no_model_messages(content.source)
     left_out = f"{content.source}: left out {plural(copied, 'turn')} copied from the session that it was forked from"

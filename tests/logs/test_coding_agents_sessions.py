@@ -122,9 +122,9 @@ def test_a_fork_of_pi_has_only_its_own_turns():
         pi_entry("a", None, "assistant", [text("Old.")], timestamp=NEW_YEAR - 1),
         pi_entry("b", "a", "assistant", [text("New.")], timestamp=NEW_YEAR + 1),
     ]
-    run = replay.load(saved(fork, "fork.jsonl"))
-    assert [turn.text for turn in run.turns] == ["New."]
-    assert "left out 1 turn copied from" in run.warnings[0]
+    with pytest.warns(UserWarning, match="left out 1 turn copied from"):
+        assert [turn.text for turn in replay.load(saved(fork, "fork.jsonl")).turns] == ["New."]
+    assert "a fork with no turns of its own" in refusal(["show", saved(fork[:2], "fork.jsonl")])
 
 
 def test_the_events_of_pi_count_each_message_once():
@@ -238,7 +238,8 @@ def test_opencode_counts_cached_and_thinking_tokens_once(version, model, total, 
 def test_a_fork_of_opencode_has_only_its_own_turns():
     fork = export([text("Old.")], title="Task (fork #1)", time={"created": 30})
     fork["messages"].append({"info": {"role": "assistant", "time": {"created": 40}}, "parts": [text("New.")]})
-    assert [turn.text for turn in replay.load(saved(fork)).turns] == ["New."]
+    with pytest.warns(UserWarning, match="left out 1 turn copied from"):
+        assert [turn.text for turn in replay.load(saved(fork)).turns] == ["New."]
 
 
 def test_the_events_of_opencode_are_read():
@@ -316,9 +317,9 @@ def test_cline_takes_tokens_and_costs_from_the_file_beside(has_places):
 def test_tokens_that_fit_no_reply_of_cline_are_left_out_with_a_warning(screen):
     saved(CLINE, HISTORY)
     Path(SCREEN).write_text(screen)
-    run = replay.load(HISTORY)
+    with pytest.warns(UserWarning, match=f"{SCREEN} are left out"):
+        run = replay.load(HISTORY)
     assert (len(run.turns), spent(run)) == (5, 0)
-    assert f"{SCREEN} are left out" in run.warnings[0]
 
 
 @pytest.mark.parametrize(("provider", "sent"), [("anthropic", 160), ("openai", 100)])
