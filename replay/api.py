@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from replay.commands.experiment import Experiment
     from replay.commands.folder_experiment.report import FolderExperiment
     from replay.commands.play_folder import FolderPlay
+    from replay.commands.run_result import RunResult
     from replay.commands.tune.report import TuneResult
 
 
@@ -106,6 +107,43 @@ def play(
     if isinstance(path, str | os.PathLike) and os.path.isdir(path):  # noqa: PTH112  # Path raises on a long name
         raise UsageError(f"{path} is a folder, and a block plays one run. For all its runs, call replay.play_folder")
     return Session("play", **locals())
+
+
+def play_command(
+    path: PathLike | Run,
+    command: CommandLike,
+    *,
+    guards: GuardsLike = (),
+    expect: Literal["acts", "quiet", "ends-early"] | None = None,
+    status: int = 0,
+    hooks: str | Sequence[str] = (),
+    tools: ToolMode | None = None,
+    allow: Texts = (),
+    ignore: str | Sequence[str] = (),
+    ignore_fields: Texts = (),
+    ignore_field: Texts = (),
+    restore: str | Sequence[str] = (),
+    keep_going: bool = False,
+    model_hosts: Texts = (),
+    copy: bool = False,
+    current: Paths = (),
+    trust: bool = False,
+    output: PathLike | None = None,
+    force: bool = False,
+    price: PriceLike | None = None,
+    error_pattern: str | None = None,
+    text_calls: str | None = None,
+) -> "RunResult":
+    """Start your agent and answer it from a recording, as `replay play PATH -- COMMAND` does. It may use the sandbox.
+
+    Raises if the agent diverges, misses `expect`, or exits with another `status`. The result has `run` and `actions`.
+    """
+    given = dict(locals())
+    with _python_call(given) as warn:
+        from replay.commands.play import play_command
+
+        del given["path"], given["status"]
+        return play_command(path, Options.of(**given), _quiet_caller(warn)._replace(prints_to_file=False), status)
 
 
 def play_folder(

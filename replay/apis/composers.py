@@ -4,18 +4,21 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
 from replay.apis.gemini import CALL, TAKES_UNSIGNED_CALLS, first_call_signed
 from replay.apis.text_calls import NOTATIONS, OwnNotation
 from replay.model.entries import Exchange
-from replay.model.turns import Setup, ToolCall
+from replay.model.run import Run
+from replay.model.turns import Setup, ToolCall, Turn
 from replay.values import Json, Object, as_text, dumps, loads_or_text
 
 SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 # Frameworks put this before a model's name to choose its provider.
 ROUTE = re.compile(r"\A(?:anthropic|openai|gemini|google|google-gla|google_genai|models)[/:]")
+VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 MOST_PLACES = 20  # that are tried, where a text repeats an argument
 
@@ -23,10 +26,29 @@ MOST_PLACES = 20  # that are tried, where a text repeats an argument
 # Requests and replies for a log that kept only what was said, in the API of the log's model
 
 
-class Composer(ABC):
-    """Spells a log's settings, text and calls in one API."""
+class ReplyWriter(ABC):
+    """Spells a log's text and calls in one API."""
 
     dialect: Dialect
+
+    def parts(self, model: str, text: str, calls: list[ToolCall]) -> list[Object]:
+        return [*([self.dialect.text_part(text)] if text.strip() else []), *map(self.call, calls)]
+
+    def reply(self, turn: Turn, calls: list[ToolCall], settings: Object) -> Object:
+        """A log's turn as the reply to a request with these settings. Agents refer to ids, so its are unique."""
+        asked_for = as_text(settings.get("model"))
+        reply = self.dialect.reply_with(turn.model or asked_for, self.parts(asked_for, turn.text, calls))
+        if turn.usage:
+            reply = self.dialect.with_usage(reply, turn.usage, turn.reported_cost)
+        return reply | ({"id": f"{reply['id']}_{turn.number}"} if "id" in reply else {})
+
+    @abstractmethod
+    def call(self, call: ToolCall) -> Object: ...
+
+
+class Composer(ReplyWriter):
+    """Spells a log's settings too, in the API that its model is best known by."""
+
     models: re.Pattern[str]  # how the names of its provider's models begin
 
     def settings(self, setup: Setup) -> Object:
@@ -37,15 +59,9 @@ class Composer(ABC):
         body = self.dialect.join(settings, [])
         return self.dialect.split(self.dialect.append_system(body, setup.system) if setup.system else body)[0]
 
-    def parts(self, model: str, text: str, calls: list[ToolCall]) -> list[Object]:
-        return [*([self.dialect.text_part(text)] if text.strip() else []), *map(self.call, calls)]
-
     @abstractmethod
     def tools(self, definitions: list[Object]) -> list[Object]:
         """The `tools` of a request, from each one's name, description and parameters."""
-
-    @abstractmethod
-    def call(self, call: ToolCall) -> Object: ...
 
 
 class AnthropicComposer(Composer):
@@ -87,8 +103,68 @@ class GeminiComposer(Composer):
         return {CALL: {"name": call.name, "args": _as_object(call.args)}}
 
 
+class ResponsesWriter(ReplyWriter):
+    dialect = DIALECTS["responses"]
+
+    def reply(self, turn: Turn, calls: list[ToolCall], settings: Object) -> Object:
+        reply, tools = super().reply(turn, calls, settings), self.dialect.setup(settings).tools
+        items = []
+        for position, item in enumerate(reply["output"]):
+            if item["type"] == "function_call" and _fields(tools.get(item["name"])).get("type") == "custom":
+                item = {
+                    "type": "custom_tool_call",
+                    "call_id": item["call_id"],
+                    "name": item["name"],
+                    "input": item["arguments"],
+                }
+            prefix = "msg" if item["type"] == "message" else "fc"
+            items.append(item | {"id": f"{prefix}_replay_{turn.number}_{position}"})
+        return self.dialect.with_parts(reply, items)
+
+    def call(self, call: ToolCall) -> Object:
+        return {"type": "function_call", "call_id": call.id, **CHAT.call(call)["function"], "status": "completed"}
+
+
+class ConverseWriter(ReplyWriter):
+    dialect = DIALECTS["converse"]
+
+    def call(self, call: ToolCall) -> Object:
+        return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": _as_object(call.args)}}
+
+
+class OllamaWriter(ReplyWriter):
+    dialect = DIALECTS["ollama"]
+
+    def call(self, call: ToolCall) -> Object:
+        return {"function": {"name": call.name, "arguments": _as_object(call.args)}}
+
+
 CHAT = ChatComposer()
 COMPOSERS = (AnthropicComposer(), GeminiComposer(), CHAT)
+WRITERS = {each.dialect.name: each for each in (*COMPOSERS, ResponsesWriter(), ConverseWriter(), OllamaWriter())}
+
+
+def calls_with_valid_ids(log: Run) -> list[list[ToolCall]]:
+    """Each turn's calls that are not in its text, with ids that a server takes. A log may have none, or repeat them."""
+    used: set[str] = set()
+
+    def with_id(call: ToolCall) -> ToolCall:
+        if call.id in used or not VALID_ID.fullmatch(call.id):
+            call = replace(call, id=f"replay_{call.turn}_{call.position}")
+        used.add(call.id)
+        return call
+
+    return [[with_id(call) for call in turn.calls if not call.in_text] for turn in log.turns]
+
+
+def setups_in(log: Run) -> list[Setup]:
+    """Each turn's setup. One that has none keeps that of the turn before it, as in an imported cassette."""
+    setups, latest = [], dict[int, Setup]()
+    any_model = next((turn.model for turn in log.turns if turn.model), "")
+    for turn in log.turns:
+        setup = latest[turn.conversation] = turn.setup or latest.get(turn.conversation, Setup())
+        setups.append(setup._replace(model=setup.model or turn.model or any_model))
+    return setups
 
 
 def composer_for(model: str) -> Composer | None:

@@ -88,6 +88,8 @@ def _asking_once() -> Callable[[str], bool]:
 def conclude(result: "RunResult | PlayResult", as_json: bool, stderr: bool) -> NoReturn:
     """Report one run, and exit with its status."""
     print_result(result, as_json, stderr)
+    if not as_json and (test := getattr(result, "test", None)):
+        click.echo(test)
     if result.problem and not isinstance(result.problem, Diverged):  # the report has told of that
         complain(result.problem)
     sys.exit(result.exit_status)

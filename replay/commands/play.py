@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from replay.commands.agents import Caller, has_own_agent, require_posix, run_agent, setting_for
 from replay.commands.options import Options, PathLike
-from replay.errors import Diverged, ReplayError, UsageError
+from replay.errors import Diverged, NotReachedError, ReplayError, UsageError
 from replay.guards.trials import try_guards, unmet
 from replay.model.entries import Snapshot
 from replay.model.run import Action, Run
@@ -17,6 +17,7 @@ from replay.values import Object
 
 if TYPE_CHECKING:
     from replay.commands.run_result import RunResult
+    from replay.engine.plan import Plan
     from replay.model.prices import Price
     from replay.render.console import Terminal
 
@@ -31,6 +32,11 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
     if has_own_agent(options):
         return _play_to_agent(tape, options, caller)
     check_agent_options(options)
+    if options.output and tape.is_log:
+        raise UsageError(
+            f"{tape.source} has no raw requests and replies, so -o needs your agent to make them; "
+            "add its command, as in: -- python agent.py"
+        )
     specs = options.specs()
     actions, diverged = try_guards(tape, specs)
     problem = unmet(options.expect, actions)
@@ -61,12 +67,52 @@ def _play_to_agent(tape: Run, options: Options, caller: Caller) -> "RunResult":
     plan = options.plan("play", options.with_secrets(tape, caller.warn))
     for warning in allow_warnings(plan):
         caller.warn(warning)
+    if plan.plays_a_log and options.output and options.command:
+        return _make_a_cassette(plan, options, caller)
     outcome = run_agent(plan, setting_for(plan, options, caller), options, caller)
     if outcome.diverged and options.tools == "live" and not options.copy and tape.first(Snapshot):
         hint = "The tools ran on the files as they are now. To start from the recorded ones, add --copy."
         outcome = outcome._replace(notes=(*outcome.notes, hint))
     problem = outcome.problem or unmet(options.expect, outcome.actions)
     return RunResult(outcome._replace(problem=problem), plan, options.price)
+
+
+def _make_a_cassette(plan: "Plan", options: Options, caller: Caller) -> "RunResult":
+    """Play a log to the agent, and write a test of the cassette.
+
+    The guards only judge the finished run. Had they cut it short, no later guard could be tried on the rest.
+    """
+    from replay.commands.pasted_test import pasted_test
+    from replay.commands.run_result import RunResult
+
+    unguarded = plan._replace(guards=())
+    caller = caller._replace(prints_to_stderr=True)  # standard output is for the test
+    outcome = run_agent(unguarded, setting_for(unguarded, options, caller), options, caller)
+    actions = try_guards(outcome.run, plan.guards).actions if plan.guards else []
+    outcome = outcome._replace(actions=actions, problem=outcome.problem or unmet(options.expect, actions))
+    if outcome.problem or outcome.output is None or outcome.was_interrupted:
+        return RunResult(outcome, plan, options.price)
+    return RunResult(outcome, plan, options.price, test=pasted_test(outcome, options))
+
+
+def play_command(source: PathLike | Run, options: Options, caller: Caller, status: int = 0) -> "RunResult":
+    """Play a recording to the agent's command. Raises unless that goes as expected, and the command has this status."""
+    if not options.command:
+        raise UsageError("give the agent's command, as in: -- python agent.py")
+    result = play(source, options, caller)
+    assert not isinstance(result, PlayResult)
+    outcome = result.outcome
+    for note in outcome.notes:
+        caller.warn(note)
+    if outcome.was_interrupted:
+        raise KeyboardInterrupt
+    has_failed = outcome.command_status != status and not outcome.ended_by_guard
+    if outcome.problem and not (has_failed and outcome.ended_early):
+        raise outcome.problem
+    if has_failed:
+        then = f", and {outcome.problem}" if outcome.problem else ""
+        raise NotReachedError(f"the command's exit status was {outcome.command_status} and not {status}{then}")
+    return result
 
 
 class PlayResult(NamedTuple):

@@ -41,6 +41,16 @@ class RunResult:
     price: Price | None
     grade: "Grade | None" = None
     changed_files: Sequence[str] = ()
+    test: str | None = None  # for the cassette that a play has made from a log
+
+    @property
+    def run(self) -> Run:
+        return self.outcome.run
+
+    @property
+    def actions(self) -> list[Action]:
+        """What the guards did."""
+        return self.outcome.actions
 
     @property
     def problem(self) -> ReplayError | None:
@@ -71,6 +81,8 @@ class RunResult:
                 "refused": reuse.refused and _call_document(reuse.refused),
                 "changed_code": list(reuse.changed),
             }
+        if self.plan.plays_a_log:
+            document |= {"not_compared": list(outcome.not_compared), "test": self.test}
         if self.grade:
             from replay.commands.intervals import share
 
@@ -111,6 +123,8 @@ class RunResult:
             out.line(f"The fork's files are in {outcome.workspace}")
         if outcome.output:
             out.line("Saved. To read it: ", (words.show_command(outcome.output), "bold"))
+        if self.test:
+            out.line("Here is a test of it, for a pytest that is started in this folder:")
 
 
 def reuse_line(reuse: Reuse) -> str:
@@ -173,7 +187,8 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     acted = {action.guard for action in outcome.actions}
     whole = len(outcome.run.turns) == len(tape.turns)
     guards = [spec.label for spec in plan.guards if whole or spec.label in acted]
-    show_play(out, tape, guards, outcome.actions, price)
+    # The guards have judged a new cassette, which lacks any turns of the log that a held tool made.
+    show_play(out, outcome.run if plan.plays_a_log and outcome.output else tape, guards, outcome.actions, price)
     recorded_status = 0 if was_interrupted(tape) else (tape.first(Ending) or Ending("")).command_status or 0
     status_differs = (outcome.command_status or 0) != recorded_status
     # An agent that ends in failure may have crashed for a new reason, even if it failed in the recording too.
@@ -191,10 +206,12 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
         masked += [] if plan.masks.is_empty else ["what --ignore masks"]
         masked += [f"the field {name}" for name in dict.fromkeys(plan.masks.fields.names)]
         exception = f" apart from {' and '.join(masked)}" if masked else ""
-        out.line((f"{played}, exactly as recorded{exception}.", "green"))
+        how = "as logged" if plan.plays_a_log else "exactly as recorded"
+        out.line((f"{played}, {how}{exception}.", "green"))
     if (status_differs or failed) and not (outcome.problem or outcome.ended_by_guard):
         how = "which is not the recorded one" if status_differs else "and it failed so in the recording too"
-        out.line((f"The command's exit status was {outcome.command_status}, {how}.", "yellow"))
+        remark = "" if plan.plays_a_log else f", {how}"
+        out.line((f"The command's exit status was {outcome.command_status}{remark}.", "yellow"))
 
 
 class TurnPrinter:

@@ -28,7 +28,7 @@ from replay.engine.unheld import own_acts_warning
 from replay.errors import ReplayError
 from replay.guards.base import NextTurn
 from replay.guards.session import GuardSession, refusals_in, stop_in
-from replay.guards.trials import BISECT_CUT, COMMAND_LIMITS, USER
+from replay.guards.trials import BISECT_CUT, COMMAND_LIMITS, TAPE_END, USER
 from replay.model.entries import CUT_REPLY, Bound, Edit, Exchange, Fault, Response, SpendEstimate
 from replay.model.run import Action, Moment
 from replay.model.turns import ToolCall, Turn
@@ -179,6 +179,7 @@ class Engine:
     async def _take_results(self, request: AgentRequest) -> None:
         complete = []
         for brought, answered, final in self.conversations.take_results(request):
+            brought, answered = self.standing.as_logged(brought, answered)
             result, call = self.edits.result(request, brought, answered, final)
             self._sink.write(result)
             if final:
@@ -276,7 +277,7 @@ class Engine:
         if recorded:
             return recorded
         if not self.plan.calls_model:
-            self._stop_before_turn(request, self._own_stop(request, "replay", ENDS_HERE))
+            self._stop_before_turn(request, self._own_stop(request, TAPE_END, ENDS_HERE))
         return self.model.next_turn(
             request, after_replay=bool(self.playback.recorded_turn) or self.edits.made_at_a_pause
         )

@@ -114,14 +114,21 @@ def has_framework(plan: Plan) -> bool:
 
 def holds_frameworks(plan: Plan) -> bool:
     """Whether tools are held at the frameworks' dispatch points. A replay does as its recording did."""
-    if plan.tape:
+    if not _chooses_hooks(plan):
         return has_framework(plan)
     return NO_FRAMEWORKS not in plan.hooks and not names_meant(plan, found=())
 
 
 def holds_mcp(plan: Plan) -> bool:
     """Whether calls through the MCP client are held. A hook of the user's own does not turn that off."""
-    return any(hook.framework == MCP for hook in recorded_hooks(plan)) if plan.tape else NO_FRAMEWORKS not in plan.hooks
+    if _chooses_hooks(plan):
+        return NO_FRAMEWORKS not in plan.hooks
+    return any(hook.framework == MCP for hook in recorded_hooks(plan))
+
+
+def _chooses_hooks(plan: Plan) -> bool:
+    """Whether no earlier run has settled what is held."""
+    return plan.tape is None or plan.plays_a_log
 
 
 def hook_names(plan: Plan) -> list[str]:
@@ -161,7 +168,7 @@ class HookCheck:
         """Whether a framework's tools are held. They are not in a recording that has a function with @replay.tool."""
         if framework == MCP:
             return holds_mcp(self._plan)
-        decorated = self._plan.tape is None and any(hook.framework is None for hook in self._found)
+        decorated = _chooses_hooks(self._plan) and any(hook.framework is None for hook in self._found)
         return holds_frameworks(self._plan) and not decorated
 
     def announce(self, hook: Hook) -> None:

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     stopped: Contained | None = None  # if the agent ran in a sandbox
     stood: tuple[StandingResult, ...] = ()  # the recorded results that stood there for its own
     reuse: Reuse | None = None  # if it was a fork that reuses results
+    was_interrupted: bool = False  # by the user
+    not_compared: tuple[str, ...] = ()  # what a log lacks
 
     @property
     def diverged(self) -> Diverged | None:
@@ -138,6 +140,7 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
     """What the engine knows of a run's outcome. `run` is what it wrote."""
     playback = engine.playback
     loose_ends = None if problem else playback.interrupted_play
+    not_compared = tuple(playback.log.not_compared()) if playback.log else ()
     return Outcome(
         engine.plan.mode,
         run,
@@ -146,6 +149,7 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
         fork_turn=engine.journal.fork_point,
         notes=(
             *([f"The play ends here, because {loose_ends.reason}."] if loose_ends else ()),
+            *([f"Not compared with the log: {'; '.join(not_compared)}."] if not_compared else ()),
             *engine.journal.warnings,
             *engine.tools.warnings(),
             *engine.edits.warnings(),
@@ -153,6 +157,7 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
             *engine.playback.tape.field_warnings(),
             *(engine.hooks.frameworks.warnings() if run.calls and not engine.error else ()),
         ),
+        not_compared=not_compared,
         stood=tuple(engine.standing.stood),
         reuse=engine.tools.reuse.report(_has_left_the_tape(engine)) if engine.tools.reuse else None,
         ended_by_guard=playback.state is State.GUARD_ACTED

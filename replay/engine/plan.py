@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from replay.apis.text_calls import checked_pattern
+from replay.apis.text_calls import AUTOMATIC, NO_TEXT_CALLS, checked_pattern
 from replay.engine.budget import Budget
 from replay.engine.matching import Masks
 from replay.errors import UsageError
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
 
     def call_pattern(self) -> str | None:
         """The pattern for calls in text that was given, or else the one that the tape remembers."""
-        return checked_pattern(self.text_calls) or self.tape_header.text_calls
+        return checked_pattern(self.text_calls) or (pattern_of(self.tape) if self.tape else None)
 
     @property
     def calls_model(self) -> bool:
@@ -64,6 +64,10 @@ class Plan(NamedTuple):
     @property
     def forks(self) -> bool:
         return self.mode == "fork"
+
+    @property
+    def plays_a_log(self) -> bool:
+        return self.tape is not None and not self.calls_model and self.tape.is_log
 
     @property
     def runs_every_tool(self) -> bool:
@@ -114,6 +118,12 @@ class Plan(NamedTuple):
         guards = [spec for spec in self.guards if not spec.is_cap]
         departure = first_departure(self.tape, guards) if guards else None
         return 1 if departure is None or departure.stops else None
+
+
+def pattern_of(run: Run) -> str | None:
+    """A run's pattern for calls in text. A log's reader that found them itself turns the search off, but we need it."""
+    pattern = header_of(run).text_calls
+    return AUTOMATIC if pattern == NO_TEXT_CALLS and run.is_log and any(call.in_text for call in run.calls) else pattern
 
 
 # The turn at which an agent joins a run whose early turns are skipped.

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
 
+from replay.engine.logged_turns import LogEnds, LoggedTurns
 from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint, Incoming
 from replay.engine.relay import rejection
@@ -16,10 +17,20 @@ from replay.engine.requests import AgentRequest
 from replay.engine.tape import LooseEnds, RecordedRequest, Tape, was_interrupted
 from replay.errors import Diverged, NotReachedError
 from replay.guards.session import stop_in
-from replay.guards.trials import COMMAND_LIMITS, Disagreement, by_user, decisions, disagreement
+from replay.guards.trials import (
+    COMMAND_LIMITS,
+    PLAY_ENDS,
+    TAPE_END,
+    Disagreement,
+    by_user,
+    decisions,
+    disagreement,
+    only_ended_a_play,
+)
 from replay.model.entries import OTHER_API, Exchange, Fault, Request
 from replay.model.run import Action, Run
 from replay.model.turns import Turn
+from replay.values import clip
 
 NO_TAPE = Run(())
 ENDS_HERE = "The recording ends here."
@@ -114,7 +125,8 @@ class Playback:
     """A run's place on its tape. A request that has no place there is live."""
 
     def __init__(self, plan: Plan, scrub: Callable[[str], str], warn: Callable[[str | None], None]) -> None:
-        self.tape = Tape(plan.tape or NO_TAPE, plan.masks, scrub)
+        self.log = LoggedTurns(plan.tape, plan.masks, scrub) if plan.tape and plan.plays_a_log else None
+        self.tape = self.log or Tape(plan.tape or NO_TAPE, plan.masks, scrub)
         self.state = first_state(plan)
         self.fork_turn = plan.fork_turn()  # by the tape's numbers
         self.diverged: Diverged | None = None  # the first divergence
@@ -124,6 +136,8 @@ class Playback:
         self.made_new_request = False  # one that is no model call, and so no fork point
         self._without_agent = 0  # above 0 while the engine makes the recorded requests itself
         self.loose_ends = LooseEnds(self.tape) if was_interrupted(self.tape.run) else None
+        if self.log:
+            self.loose_ends = LogEnds(self.log)
         self._own_turn: dict[int, int] = {}
         self._plan = plan
         self._warn = warn
@@ -158,7 +172,8 @@ class Playback:
     @property
     def interrupted_play(self) -> LooseEnds | None:
         """The loose ends of an interrupted recording, if this run is a play that has kept to it."""
-        return self.loose_ends if self.is_following and not self._plan.forks else None
+        has_ended = self.loose_ends is not None and self.loose_ends.has_ended_the_run
+        return self.loose_ends if has_ended and self.is_following and not self._plan.forks else None
 
     def _transition(self, trigger: Trigger, turn: int, divergence: Callable[[], Diverged]) -> None:
         """Move on by a trigger at the tape's `turn`. Raises if the run ends here."""
@@ -216,6 +231,9 @@ class Playback:
 
     def may_come_as(self, request: AgentRequest, after_turn: int | None) -> list[Request]:
         """The recorded requests that a new one may be. One that continues none must follow the tape's `after_turn`."""
+        if self.log:
+            after_turn = self.recorded_turn.get(request.parent.turns[-1].number) if request.parent else after_turn
+            return [self.log.with_logged_results(request.record, after_turn)] if after_turn else []
         if request.parent is None:
             following = (each for each in self.tape.requests if each.first_turn - 1 == after_turn)
         else:
@@ -229,6 +247,10 @@ class Playback:
 
     def upcoming(self, request: AgentRequest) -> Exchange | None:
         """The recorded exchange that comes next for a request. None means live, or in play the end of the tape."""
+        exchange = self._upcoming(request)
+        return self.log.spelt_for(request, exchange) if self.log and exchange else exchange
+
+    def _upcoming(self, request: AgentRequest) -> Exchange | None:
         place = self._places.get(request)
         if place is None:
             return None
@@ -289,6 +311,9 @@ class Playback:
         record = _as_other(incoming)
         if self.is_live:
             return record, None
+        if self.log:
+            self._warn(f"A log has only model calls, so {clip(incoming.target)} was answered with an error.")
+            return record, Exchange(record, rejection(incoming.provider, "the log has no answer to this request"))
         if found := self.tape.find(record, None, None):
             return record, self.tape.claim(found).left.popleft()[1]
         if again := self.tape.repeated_lookup(record):
@@ -328,7 +353,7 @@ class Playback:
         """The actions to carry out at a checkpoint. With no guards given, the recorded actions count."""
         actions = self._reconciled(request, point, edits)
         if point.moment == "before_call" and not stop_in(actions) and self._keeps_back(request, point):
-            return [*actions, Action(point.turn, "replay", "stop", ENDS_HERE, request.conversation, "before_call")]
+            return [*actions, Action(point.turn, TAPE_END, "stop", ENDS_HERE, request.conversation, "before_call")]
         return actions
 
     def _keeps_back(self, request: AgentRequest, point: Checkpoint) -> bool:
@@ -348,7 +373,8 @@ class Playback:
         fresh = [*edits, *([*by_user(replayed), *point.actions] if self._plan.guards else replayed)]
         if turn is None or request not in self._places:
             return fresh
-        found = disagreement(fresh, replayed, self._plan.masks.same_text)
+        decided = [action for action in replayed if self._plan.forks or not only_ended_a_play(action)]
+        found = disagreement(fresh, decided, self._plan.masks.same_text)
         if found is None:
             return replayed
         self._exact = False
@@ -371,7 +397,7 @@ class Playback:
             return replayed
         if stop_in(found.new):
             return fresh
-        message = f"{found.new[0].message} The recording cannot say what comes next, so the play ends here."
+        message = f"{found.new[0].message} {PLAY_ENDS}"
         return [*fresh, replace(found.new[0], action="stop", message=message, call=None)]
 
     def _recorded_at(self, request: AgentRequest, point: Checkpoint) -> tuple[int | None, list[Action]]:

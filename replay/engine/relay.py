@@ -99,8 +99,7 @@ class Relay:
         dialect, text = self._dialect, f"[replay] {stop_text(stop)}"
         reply = dialect.with_parts(dialect.blank_reply(as_text(settings.get("model"))), [dialect.text_part(text)])
         if self._head or settings.get("stream"):
-            content_type = PROVIDERS[provider].stream_type or dialect.stream.content_type
-            self._sort(Response(200, [("content-type", content_type)]), dialect.stream.events(reply))
+            self.queue(_streamed(dialect, provider, reply))
         shown = reply if self._shown is None else self._joined(reply, dialect.parts(reply))
         await self._finish(Response(200, JSON_HEADERS, reply), reply, shown)
 
@@ -173,6 +172,18 @@ class Relay:
 
 
 # What the agent gets from us and not from a model: errors, and the words for a stop.
+
+
+def response_with(dialect: Dialect, provider: str, settings: Object, reply: Object) -> Response:
+    """A reply that no server sent, as a stream if the request asks for one."""
+    if not settings.get("stream"):
+        return Response(200, JSON_HEADERS, reply)
+    return _streamed(dialect, provider, reply)
+
+
+def _streamed(dialect: Dialect, provider: str, reply: Object) -> Response:
+    content_type = PROVIDERS[provider].stream_type or dialect.stream.content_type
+    return Response(200, [("content-type", content_type)], events=dialect.stream.events(reply))
 
 
 def stop_text(stop: Action) -> str:

@@ -7,11 +7,12 @@ from replay.apis.base import Dialect
 from replay.apis.parts import ResultEdit
 from replay.engine.conversations import Conversations
 from replay.engine.held_tools import HeldTools
+from replay.engine.log_matching import is_respelt
 from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.requests import AgentRequest, FollowUp, pieces_of
 from replay.engine.unheld import turns_acted_on_unseen, unheld_calls
-from replay.model.entries import Request
+from replay.model.entries import Request, Result
 from replay.model.turns import ToolCall
 from replay.values import Object
 
@@ -35,6 +36,7 @@ class StandingResults:
         self._is_on = plan.sandboxed and not plan.runs_every_tool
         self._unheld = {call.place for call in unheld_calls(plan)} if self._is_on else set()
         self._unseen = turns_acted_on_unseen(plan) if self._is_on else set()
+        self._has_edits = bool(plan.tape and plan.tape.edits)
         self._ids: set[str] = set()  # of the calls whose results have stood
 
     def put_into(self, request: AgentRequest) -> None:
@@ -60,6 +62,22 @@ class StandingResults:
             self._count_results(request, recorded, calls)
             self._count_local_outputs(request, recorded)
         self._conversations.amend(request, record, said if request.follow_up else None)
+
+    def as_logged(self, brought: Result, call: ToolCall) -> tuple[Result, ToolCall]:
+        """A result with the text and the mark of failure that a log gave it, which the agent may be unable to send.
+
+        A cassette that was made from a log has them too. In any other, the result is as the agent sent it.
+        """
+        was = self._tools.on_tape(call)
+        if was is None or was.result is None or was.refused or self._has_edits or self._playback.is_live:
+            return brought, call
+        is_respelt_now = not self._masks.same_text(was.result, brought.text)
+        if is_respelt_now and not is_respelt(was.result, brought.text):
+            return brought, call
+        logged = brought._replace(
+            text=was.result if is_respelt_now else brought.text, error=brought.error or was.flagged
+        )
+        return (brought, call) if logged == brought else (logged, self._conversations.answer(logged))
 
     def _open_calls(self, request: AgentRequest) -> list[ToolCall]:
         """The conversation's open calls that no hook has held, as the tape has them."""

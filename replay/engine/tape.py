@@ -322,6 +322,11 @@ class LooseEnds:
             self._last_followed = max(self._last_followed, exchange.outlook.settled if exchange.outlook else answered)
             answered += exchange.reply is not None
 
+    @property
+    def has_ended_the_run(self) -> bool:
+        """Whether a play that keeps to the tape is no more whole than the tape."""
+        return True
+
     def was_cut_short(self, turn: Turn, has_calls: bool) -> bool:
         """Whether a turn's calls were still paused, or may have been: a recorder that is killed cannot say.
 

@@ -9,6 +9,7 @@ from replay.apis.text_calls import NO_TEXT_CALLS, may_act_unseen
 from replay.engine.hooks import bare_name, function_for, given_names, has_framework, recorded_hooks
 from replay.engine.plan import Plan, first_seen_turn
 from replay.engine.recorded_tools import dispatches
+from replay.engine.relay import ANSWER_TOOLS
 from replay.engine.started_programs import unseen_programs, was_watched
 from replay.model.entries import Ending, Hook, Programs, ToolRun
 from replay.model.run import FINAL_CALL, Run
@@ -161,6 +162,8 @@ def _takes_every_call_of(run: ToolRun, call: ToolCall) -> bool:
 
 
 def _needs_a_tool(turn: Turn, call: ToolCall, in_framework: bool) -> bool:
+    if turn.exchange is None:  # a log may lack a result or a tool's definition by chance
+        return call.result is not None or not call.name.startswith(ANSWER_TOOLS)
     if call.result is None:
         # A framework's hook would have seen the call run. Any other agent may have run it and told nobody.
         return not (in_framework or FINAL_CALL.search(call.signature))

@@ -23,7 +23,10 @@ BUDGET = "--budget"  # the command had spent its money
 FORK_TURNS = "fork-turns"  # the fork had used up its live turns
 BISECT_CUT = "bisect"  # a bisection's fork had shown itself to be bad
 USER = "user"  # a person decided at a pause
-COMMAND_LIMITS = (BUDGET, FORK_TURNS, BISECT_CUT)  # they belong to one command, and are no guards under test
+TAPE_END = "replay"  # a play had come to where its recording breaks off
+# They belong to one command, and are no guards under test.
+COMMAND_LIMITS = (BUDGET, FORK_TURNS, BISECT_CUT, TAPE_END)
+PLAY_ENDS = "The recording cannot say what comes next, so the play ends here."  # after a refusal
 
 SameText = Callable[[str, str], bool]  # gets the recorded text first
 
@@ -81,7 +84,7 @@ def try_guards(run: Run, specs: Sequence[Spec]) -> GuardTrial:
         actions += [replace(action, exact=exact) for action in fresh]
         if found is not None:
             exact, acted_anew = False, acted_anew or bool(found.new)
-            if found.lost and not acted_anew:
+            if not (acted_anew or all(map(only_ended_a_play, found.lost))):
                 diverged = diverged or found.divergence(turn)
     return GuardTrial(actions, diverged)
 
@@ -128,6 +131,11 @@ def disagreement(
     if len(before) == len(after) and all(_same(was, now, same_text) for was, now in zip(before, after, strict=True)):
         return None
     return Disagreement(_acts_missing_from(fresh, recorded), _acts_missing_from(recorded, fresh))
+
+
+def only_ended_a_play(action: Action) -> bool:
+    """Whether a recorded stop is no decision of its guard, and only followed from that guard's refusal."""
+    return action.action == "stop" and action.message.endswith(PLAY_ENDS)
 
 
 def by_user(actions: Sequence[Action]) -> list[Action]:

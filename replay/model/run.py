@@ -98,6 +98,11 @@ class Run:
         return next((entry for entry in self.entries if isinstance(entry, kind)), None)
 
     @property
+    def is_log(self) -> bool:
+        """Whether it has only what was said, as a log or a trace does, and no raw requests and replies."""
+        return bool(self.turns) and self.first(Exchange) is None
+
+    @property
     def calls(self) -> list[ToolCall]:
         """The tool calls of all its turns, in order."""
         return [call for turn in self.turns for call in turn.calls]

@@ -1,30 +1,27 @@
 """Makes a tape of a log, by working out the requests that led to its turns."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from replay.apis import DIALECTS
 from replay.apis.base import Dialect
-from replay.apis.composers import CHAT, Composer, composer_for, own_name, schema_of
+from replay.apis.composers import CHAT, Composer, calls_with_valid_ids, composer_for, own_name, schema_of, setups_in
 from replay.apis.providers import PROVIDERS
-from replay.apis.text_calls import AUTOMATIC, NO_TEXT_CALLS
 from replay.engine.engine import Engine
 from replay.engine.model_history import user_message
 from replay.engine.offline import MemorySink, serve_now
-from replay.engine.plan import Plan
+from replay.engine.plan import Plan, pattern_of
 from replay.engine.ports import Incoming
 from replay.engine.relay import JSON_HEADERS
 from replay.model.entries import Exchange, Request, Response, Transcript
 from replay.model.run import Run, header_of
-from replay.model.turns import Setup, ToolCall, Turn
+from replay.model.turns import ToolCall, Turn
 from replay.values import Object, as_text, clip, plural
 
 # The APIs take no call without a result, and no reply without a message before it.
 NO_RESULT = "[The log has no result for this call.]"
 NO_MESSAGE = "[The log has no message here.]"
-VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 NO_MODEL = "it names no model; give --model"
 
 
@@ -48,7 +45,7 @@ def tape_of(log: Run, model: str | None, text_calls: str | None) -> tuple[Run, l
     gaps: list[str] = []
     transcript = _own_messages(log, model)
     steps = _steps_in(transcript, log, model) if transcript else _Composition(log, model, gaps).steps()
-    entries, text_calls = MemorySink(), text_calls or _pattern_for(log)
+    entries, text_calls = MemorySink(), text_calls or pattern_of(log)
     engine = Engine(Plan("record", text_calls=text_calls), entries)
     for turn, step in zip(log.turns, steps, strict=True):
         _serve(engine, turn, step)
@@ -60,12 +57,6 @@ def tape_of(log: Run, model: str | None, text_calls: str | None) -> tuple[Run, l
     header = header_of(log)._replace(text_calls=text_calls)
     tape = replace(log, turns=turns, entries=(header, *exchanges), secrets=log.secrets | entries.secrets)
     return tape, [*gaps, *_misread_calls(log, engine), *_lost_failures(log, engine)]
-
-
-def _pattern_for(log: Run) -> str | None:
-    """The pattern for calls in text. A reader that found them itself turns the search off, but the fork needs it."""
-    pattern = header_of(log).text_calls
-    return AUTOMATIC if pattern == NO_TEXT_CALLS and any(call.in_text for call in log.calls) else pattern
 
 
 def _serve(engine: Engine, turn: Turn, step: ComposedTurn) -> None:
@@ -161,8 +152,8 @@ class _Composition:
 
     def __init__(self, log: Run, model: str | None, gaps: list[str]) -> None:
         self._log, self._model, self._gaps = log, model, gaps
-        self._setups = _setups_in(log)
-        self._ids: set[str] = set()
+        self._setups = setups_in(log)
+        self._calls = calls_with_valid_ids(log)
         self._unprompted: list[int] = []
         self._unanswered: list[int] = []
 
@@ -182,7 +173,7 @@ class _Composition:
                 self._unprompted.append(turn.number)
             if turn.prompt or not added:
                 added.append(user_message(composer.dialect, turn.prompt or NO_MESSAGE))
-            parts = composer.parts(model, turn.text, [self._with_valid_id(call) for call in _own_calls(turn)])
+            parts = composer.parts(model, turn.text, self._calls[turn.number - 1])
             step = ComposedTurn(
                 composer.dialect, composer.settings(setup._replace(model=model)), history + added, parts
             )
@@ -218,23 +209,6 @@ class _Composition:
         answers = step.dialect.answers(step.dialect.reply_with("", step.parts), dict(enumerate(results)))
         in_text = [user_message(step.dialect, call.result) for call in turn.calls if call.in_text and call.result]
         return [*step.dialect.with_results(answers, []), *in_text]
-
-    def _with_valid_id(self, call: ToolCall) -> ToolCall:
-        """The call with an id that a server takes. A log may have no ids, or repeat them."""
-        if call.id in self._ids or not VALID_ID.fullmatch(call.id):
-            call = replace(call, id=f"replay_{call.turn}_{call.position}")
-        self._ids.add(call.id)
-        return call
-
-
-def _setups_in(log: Run) -> list[Setup]:
-    """Each turn's setup. One that has none keeps that of the turn before it, as in an imported cassette."""
-    setups, latest = [], dict[int, Setup]()
-    any_model = next((turn.model for turn in log.turns if turn.model), "")
-    for turn in log.turns:
-        setup = latest[turn.conversation] = turn.setup or latest.get(turn.conversation, Setup())
-        setups.append(setup._replace(model=setup.model or turn.model or any_model))
-    return setups
 
 
 def _repeated(step: ComposedTurn) -> list[Object]:

@@ -18,7 +18,7 @@ from replay.cassette.paths import Replacement, path_to_parent
 from replay.engine.engine import Engine
 from replay.engine.offline import play_the_rest
 from replay.engine.outcome import Outcome, actions_of, ending_of, is_worth_keeping, outcome_of, problem_of
-from replay.engine.plan import Plan, first_seen_turn
+from replay.engine.plan import Plan, first_seen_turn, pattern_of
 from replay.engine.ports import Interrupted, Pause
 from replay.engine.started_programs import was_watched
 from replay.errors import BudgetSpent, OutputError, ReplayError, Stopped, UsageError
@@ -75,10 +75,9 @@ def check_playable(plan: Plan) -> None:
     tape = plan.tape
     if tape is None:
         return
-    if tape.first(Exchange) is None:
-        raise UsageError(
-            f"{tape.source} has no raw requests and replies, so it can only be played with no command and no -o"
-        )
+    if tape.first(Exchange) is None and not plan.plays_a_log:
+        first = f". First make a cassette of it: replay play {tape.source} -o OUT -- COMMAND" if tape.turns else ""
+        raise UsageError(f"{tape.source} has no raw requests and replies{first}")
     if plan.at is not None and not 1 <= plan.at <= len(tape.turns) + 1:
         raise UsageError(f"--at {plan.at}: {tape.source} has only {plural(len(tape.turns), 'turn')}")
 
@@ -267,7 +266,7 @@ class ProxiedRun:
         except OutputError as error:
             problem = problem or error
         run = self.recording.run()
-        output = self._place_cassette(run, problem) if keep else None
+        output = self._place_cassette(run, problem, interrupted) if keep else None
         kept_copy = self.copy if keep and self.plan.forks else None
         if kept_copy is None:
             self.remove_copy()
@@ -277,6 +276,7 @@ class ProxiedRun:
             raise self._served.crash
         return outcome_of(engine, replace(run, source=str(output or "")), problem)._replace(
             command_status=command_status,
+            was_interrupted=interrupted,
             unread_hosts=tuple(self._hosts.unread),
             output=str(output) if output else None,
             workspace=str(kept_copy) if kept_copy else None,
@@ -296,9 +296,16 @@ class ProxiedRun:
         seconds = round(time.monotonic() - self._started, 2)
         self.recording.write(Ending(word, command_status, seconds, tuple(sorted(self.engine.paused_turns)), watched))
 
-    def _place_cassette(self, run: Run, problem: ReplayError | None) -> Path | None:
+    def _place_cassette(self, run: Run, problem: ReplayError | None, interrupted: bool) -> Path | None:
         """The path of the finished cassette, once it has replaced an older one or been set beside it."""
         self.replacement, self._flaw = self.recording.replacement, _why_not_whole(run, problem)
+        if (
+            self.plan.plays_a_log
+            and not problem
+            and not interrupted
+            and self.engine.playback.tape.first_unplayed() is None
+        ):
+            self._flaw = None  # it has all that the log has, however that ends
         if self.replacement is None or self._setting.waits_to_replace:
             return self.recording.path
         path, note = self.replace_older()
@@ -392,7 +399,7 @@ def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:
         variables=url_variables.variables_to_note(plan.tape),
         parent=Path(plan.tape.source).name if plan.tape else None,
         error_pattern=earlier.error_pattern if plan.error_text is ERROR_TEXT else plan.error_text.pattern,
-        text_calls=plan.text_calls or earlier.text_calls,
+        text_calls=plan.text_calls or (pattern_of(plan.tape) if plan.tape else None),
         parent_path=path_to_parent(plan.tape, setting.output) if plan.tape and setting.output else None,
         workspace=str(folder) if setting.workspace else earlier.workspace,
         guards=tuple(spec.label for spec in plan.guards) if plan.guards or plan.calls_model else earlier.guards,

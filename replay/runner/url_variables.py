@@ -16,6 +16,7 @@ from replay.model.run import Run, header_of
 from replay.secrets.surroundings import command_line, settings_in_env_files
 
 DUMMY_KEY = "replay-needs-no-key"
+ANY_AGENTS = ("anthropic", "openai", "gemini", "bedrock")  # providers that need no address
 # Signs that AWS's SDKs can find credentials that are not in variables.
 AWS_FILES = ("credentials", "config")
 AWS_LOGINS = (
@@ -58,6 +59,8 @@ def agent_variables(plan: Plan, run_url: str, served: Collection[str]) -> dict[s
     }
     if plan.calls_model:
         return variables
+    if plan.plays_a_log:  # the agent may speak any API
+        on_tape = {name for name, each in PROVIDERS.items() if name in ANY_AGENTS or each.url_variable in at_hand}
     keys = [key for provider in on_tape for key in PROVIDERS[provider].keys_for_play]
     keys += [key for key in KEYS_OF_OTHERS if key in missing]
     if any(isinstance(PROVIDERS[provider], AwsProvider) for provider in on_tape):

@@ -61,9 +61,9 @@ def test_nothing_is_overwritten_without_force():
     assert Path("taken").read_text() == "mine"
 
 
-def test_a_file_with_no_requests_cannot_drive_an_agent():
+def test_a_file_with_no_requests_cannot_be_forked_with_an_agent():
     message_list([[("read", {}, "ok")]])
-    assert "no raw requests" in refusal("play messages.json --tools live -- true")
+    assert "no raw requests" in refusal("fork messages.json --tools live -- true")
     assert "--to messages" in refusal("export messages.json --to vcr -o out")
 
 

@@ -29,8 +29,8 @@ ARGUMENTS = {
 NAMES = """
 Action Advise BrokenSetup Curate Diverged Guard Guards InputError NextTurn Referee Refuse ReplayError Ruling Run Session
 Stop
-Stopped ToolCall Turn Usage UsageError actions backtest bisect diff diff_git experiment fork load play play_folder
-record show tool tune
+Stopped ToolCall Turn Usage UsageError actions backtest bisect diff diff_git experiment fork load play play_command
+play_folder record show tool tune
 """
 # Of classes that replay makes itself, and properties.
 ATTRIBUTES = {

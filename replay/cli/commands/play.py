@@ -68,6 +68,8 @@ def command(cassette: str, as_json: bool, **arguments: Any) -> None:
     one, the play ends there with exit status 1. An argument that is exactly {task} becomes the run's first user
     message.
 
+    CASSETTE may be a log or a trace. With COMMAND and -o, that becomes a cassette, and a pytest test for it is printed.
+
     CASSETTE may be a folder. Each run in it is then played, and gets a row.
     """
     given = options.given(arguments)

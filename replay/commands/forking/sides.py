@@ -10,7 +10,7 @@ from replay.guards.spec import BUILT_IN, Spec, name_in, spec_for
 from replay.guards.trials import COMMAND_LIMITS, USER, decisions, first_departure
 from replay.model.run import Run, header_of
 
-NO_GUARDS = (*COMMAND_LIMITS, USER, "replay")  # the names in actions that no guard took
+NO_GUARDS = (*COMMAND_LIMITS, USER)  # the names in actions that no guard took
 
 
 class GuardNeverActs(NotReachedError):

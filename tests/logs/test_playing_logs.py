@@ -1,0 +1,209 @@
+"""A log or a trace, played to the user's own agent, becomes a cassette and a test."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import replay
+from replay.commands.pasted_test import _literal
+from replay.engine.log_matching import is_respelt
+
+from harness import HOSTILE, edit, message_list, refusal
+from talk import SCHEMA, agent, ask, both_ways, client_for, every_way, request_for
+
+pytestmark = pytest.mark.filterwarnings("ignore:Not compared with the log", "ignore:The play ends here")
+BAD, GOOD = ("read", {"path": "bad"}, "ERROR: try again"), ("read", {"path": "good"}, "some text")
+SPIRAL = [[GOOD, BAD], [BAD], [BAD], "Done."]
+TOOL = {"name": "read", "description": "Read a file.", "input_schema": SCHEMA}
+
+
+def run_tool(name, args):
+    raise AssertionError("a tool ran")
+
+
+def log(turns=SPIRAL, without=0, **settings):
+    """A list of Anthropic messages, which lacks its last few."""
+    messages = json.loads(Path(message_list(turns)).read_text())
+    Path("log.json").write_text(json.dumps({**settings, "messages": messages[: len(messages) - without]}))
+    return "log.json"
+
+
+def played(path, options=(), tool=run_tool, **agents_own):
+    with replay.play(path, hooks=run_tool, **dict(options)) as session:
+        got = agent(tool, **agents_own)
+    return got, session
+
+
+def steps(run):
+    return [(turn.text, [(call.name, call.args, call.result) for call in turn.calls]) for turn in run.turns]
+
+
+def check_round_trip(path, **agents_own):
+    got, _ = played(path, {"output": "bug.jsonl"}, **agents_own)
+    assert steps(replay.load("bug.jsonl")) == steps(replay.load(path))
+    assert played("bug.jsonl", **agents_own)[0] == got
+    return got
+
+
+@every_way
+def test_the_agent_gets_the_log_in_its_own_api_and_the_cassette_plays_exactly(api, stream):
+    got = check_round_trip(log(system="Be brief.", tools=[TOOL]), api=api, stream=stream)
+    assert [len(calls) for _, calls in got] == [2, 1, 1, 0]
+    assert got[-1][0] == "Done."
+    with pytest.raises(replay.Diverged, match="the model changed"):
+        played("bug.jsonl", api=api, stream=stream, model="another")
+
+
+@both_ways
+def test_ollama_needs_no_ids(stream):
+    check_round_trip(log(), api="ollama", stream=stream)
+
+
+@pytest.mark.parametrize("way", [{"held": True}, {"refer": True}, {"trim": 2}], ids=["server", "references", "trimmed"])
+def test_the_history_may_be_kept_in_any_way(way):
+    check_round_trip(log([[GOOD], [BAD], [BAD], "Done."]), api="responses", **way)
+
+
+def test_ids_that_repeat_are_made_unique():
+    path = log()
+    edit(path, "call_1_0", "call_2_0")
+    ids = [call[0] for _, calls in check_round_trip(path) for call in calls]
+    assert len(set(ids)) == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "agents_own", "reason"),
+    [
+        ({}, {"prompt": "Go. Now."}, "turn 1: the task changed"),
+        ({"system": "Be kind."}, {}, "the system prompt changed"),
+        ({"tools": [TOOL, {**TOOL, "name": "mail"}]}, {}, "the tool mail was removed"),
+        ({"tools": [{**TOOL, "description": "Other."}]}, {}, "the description of the tool read changed"),
+        ({"tools": [{**TOOL, "input_schema": {"properties": {"file": {}}}}]}, {}, "read changed, at parameters"),
+        ({}, {"turns": 2}, "ended after 2 of the recording's 4 turns"),
+        ({}, {"tool": lambda *call: run_tool(*call) + "!"}, r'turn 1: the result of read\(path="good"\) changed'),
+    ],
+    ids=["task", "system", "tools", "description", "parameters", "early", "result"],
+)
+def test_what_the_log_holds_is_compared(settings, agents_own, reason):
+    with pytest.raises(replay.Diverged, match=reason):
+        played(log(**settings), api="chat", **agents_own)
+
+
+def test_masks_apply():
+    path = log(system="Be kind.")
+    played(path, {"ignore_fields": "system", "ignore": r"Go\.|Run\."}, prompt="Run.")
+
+
+def test_what_the_log_lacks_is_named():
+    with pytest.warns(UserWarning, match="Not compared with the log: the system prompt; the tool definitions; the mod"):
+        played(log())
+
+
+def test_a_question_beyond_a_finished_log_is_a_divergence():
+    with pytest.raises(replay.Diverged, match="a model call that the log lacks"), replay.play(log(), hooks=run_tool):
+        agent(run_tool)
+        agent(run_tool)
+
+
+def test_a_tool_that_nothing_holds_is_refused_before_the_agent_starts():
+    with pytest.raises(replay.ReplayError, match=r"no hook holds.*read \(4 calls\)"), replay.play(log()):
+        raise AssertionError("the block ran")
+
+
+@pytest.mark.parametrize("name", ["submit", "mail"])
+def test_a_call_that_a_cassette_would_trust_is_not_trusted_in_a_log(name):
+    path = log([[(name, {}, "Error: down")]], without=name == "submit", tools=[TOOL])
+    with pytest.raises(replay.ReplayError, match="no hook holds"), replay.play(path):
+        raise AssertionError("the block ran")
+
+
+@pytest.mark.parametrize(("without", "replies"), [(0, 4), (1, 3)], ids=["after its results", "in a call"])
+def test_a_log_that_breaks_off_ends_the_play_there(without, replies):
+    path = log(SPIRAL[:3], without)
+    for _ in range(2):  # the second replaces the first
+        with pytest.warns(UserWarning, match="the log breaks off after 3 turns"):
+            got, _ = played(path, {"output": "bug.jsonl", "force": True})
+    assert len(got) == replies
+    assert "The recording ends here" in got[-1][0]
+    assert not list(Path().glob("*.failed.jsonl"))
+    assert played("bug.jsonl")[0] == got
+    assert played("bug.jsonl", {"guards": "repeat=9", "expect": "quiet"})[0] == got
+    played("bug.jsonl", {"guards": "no-retry", "expect": "acts"})
+    played("bug.jsonl", {"expect": "ends-early"}, turns=2)
+
+
+def test_an_agent_may_end_where_the_log_does():
+    _, session = played(log(SPIRAL[:3]), turns=3)
+    assert session.run.stop is None
+
+
+def test_guards_see_a_failure_that_only_the_log_marks():
+    path = log([[("read", {"path": "x"}, "nope")]] * 2 + ["Done."])
+    edit(path, '"content": "nope"', '"content": "nope", "is_error": true')
+    played(path, {"output": "bug.jsonl"}, api="chat")
+    for source in (path, "bug.jsonl"):
+        _, session = played(source, {"guards": "no-retry", "expect": "acts"}, api="chat")
+        assert session.actions[0].turn == 2
+
+
+def test_the_cassette_of_a_play_that_a_guard_ended_plays_with_that_guard():
+    options = {"guards": "no-retry", "expect": "acts"}
+    got, _ = played(log(), options | {"output": "bug.jsonl"})
+    assert played("bug.jsonl", options)[0] == got
+
+
+@pytest.mark.parametrize("wrap", [json.dumps, "<r>{}</r>".format], ids=["as JSON", "in tags"])
+def test_an_agent_may_wrap_its_results(wrap):
+    path = log([[("read", {"path": "x"}, wrap("text"))], "Done."])
+    check_round_trip(path, tool=lambda *call: wrap(run_tool(*call)))
+
+
+def test_a_request_that_is_no_model_call_gets_an_error():
+    import anthropic
+
+    with pytest.warns(UserWarning, match="A log has only model calls"), replay.play(log(["Done."])):
+        with client_for("anthropic") as client, pytest.raises(anthropic.BadRequestError):
+            client.messages.count_tokens(model="m", messages=[])
+        agent()
+
+
+def test_later_messages_of_the_user_are_compared():
+    def chat(second):
+        history = [{"role": "user", "content": "Go."}]
+        with replay.play(log(["One.", "Two."])), client_for("chat") as client:
+            history += [ask(client, "chat", request_for("chat", history)).choices[0].message]
+            return ask(client, "chat", request_for("chat", [*history, {"role": "user", "content": second}]))
+
+    assert chat("Go on.").choices[0].message.content == "Two."
+    with pytest.raises(replay.Diverged, match="turn 2: the user's message changed"):
+        chat("Stop.")
+
+
+def test_with_no_agent_there_is_no_cassette():
+    assert "-o needs your agent" in refusal(f"play {log()} -o bug.jsonl")
+
+
+@given(st.recursive(st.integers() | st.text(), lambda inner: st.dictionaries(st.text(), inner, min_size=2)))
+def test_a_result_is_the_same_in_any_spelling(value):
+    value = {"a": value, "b": True}
+    for spelt in (
+        json.dumps(value, indent=1),
+        json.dumps(json.dumps(value)),
+        json.dumps({"result": value}),
+        str(value),
+    ):
+        assert is_respelt(json.dumps(value), spelt)
+    assert not is_respelt(json.dumps(value), json.dumps(value | {"b": 1}))
+
+
+@given(st.text() | st.sampled_from([HOSTILE, "a'b", "a\\'", "\"'\\"]))
+def test_any_text_stays_text_in_the_printed_test(text):
+    spelt = _literal(text)
+    assert spelt.isascii()
+    assert spelt.isprintable()
+    assert eval(spelt) == text
