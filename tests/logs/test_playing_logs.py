@@ -1,8 +1,6 @@
 """A log or a trace, played to the user's own agent, becomes a cassette and a test."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -106,8 +104,7 @@ def test_what_the_log_lacks_is_named():
 
 def test_a_question_beyond_a_finished_log_is_a_divergence():
     with pytest.raises(replay.Diverged, match="a model call that the log lacks"), replay.play(log(), hooks=run_tool):
-        agent(run_tool)
-        agent(run_tool)
+        [agent(run_tool) for _ in range(2)]
 
 
 def test_a_tool_that_nothing_holds_is_refused_before_the_agent_starts():
@@ -166,10 +163,43 @@ def test_an_agent_may_wrap_its_results(wrap):
 def test_a_request_that_is_no_model_call_gets_an_error():
     import anthropic
 
-    with pytest.warns(UserWarning, match="A log has only model calls"), replay.play(log(["Done."])):
+    def counting():
         with client_for("anthropic") as client, pytest.raises(anthropic.BadRequestError):
             client.messages.count_tokens(model="m", messages=[])
         agent()
+
+    with pytest.warns(UserWarning, match="A log has only model calls"), replay.play(log(["Done."])):
+        counting()
+
+
+def declared(name, args) -> dict:
+    raise AssertionError("a tool ran")
+
+
+def written(name, args):
+    return {"made": "now"}
+
+
+def as_text(name, args):
+    return json.dumps(written(name, args))
+
+
+@pytest.mark.parametrize("spell", [json.dumps, str])
+@pytest.mark.parametrize("hook", [declared, written, run_tool, as_text])
+def test_a_held_function_gives_data_where_its_code_or_its_caller_shows_that(hook, spell):
+    def tool(name, args):
+        if hook is run_tool:
+            result = run_tool(name, args)
+            assert result["ok"] is False
+            return spell(result)
+        values.append(hook(name, args))
+        return values[-1] if hook is as_text else spell(values[-1])
+
+    values, path = [], log([[("read", {"path": "x"}, spell({"ok": False}))], "Done."])
+    for source, output in ((path, "bug.jsonl"), ("bug.jsonl", None)):
+        with replay.play(source, hooks=hook, output=output):
+            agent(tool)
+    assert values == {run_tool: [], as_text: [spell({"ok": False})] * 2}.get(hook, [{"ok": False}] * 2)
 
 
 def test_later_messages_of_the_user_are_compared():

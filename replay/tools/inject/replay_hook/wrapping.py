@@ -170,6 +170,13 @@ class _FunctionRun(ReportedRun):
             ask_to_run("begin", name, code, function=name, **for_proxy(self._arguments)), code, self._given
         )
 
+    def result(self) -> Any:
+        if not (self.replaying and self.order["outcome"].get("stands_in")):
+            return super().result()
+        from .result_texts import value_from
+
+        return value_from(self.order["outcome"]["value"], self._function)
+
     def _read_arguments(self) -> Arguments:
         function = inspect.unwrap(self._function)
         shares_name = len(_modules[_name_of(function)]) > 1
