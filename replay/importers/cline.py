@@ -10,16 +10,17 @@ from pathlib import Path
 from replay.apis import DIALECTS
 from replay.apis.images import images_in
 from replay.apis.parts import text_of
-from replay.errors import InputError, UnknownFormatError
+from replay.errors import InputError
 from replay.importers import read_runs
+from replay.importers.cline_screen import RebuiltHistory, counts_cached, read_spend
 from replay.importers.content import Content, content_of, dollars, read_each
-from replay.importers.sessions import add_spend, run_of_session, usage_of
+from replay.importers.sessions import run_of_session, usage_of
 from replay.importers.unread import check_all_read
 from replay.model.builder import Draft, TurnBuilder
 from replay.model.run import Run
 from replay.model.turns import Part, Setup
 from replay.model.usage import Usage
-from replay.values import SHAPE_ERRORS, Json, Object, as_text, loads, plural, shape_problem
+from replay.values import SHAPE_ERRORS, Json, Object, as_text, shape_problem
 
 ANTHROPIC = DIALECTS["anthropic"]
 HISTORY, SCREEN = "api_conversation_history.json", "ui_messages.json"
@@ -75,22 +76,27 @@ def _is_screen(content: Content) -> bool:
 
 def read(content: Content) -> list[Run]:
     if _is_screen(content):
-        if not (history := _beside(content.source, HISTORY)):
-            what = f"only what Cline showed on its screen. Put the task's {HISTORY} beside it"
-            raise UnknownFormatError(f"{content.source} has {what}", f"it has {what}")
-        return list(read_runs(history))
+        history = _beside(content.source, HISTORY)
+        return list(read_runs(history)) if history else [_run_of_screen(content)]
     messages = _messages_in(content)
     log = ClineLog(messages, as_text(content.fields.get("system_prompt")))
-    read_each("message", enumerate(range(len(messages)), 1), log.read_message)
     warnings = []
     if Path(content.source).name.startswith(HISTORY) and (screen := _beside(content.source, SCREEN)):
         try:
-            _read_spend([line for _, line in content_of(screen).records()], log.replies)
+            read_spend([line for _, line in content_of(screen).records()], log.replies)
         except (InputError, OSError, *SHAPE_ERRORS) as error:
             cause = shape_problem(error) if isinstance(error, SHAPE_ERRORS) else error
             warnings.append(f"the tokens and costs in {screen} are left out: {cause}")
     run = run_of_session(log.builder, content)
     return [replace(run, warnings=(*run.warnings, *warnings))]
+
+
+def _run_of_screen(content: Content) -> Run:
+    rebuilt = RebuiltHistory([line for _, line in content.records()])
+    log = ClineLog(rebuilt.messages, "")
+    read_spend(rebuilt.screen, log.replies)
+    warning = f"{content.source}: the calls are as Cline's screen showed them. For exact ones, put {HISTORY} beside it"
+    return replace(run_of_session(log.builder, content), warnings=(warning,))
 
 
 def _beside(source: str, name: str) -> str | None:
@@ -99,14 +105,15 @@ def _beside(source: str, name: str) -> str | None:
 
 
 class ClineLog:
-    """Takes the messages in order."""
+    """Reads the messages in order."""
 
     def __init__(self, messages: list[Object], system: str) -> None:
         self.builder, self._messages, self._system = TurnBuilder(), messages, system
         self.replies: dict[int, Draft] = {}  # by their place among the messages
         self._waiting: dict[str, str] = {}  # the name of each call of the last reply that has no result yet, by id
+        read_each("message", enumerate(range(len(messages)), 1), self._read_message)
 
-    def read_message(self, index: int) -> None:
+    def _read_message(self, index: int) -> None:
         message = self._messages[index]
         check_all_read({"role": message["role"], "content": message["content"]}, ANTHROPIC)
         self.builder.images.update(images_in(message["content"]))
@@ -237,48 +244,10 @@ def _arguments(text: str) -> Object:
     return arguments
 
 
-# Tokens and costs
-
-
 def _usage_in(metrics: Object, model: Object) -> Usage:
     if "tokens" not in metrics:
         names = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
         sent, received, read, written = map(metrics.get, names)
         return usage_of(sent, received, read, written, cached_in_sent=True)
     tokens = metrics["tokens"] or {}
-    return usage_of(tokens.get("prompt"), tokens.get("completion"), tokens.get("cached"), 0, _counts_cached(model))
-
-
-def _counts_cached(model: Object) -> bool:
-    """Whether the editor's input tokens include the cached ones: it passes on an OpenAI-compatible server's count."""
-    return model.get("providerId") == "openai"
-
-
-def _read_spend(screen: list[Object], replies: dict[int, Draft]) -> None:
-    """Give each reply the tokens and cost that the screen showed for its request."""
-    kinds = ("api_req_started", "subagent_usage", "deleted_api_reqs")
-    shown = [(line, loads(line.get("text") or "{}")) for line in screen if line.get("say") in kinds]
-    paid = [(line, counts) for line, counts in shown if counts.get("tokensIn") or counts.get("tokensOut")]
-    requests = [line for line, _ in paid if line["say"] == "api_req_started"]
-    if all("conversationHistoryIndex" in line for line in requests):
-        # It is the index of the last message before the request's own.
-        places = iter([line["conversationHistoryIndex"] + 2 for line in requests])
-    elif len(requests) == len(replies):
-        places = iter(replies)
-    else:
-        raise ValueError(f"it has {plural(len(requests), 'paid request')} for {plural(len(replies), 'turn')}")
-    spends: dict[int, list[tuple[bool, Usage, float | None]]] = {place: [] for place in replies}
-    latest = next(iter(replies), 0)
-    for line, counts in paid:
-        place = next(places) if line["say"] == "api_req_started" else None
-        latest = place if place in replies else latest
-        sent, received, read, written = map(counts.get, ("tokensIn", "tokensOut", "cacheReads", "cacheWrites"))
-        usage = usage_of(sent, received, read, written, _counts_cached(line.get("modelInfo") or {}))
-        spends.setdefault(latest, []).append((place in replies, usage, dollars(counts.get("cost"))))
-    for place, reply in replies.items():
-        # After a retry, the last request is the one that was answered.
-        others = sorted(spends[place], key=lambda spend: spend[0])
-        if others and others[-1][0]:
-            _, reply.usage, reply.cost = others.pop()
-        for _, usage, cost in others:
-            add_spend(reply, usage, cost)
+    return usage_of(tokens.get("prompt"), tokens.get("completion"), tokens.get("cached"), 0, counts_cached(model))

@@ -91,7 +91,7 @@ class GeminiLog:
         self.builder.images.update(images_in(parts))
         if kind == "user":
             self._read_user(parts, conversation)
-        elif kind in NOTICES:
+        elif kind in NOTICES or _is_other_notice(message):
             self.builder.aside("system", "\n".join(map(text_or_label, parts)), conversation)
         elif kind != "gemini":
             raise ValueError(f"the type {kind!r:.40} is none of user, gemini, {', '.join(NOTICES)}")
@@ -135,6 +135,11 @@ class GeminiLog:
             self.builder.images.update(images_in(call.get("result")))
             if result := _result_of(call):
                 self.builder.result(call_id, *result)
+
+
+def _is_other_notice(message: Object) -> bool:
+    is_spoken = as_text(message["type"]).strip().lower() in ("user", "gemini", "model", "assistant")
+    return not is_spoken and message.keys() <= {"id", "type", "timestamp", "content"}
 
 
 def _is_from_no_model(message: Object) -> bool:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay.errors import InputError
+from replay.importers import load_run
 from replay.model.usage import Usage
 
 from harness import DATA, as_json, needs_data, refusal
@@ -168,6 +169,7 @@ GEMINI = [
     {"id": "g", "type": "user", "content": "More."},
     gemini_reply("h", content="Done."),
     {"$rewindTo": "g"},
+    {"id": "n", "type": "newer_notice", "content": "Rewound."},
     {"id": "i", "type": "user", "content": "Less."},
     gemini_reply("j", content="Undone."),
 ]
@@ -322,6 +324,38 @@ def test_tokens_that_fit_no_reply_of_cline_are_left_out_with_a_warning(screen):
     assert (len(run.turns), spent(run)) == (5, 0)
 
 
+def asked(request, **counts):
+    return shown("api_req_started", 7, request=f"{request}\n\n<environment_details>\n</environment_details>", **counts)
+
+
+CLINE_SCREEN = [
+    {"ts": 1, "type": "say", "say": "text", "text": "Go."},
+    asked("<task>\nGo.\n</task>\n\n\n\n# Todo List (Optional)", tokensIn=10, cost=0.5),
+    {"ts": 1, "type": "say", "say": "text", "text": "So."},
+    shown("tool", tool="readFile", path="a", content="/a"),
+    asked("[read_file for 'a'] Result:\n\nOne.\n\nTwo.", tokensIn=20, cost=0.5),
+    {"ts": 1, "type": "ask", "ask": "command", "text": "lsREQ_APP"},
+    asked("[Tool]\n[execute_command for 'ls'] Result:\na", tokensIn=30, cost=0.5),
+    asked("[replace_in_file for 'a'] Result:\n\nThe tool execution failed"),
+]
+
+
+def test_the_screen_of_cline_is_read_alone_with_a_warning():
+    with pytest.warns(UserWarning, match="put api_conversation_history.json beside it"):
+        run = replay.load(saved(CLINE_SCREEN))
+    assert [(call.name, call.args, call.result) for call in run.calls] == [
+        ("read_file", {"path": "a"}, "One.\n\nTwo."),
+        ("execute_command", {"command": "ls"}, "a"),
+        ("replace_in_file", {"for": "'a'"}, "The tool execution failed"),
+    ]
+    assert [(turn.prompt, turn.text, turn.usage.total) for turn in run.turns] == [
+        ("Go.", "So.", 10),
+        (None, "", 20),
+        (None, "", 30),
+    ]
+    assert run.cost == 1.5
+
+
 @pytest.mark.parametrize(("provider", "sent"), [("anthropic", 160), ("openai", 100)])
 def test_cline_in_an_editor_counts_cached_tokens_once(provider, sent):
     metrics = {"tokens": {"prompt": 100, "completion": 5, "cached": 60}, "cost": 0.5}
@@ -414,7 +448,6 @@ def test_a_database_gets_the_way_to_export_it(name, advice):
 
 def test_a_piece_of_a_session_gets_the_way_to_the_whole():
     assert "opencode export" in refusal(["show", saved({"id": "msg_1", "sessionID": "ses_1", "role": "assistant"})])
-    assert "api_conversation_history.json" in refusal(["show", saved([shown("task")], SCREEN)])
 
 
 @pytest.mark.parametrize(
@@ -440,14 +473,14 @@ LOGS = {"pi.jsonl": PI, "g.jsonl": GEMINI, "o.json": OPENCODE, "a.json": CLINE, 
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.sampled_from([*LOGS.items(), ("c.jsonl", CURSOR)]), st.data())
+@given(st.sampled_from([*LOGS.items(), ("c.jsonl", CURSOR), ("d.json", CLINE_SCREEN)]), st.data())
 def test_a_value_of_the_wrong_kind_gives_a_run_or_a_message(sample, data):
     name, log = sample[0], json.loads(json.dumps(sample[1]))
     slots = slots_in(log)
     holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
     holder[key] = data.draw(st.sampled_from([None, -1, "x", [], [1], {}, True]))
     try:
-        outcome = replay.load(saved(log, name)).source
+        outcome = load_run(saved(log, name)).source
     except InputError as error:
         outcome = str(error)
     assert outcome.startswith(name)
