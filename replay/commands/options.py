@@ -79,8 +79,9 @@ def _field_names(value: object) -> tuple[str, ...]:
     """A text may hold several names, with commas between them. Any other stays the object that it is."""
     texts = _texts(value)
     names = [name for text in texts for name in (map(str.strip, text.split(",")) if "," in text else [text])]
-    if not all(re.fullmatch(r"[\w-]+", name) for name in names):
-        raise ValueError("the name of a top-level field of a request, such as system, tools, model or temperature")
+    if others := [name for name in names if not re.fullmatch(r"[\w-]+", name)]:
+        wanted = "a top-level field of a request, such as system, tools, model or temperature"
+        raise UsageError(f"--ignore-field takes {wanted}, and not {others[0]!r:.80}")
     return tuple(names)
 
 

@@ -37,6 +37,11 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
             f"{tape.source} has no raw requests and replies, so -o needs your agent to make them; "
             "add its command, as in: -- python agent.py"
         )
+    if options.ignore_fields:
+        from replay.engine.ignored_fields import fields_in
+
+        for warning in options.masks().fields.warnings(fields_in(tape)):
+            caller.warn(warning)
     specs = options.specs()
     actions, diverged = try_guards(tape, specs)
     problem = unmet(options.expect, actions)

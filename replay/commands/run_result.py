@@ -204,7 +204,8 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
     else:
         masked = [f"what {agent.name} varies" for agent in plan.masks.agents]
         masked += [] if plan.masks.is_empty else ["what --ignore masks"]
-        masked += [f"the field {name}" for name in dict.fromkeys(plan.masks.fields.names)]
+        if fields := list(dict.fromkeys(plan.masks.fields.names)):
+            masked.append(f"the field{'s' * (len(fields) > 1)} {', '.join(fields)}")
         exception = f" apart from {' and '.join(masked)}" if masked else ""
         how = "as logged" if plan.plays_a_log else "exactly as recorded"
         out.line((f"{played}, {how}{exception}.", "green"))

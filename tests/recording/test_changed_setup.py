@@ -199,6 +199,7 @@ def test_a_field_that_no_request_has_is_told_of(model):
     with pytest.warns(UserWarning, match=words), replay.play("run.jsonl", ignore_fields="max_token"):
         agent()
     assert words in report("diff run.jsonl run.jsonl --ignore-field max_token").stderr
+    assert words in report("play run.jsonl --ignore-field max_token").stderr
     assert "top-level field" in refusal("play run.jsonl --ignore-field metadata.user_id")
     with pytest.raises(UsageError, match="cannot take 'messages'"):
         replay.play("run.jsonl", ignore_fields="messages")

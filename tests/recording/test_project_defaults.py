@@ -48,6 +48,11 @@ def test_a_command_takes_the_defaults_that_it_has_flags_for():
         assert report(command).stderr == ""
 
 
+def test_a_bisection_of_files_is_not_refused_for_a_default():
+    project(EVERY_KEY)
+    assert "needs a --check" in refusal(f"bisect {SPIRAL} --files")
+
+
 def test_the_nearest_table_counts_and_none_above_the_repository(monkeypatch):
     project("budget = 1")
     Path("package/tests").mkdir(parents=True)

@@ -8,7 +8,7 @@ from replay.cassette.paths import refuse_to_overwrite
 from replay.cli import agent_runs, complain, options
 from replay.commands.bisect import bisect
 from replay.commands.bisect.report import BisectReport
-from replay.commands.options import CONFIDENCE, MAX_FORKS
+from replay.commands.options import CONFIDENCE, MAX_FORKS, Options
 from replay.importers import split_index
 from replay.render.words import shell_word
 
@@ -74,7 +74,8 @@ def command(cassette: str, html: Path | None, as_json: bool, **arguments: Any) -
     soon as it has one. With no COMMAND, a built-in agent carries each fork on, and answers tool calls with the recorded
     results.
     """
-    given, inputs = options.given(arguments), [split_index(cassette)[0]]
+    given = Options(**arguments) if arguments["files"] else options.given(arguments)  # no default concerns --files
+    inputs = [split_index(cassette)[0]]
     if html:
         refuse_to_overwrite(html, given.force, inputs)
     report = bisect(cassette, given, agent_runs.terminal_caller(given, as_json))
