@@ -24,6 +24,7 @@ from replay.model.run import Action, Run
 from replay.runner import in_process, proxied_run
 from replay.runner import upstream as upstreams
 from replay.runner.agent_kinds import IN_THIS_PROCESS
+from replay.secrets.surroundings import env_files_read_once
 from replay.tools import in_place
 from replay.tools.inject.replay_hook.link import rejection_in
 from replay.tools.inject.replay_hook.programs import hook_loader
@@ -80,10 +81,11 @@ class Session:
         self._waits_to_replace = False  # the pytest plugin replaces an older cassette only once the test has passed
 
     def __enter__(self) -> Self:
-        with python_messages(self._quotable) as warn:
-            setting, hooks = self._setting(warn), self._hooks(sys._getframe(1))
-            self._start(setting)
-        return self._connect(hooks)
+        with env_files_read_once():
+            with python_messages(self._quotable) as warn:
+                setting, hooks = self._setting(warn), self._hooks(sys._getframe(1))
+                self._start(setting)
+            return self._connect(hooks)
 
     async def __aenter__(self) -> Self:
         with python_messages(self._quotable) as warn:
@@ -174,7 +176,7 @@ class Session:
             with python_messages(self._quotable):
                 live, enter = self._live, self._stack.enter_context
                 to_the_run = live.proxy_variables()
-                enter(in_place.linked(live.url, partial(in_process.is_for, live), to_the_run))
+                enter(in_place.linked(live.url, partial(in_process.is_for, live), to_the_run, live.ask))
                 enter(in_process.with_variables(live.variables() | live.login_variables()))
                 enter(in_process.with_variables_for_programs(to_the_run | hook_loader(os.environ)))
                 if not self._plan.calls_model:

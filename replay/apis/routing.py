@@ -6,6 +6,7 @@ Each provider brings its own hosts and paths: see `Provider`.
 import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
@@ -50,7 +51,7 @@ def route_of(method: str, url: str, body: Json, servers: Collection[Server] = ()
         return None
     request = _Addressed(method.upper(), origin_of(parts), parts.hostname or "", parts.path, body, client)
     named = {Server(provider, base) for provider, given in servers for base in _spellings(provider, given)}
-    claims = [claim for provider in PROVIDERS.values() for claim in _claims(provider, request, named)]
+    claims = [claim for provider in _providers_with(parts.path) for claim in _claims(provider, request, named)]
     if claims:
         return max(claims, key=lambda claim: claim.strength).route
     return _under_a_server(request, named) or _of_another_api(request)
@@ -108,6 +109,19 @@ class _Claim(NamedTuple):
 
     strength: tuple[int, ...]
     route: Route
+
+
+@lru_cache(maxsize=256)
+def _providers_with(path: str) -> list[Provider]:
+    """Those that have an endpoint which a path ends in. An agent asks for the same few paths again and again."""
+    return [
+        provider
+        for provider in PROVIDERS.values()
+        if any(
+            re.search(f"(?:{each})/?$", path)
+            for each in (*provider.model_paths, *provider.vague_paths, *provider.own_paths)
+        )
+    ]
 
 
 def _claims(provider: Provider, request: _Addressed, named: Collection[Server]) -> Iterator[_Claim]:
@@ -172,6 +186,7 @@ def _is_host_of(provider: Provider, host: str) -> bool:
     return any(fnmatchcase(host.lower().removesuffix("."), pattern) for pattern in provider.hosts)
 
 
+@lru_cache(maxsize=256)
 def _spellings(provider: str, base: str) -> set[str]:
     """A base URL as it was given, and as the provider's own SDKs would have it."""
     parts = urlsplit(base)

@@ -39,15 +39,33 @@ def write_bundles(folder: Path, environment: Mapping[str, str], for_all_tools: b
     """
     from replay.runner.authority import our_authority
 
-    ours, read = our_authority().certificate, functools.cache(_certificates_at)
+    ours = our_authority().certificate
     tools = [name for name in TOOL_BUNDLES if for_all_tools or environment.get(name)]
     sources = {name: _sources_of(name, environment) for name in (*CLIENT_BUNDLES, *tools)}
     sources |= {NODE_EXTRAS: _given(environment, NODE_EXTRAS), CA_VARIABLE: []}
-    for name, paths in sources.items():
-        theirs = dict.fromkeys(each for path in paths for each in read(path))
-        (folder / f"{name}.pem").touch(mode=0o600)
-        (folder / f"{name}.pem").write_bytes(b"\n".join([*theirs, ours]))
-    return {name: str(folder / f"{name}.pem") for name in sources}
+    stamp_of = functools.cache(_stamp_of)
+    bundles = {name: _bundle(ours, *((path, stamp_of(path)) for path in paths)) for name, paths in sources.items()}
+    files: dict[bytes, Path] = {}  # most variables stand for the same authorities, and share a file
+    for name, bundle in bundles.items():
+        if bundle not in files:
+            file = files[bundle] = folder / f"{name}.pem"
+            file.touch(mode=0o600)
+            file.write_bytes(bundle)
+    return {name: str(files[bundle]) for name, bundle in bundles.items()}
+
+
+@functools.lru_cache(maxsize=16)
+def _bundle(ours: bytes, *sources: tuple[Path, object]) -> bytes:
+    """Each source comes with its stamp, so that a suite of tests reads it again only once it has changed."""
+    theirs = dict.fromkeys(each for path, _ in sources for each in _certificates_at(path))
+    return b"\n".join([*theirs, ours])
+
+
+def _stamp_of(path: Path) -> object:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+    return None
 
 
 def _sources_of(variable: str, environment: Mapping[str, str]) -> list[Path]:
@@ -64,6 +82,7 @@ def _given(environment: Mapping[str, str], *names: str) -> list[Path]:
     return [Path(path).expanduser() for path in paths if path]
 
 
+@functools.cache
 def _usual_bundles() -> list[Path]:
     """The system's authorities, and those that Python's clients bring along."""
     system = [path for path in map(Path, SYSTEM_BUNDLES) if path.is_file()][:1]

@@ -30,6 +30,7 @@ class HttpRequest:
         self.target = target  # the path and the query, as the agent spelt them
         self.path, _, self.query = target.partition("?")
         self.headers = text_headers(head)
+        self._names = {name.lower() for name, _ in self.headers}
         self.content = b""  # as much of the body as has been read
 
     def address_to(self, url: str) -> None:
@@ -39,7 +40,7 @@ class HttpRequest:
         self.path, _, self.query = self.target.partition("?")
 
     def header(self, name: str) -> str:
-        return value_of(self.headers, name)
+        return value_of(self.headers, name) if name in self._names else ""
 
     def onward_headers(self, may_upgrade: bool = False) -> Headers:
         """The headers that the server would have got with no proxy on the way."""

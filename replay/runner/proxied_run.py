@@ -197,6 +197,10 @@ class ProxiedRun:
         trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
         return self._hosts.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
 
+    def ask(self, question: str, content: bytes) -> bytes | None:
+        """Answer a hook in this process, which needs no HTTP. None if the run has failed."""
+        return self._server.ask(self.url, question, content)
+
     def takes(self, method: str, url: str, body: Json, headers: Mapping[str, str]) -> bool:
         """Whether the proxy would do more with a request than pass it on. Any thread may ask."""
         if route_of(method, url, body, list(self._hosts.servers), headers.get("user-agent", "")):

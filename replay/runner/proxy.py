@@ -6,7 +6,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -77,6 +77,19 @@ class ProxyServer:
     def wait_until_serving(self) -> None:
         self._ready.result()
 
+    def ask(self, url: str, question: str, content: bytes) -> bytes | None:
+        """Wait for the answer to a hook's question, from any thread but the proxy's."""
+        with self._starting:  # a run that is being removed must still see the question, or it would wait for ever
+            if _token_in(url) not in self._runs:
+                raise ConnectionError("the proxy does not know it")
+            answer = self._ready.result().ask(_token_in(url), question, content)
+        try:
+            return answer.result()
+        except CancelledError:
+            raise ConnectionError("it was broken off") from None
+        finally:
+            answer.cancel()
+
     def break_off(self, run: RequestGate) -> None:
         """Drop a run's requests that are under way, with their model calls. It does not wait."""
         if run.serving:
@@ -84,7 +97,9 @@ class ProxyServer:
 
     def remove(self, url: str) -> None:
         """Serve a run no more. When this returns, none of its requests is under way."""
-        if (run := self._runs.pop(_token_in(url), None)) and not self._ready.exception():
+        with self._starting:
+            run = self._runs.pop(_token_in(url), None)
+        if run and not self._ready.exception():
             self._ready.result().drain(run)
 
     def close(self) -> None:

@@ -9,7 +9,9 @@ import hmac
 import re
 import socket
 from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context
 from functools import partial
 from urllib.parse import unquote
 
@@ -36,7 +38,7 @@ ServeWire = Callable[[Wire], Coroutine[None, None, None]]
 
 
 class Handler:
-    """Serves the proxy's connections. `stop`, `serve_sandbox`, `drain` and `break_off` are for other threads."""
+    """Serves the proxy's connections. `stop`, `serve_sandbox`, `ask`, `drain` and `break_off` are for other threads."""
 
     def __init__(self, runs: Mapping[str, RequestGate]) -> None:
         self._runs = runs
@@ -55,6 +57,16 @@ class Handler:
 
     def drain(self, run: RequestGate) -> None:
         asyncio.run_coroutine_threadsafe(self._drain(run), self._loop).result()
+
+    def ask(self, token: str, question: str, content: bytes) -> Future[bytes | None]:
+        # In a context of its own, since the hook's would have our work taken for a tool's.
+        return Context().run(asyncio.run_coroutine_threadsafe, self._answer(token, question, content), self._loop)
+
+    async def _answer(self, token: str, question: str, content: bytes) -> bytes | None:
+        run = self._run_with(token)
+        if run is None:
+            raise ConnectionError("the proxy does not know it")
+        return await run.answer_directly(question, content)
 
     def break_off(self, run: RequestGate) -> None:
         self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in run.serving])

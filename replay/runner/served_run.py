@@ -210,16 +210,38 @@ class ServedRun:
                 await asyncio.wait([task])
 
     async def _answer_hook(self, request: HttpRequest, question: str) -> Reply:
+        answer = await self._answer_to(question, request.content)
+        return partial(request.answer, 200, [("content-type", "application/json")], answer)
+
+    async def answer_directly(self, question: str, content: bytes) -> bytes | None:
+        """For a hook in this process. None if the question has ended the run, or it had ended."""
+        gate, task = self.gate, asyncio.current_task()
+        assert task is not None
+        gate.serving.add(task)
+        try:
+            if len(content) > MAX_REQUEST_BYTES:
+                raise _too_large(f"{len(content) >> 20} MB")
+            return await self._answer_to(question, content)
+        except ReplayError as error:
+            gate.engine.fail(error)
+        except Exception as error:
+            gate.crash = gate.crash or error
+        finally:
+            gate.serving.discard(task)
+            gate.after_request()
+        return None
+
+    async def _answer_to(self, question: str, content: bytes) -> bytes:
         answer: Object = {}
         if question == "model-host":
-            self._add_reported(request.content)
+            self._add_reported(content)
         elif question == "failure":
-            answer = self._failure_of(request.content)
+            answer = self._failure_of(content)
         elif question == "way":
-            answer = {"number": self._add_way(request.content)}
+            answer = {"number": self._add_way(content)}
         else:
-            answer = await self.gate.answer_hook(question, request.content)
-        return partial(request.answer, 200, [("content-type", "application/json")], utf8(dumps(answer)))
+            answer = await self.gate.answer_hook(question, content)
+        return utf8(dumps(answer))
 
     def _add_way(self, content: bytes) -> str:
         """The hook says how a client would reach its servers. Gives the number for that client's requests."""

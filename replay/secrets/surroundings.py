@@ -7,7 +7,8 @@ import shlex
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -121,7 +122,29 @@ def settings_in_env_files(words: Sequence[str]) -> Iterator[Variable]:
         yield from _variables_in(text)
 
 
-def _env_texts(words: Sequence[str]) -> Iterator[str]:
+_texts_read: ContextVar[dict[tuple[str, ...], list[str]] | None] = ContextVar("texts_read", default=None)
+
+
+@contextmanager
+def env_files_read_once() -> Iterator[None]:
+    """Several parts of a run's start need the `.env` files, and each search lists hundreds of folders."""
+    token = _texts_read.set({})
+    try:
+        yield
+    finally:
+        _texts_read.reset(token)
+
+
+def _env_texts(words: Sequence[str]) -> list[str]:
+    read = _texts_read.get()
+    if read is None:
+        return list(_read_env_texts(words))
+    if tuple(words) not in read:
+        read[tuple(words)] = list(_read_env_texts(words))
+    return read[tuple(words)]
+
+
+def _read_env_texts(words: Sequence[str]) -> Iterator[str]:
     for path in dict.fromkeys(_env_files(words)):
         if not SAMPLE_FILE.search(path.name) and (text := text_of(path, LARGEST_ENV_FILE)):
             yield text.removeprefix("\ufeff")
@@ -164,7 +187,7 @@ def _env_files(words: Sequence[str]) -> Iterator[Path]:
                     yield path
     yield from _below([here, *(path for path in named if path.is_dir())])
     for folder in dict.fromkeys(parent for path in (here, *named) for parent in path.parents):
-        yield from (Path(entry) for entry in _listed(folder) if ENV_FILE.fullmatch(entry.name))
+        yield from (folder / name for name in _env_names_in(folder))
 
 
 def _below(tops: Iterable[Path]) -> Iterator[Path]:
@@ -174,13 +197,27 @@ def _below(tops: Iterable[Path]) -> Iterator[Path]:
         if not waiting:
             return
         folder, depth = waiting.popleft()
-        for entry in _listed(folder):
+        entries = _listed(folder)
+        for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
-                if ENV_FILE.fullmatch(entry.name):
+                if _is_env_name(entry.name):
                     yield Path(entry)
             elif depth < DEEPEST_BELOW and not NOT_THE_PROJECT.fullmatch(entry.name):
                 waiting.append((entry.path, depth + 1))
-        yield Path(folder, ".env")  # even where the listing was cut short
+        if not 0 < len(entries) < MOST_NAMES_LISTED:  # the listing was refused or cut short
+            yield Path(folder, ".env")
+
+
+def _is_env_name(name: str) -> bool:
+    return ("v" in name or "V" in name) and bool(ENV_FILE.fullmatch(name))  # the first test is far quicker
+
+
+def _env_names_in(folder: Path) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(each.name for each in islice(entries, MOST_NAMES_LISTED) if _is_env_name(each.name))
+    except OSError:
+        return []
 
 
 def _listed(folder: Path | str) -> list[os.DirEntry[str]]:

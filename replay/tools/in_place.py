@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 from replay.errors import HookError, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
+_installed_modules: set[str] = set()  # an SDK loads thousands, which each test would go through again
 _earlier_urls: list[str] = []  # a play may give a client its own address, for lack of another
 
 
@@ -43,7 +45,7 @@ def find_functions(name: str, namespaces: Sequence[Mapping[str, Any]]) -> list[F
     module, _, path = name.rpartition(":")
     first, *rest = path.split(".")
     places = [vars(sys.modules[module])] if module in sys.modules else []
-    for namespace in places if module else [*namespaces, *map(vars, _own_modules())]:
+    for namespace in places if module else chain(namespaces, map(vars, _own_modules())):
         found = namespace.get(first)
         for step in rest:
             found = inspect.getattr_static(found, step, None)
@@ -54,15 +56,16 @@ def find_functions(name: str, namespaces: Sequence[Mapping[str, Any]]) -> list[F
     return []
 
 
-def _own_modules() -> list[ModuleType]:
-    files = {
-        module: vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType
-    }
+def _own_modules() -> Iterator[ModuleType]:
+    yield sys.modules["__main__"]
     library = (sys.base_prefix + os.sep + "lib", str(Path(__file__).parent.parent) + os.sep)
-    own = [
-        module for module, file in files.items() if file and "-packages" not in file and not file.startswith(library)
-    ]
-    return [sys.modules["__main__"], *own]
+    for name in [name for name in list(sys.modules) if name not in _installed_modules]:
+        module = sys.modules.get(name)
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if file and ("-packages" in file or file.startswith(library)):
+            _installed_modules.add(name)
+        elif file and module:
+            yield module
 
 
 def _plain_function(found: object) -> FunctionType | None:
@@ -95,7 +98,12 @@ def dispatch_points_held(with_frameworks: bool) -> Iterator[None]:
 
 
 @contextmanager
-def linked(url: str, is_for_a_model: Callable[[Any], bool], variables: dict[str, str]) -> Iterator[None]:
+def linked(
+    url: str,
+    is_for_a_model: Callable[[Any], bool],
+    variables: dict[str, str],
+    ask_directly: Callable[[str, bytes], bytes | None],
+) -> Iterator[None]:
     """Connect the hook to a run. The arguments are those of its `Link`."""
     link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
     if link.current is not None:
@@ -103,6 +111,7 @@ def linked(url: str, is_for_a_model: Callable[[Any], bool], variables: dict[str,
     clients.patch()
     line = link.Link(url, link.Halt)
     line.is_for_a_model, line.variables, line.earlier_urls = is_for_a_model, variables, tuple(_earlier_urls)
+    line.ask_directly = ask_directly
     link.current = line
     try:
         for wrapper in list(wrapping.decorated):

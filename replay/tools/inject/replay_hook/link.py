@@ -75,26 +75,41 @@ class Link:
         self.ways: dict[object, str] = {}  # the number that the proxy gave each client's way to its server
         self.variables: dict[str, str] = {}  # those that bring a program to the run
         self.recorded_code: dict[str, Any] | None = None  # what each function ran, until it has been read again
+        self.ask_directly: Callable[[str, bytes], bytes | None] | None = None  # if the proxy is in this process
+        self._process = os.getpid()
         self._halt = halt
 
     def ask(self, question: str, **fields: object) -> dict[str, Any]:
         import json
+
+        content = json.dumps(fields).encode()
+        ask = self.ask_directly if self.ask_directly and self._process == os.getpid() else self._ask_over_http
+        try:
+            answered = ask(question, content)
+            answer: dict[str, Any] | None = None if answered is None else json.loads(answered)
+        except (OSError, ValueError) as error:
+            raise self._halt(f"replay: the run is over, so no tool may run ({error})") from None
+        if answer is None:
+            # The proxy reports the cause, so the agent only has to end.
+            raise self._halt(2)
+        return answer
+
+    def _ask_over_http(self, question: str, content: bytes) -> bytes | None:
         from http.client import HTTPConnection, HTTPException
 
         _, _, address, token = self.url.split("/")
         connection = HTTPConnection(address)
         try:
-            connection.request("POST", f"/{token}/hook/{question}", json.dumps(fields))
+            connection.request("POST", f"/{token}/hook/{question}", content)
             response = connection.getresponse()
-            answer: dict[str, Any] = json.loads(response.read())
-        except (OSError, HTTPException, ValueError) as error:
-            raise self._halt(f"replay: the run is over, so no tool may run ({error})") from None
+            answer = response.read()
+        except HTTPException as error:
+            raise OSError(error) from None
         finally:
             connection.close()
-        if response.status != 200:
-            # The proxy reports the cause, so the agent only has to end.
-            raise self._halt(2)
-        return answer
+        if response.status == 404:
+            raise OSError("the proxy does not know it")
+        return answer if response.status == 200 else None
 
 
 current: Link | None = None

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import hashlib
 import inspect
 import linecache
@@ -224,8 +225,7 @@ class _Reach:
         ran = (path, name) in self._own or name in self._ran.get(path, ())
         if function and self._was_watched and not (runs or is_cached):
             return
-        known = with_aliases(function, self._known) if function and (path, name) in self._own else {}
-        reading = Reading(nodes, known, key)
+        reading = _reading_of(outline, name, tuple(self._known.items()) if (path, name) in self._own else (), key)
         if reading.needs_known:
             self._needed = dict(self._known)
         self._texts[path].add(" ".join([name, *reading.words]))
@@ -278,6 +278,13 @@ class _Reach:
                     return
 
 
+@functools.lru_cache(maxsize=4096)
+def _reading_of(outline: Outline, name: str, known: tuple[tuple[str, str], ...], key: str | None) -> Reading:
+    nodes = outline.parts[name]
+    return Reading(nodes, with_aliases(nodes[-1], dict(known)) if isinstance(nodes[-1], FUNCTIONS) else {}, key)
+
+
+@functools.lru_cache(maxsize=4096)
 def _locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
     """The parameters and variables of a function, which hide the file's names."""
     shared = {
