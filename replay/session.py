@@ -11,6 +11,7 @@ from types import FrameType, TracebackType
 from typing import Any, Self
 
 from replay.cassette.paths import refuse_to_overwrite
+from replay.cassette.writer import write_run
 from replay.commands.agents import Caller, fresh_output, require_posix, user_files_for
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.python_messages import python_messages
@@ -20,6 +21,7 @@ from replay.engine.plan import Mode
 from replay.engine.tool_choice import allow_warnings, with_tools_settled
 from replay.errors import HookError, UsageError
 from replay.guards.trials import unmet
+from replay.model.entries import ToolRun
 from replay.model.run import Action, Run
 from replay.runner import in_process, proxied_run
 from replay.runner import upstream as upstreams
@@ -132,7 +134,7 @@ class Session:
         of_clients = in_process.base_urls_of(self._clients)
         if plan.tape and plan.forks and options.upstream is None:
             upstreams.check_same_host(plan.tape, upstreams.upstreams_for(None, of_clients))
-        if plan.tape and options.output:
+        if plan.tape and options.output and not plan.updates:
             refuse_to_overwrite(options.output, options.force, [plan.tape.source])
         proxied_run.check_playable(plan)
         with_tools_settled(plan, lambda: IN_THIS_PROCESS)
@@ -179,8 +181,8 @@ class Session:
                 enter(in_place.linked(live.url, partial(in_process.is_for, live), to_the_run, live.ask))
                 enter(in_process.with_variables(live.variables() | live.login_variables()))
                 enter(in_process.with_variables_for_programs(to_the_run | hook_loader(os.environ)))
-                if not self._plan.calls_model:
-                    enter(in_process.with_dummy_keys(self._clients))
+                if self._plan.updates or not self._plan.calls_model:
+                    enter(in_process.with_dummy_keys(self._clients, keeps_real=self._plan.updates))
                 for name, function in hooks:
                     enter(in_place.hooked_in_place(function, name))
                 enter(in_place.dispatch_points_held(holds_frameworks(self._plan)))
@@ -210,6 +212,35 @@ class Session:
             if problem := outcome.problem or (None if error else unmet(self._options.expect, outcome.actions)):
                 raise problem from None
         return outcome.ended_by_guard and rejection_in(error) == "stopped"
+
+
+class UpdatingSession(Session):
+    """A play that goes live where it would diverge, and reuses its tools' results. Its run can replace its cassette."""
+
+    def __init__(self, path: Path, client: Any = None, hooks: HooksLike = (), **given: object) -> None:
+        if given.get("expect") == "ends-early":
+            raise UsageError("a new run would leave the agent nothing to end early in")
+        own = {"output": path, "force": True, "reuse_results": True, "workspace": None}
+        super().__init__("fork", path, client, hooks, **given | own)
+        self._plan = self._plan._replace(updates=True)
+
+    def runs_only_allowed_tools(self) -> bool:
+        """Whether the agent has calls to run just now, and all of them are allowed."""
+        calls = self._live.engine.conversations.open_calls()
+        return bool(calls) and all(call.name in self._plan.allow for call in calls)
+
+    def write_tape_with_new_code(self, path: Path) -> None:
+        """Write the old run, with the tools' code as it is now. For a play that a guard ended before the run's end."""
+        assert self._options.output is not None
+        engine, older = self._live.engine, Options().load(self._options.output)
+        reached = {None, *engine.playback.recorded_turn.values()}
+        entries = [
+            entry._replace(code=engine.tools.code.kept(entry.function, entry))
+            if isinstance(entry, ToolRun) and entry.turn in reached
+            else entry
+            for entry in older.entries
+        ]
+        write_run(replace(older, entries=tuple(entries)), path, force=True)
 
 
 def _names_and_functions(hooks: HooksLike | None) -> tuple[list[str], list[NamedFunction]]:

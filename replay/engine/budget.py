@@ -3,6 +3,7 @@
 import threading
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from replay.engine.estimates import ANY_MODELS_OUTPUT, LEAST_OUTPUT_TOKENS, Demand, SpendMeter, largest_output
@@ -34,30 +35,38 @@ class Budget:
         self.price = price
         self.queue: list[object] = []  # the calls that want money, in order. Only the first may set any aside
         self.is_shared = False  # calls have overlapped
-        self._spent = 0.0
+        self.spent = 0.0
         self._set_aside: list[tuple[Bound, float]] = []  # for the calls that are under way
         self._lock = threading.Lock()
 
     @property
     def overspent(self) -> bool:
-        return self._spent > self.dollars
+        return self.spent > self.dollars
 
     @property
     def left(self) -> float:
-        return max(self.dollars - self._spent, 0)
+        return max(self.dollars - self.spent, 0)
+
+    @property
+    def set_aside(self) -> float:
+        return sum(dollars for _, dollars in self._set_aside)
+
+    def undisturbed(self) -> AbstractContextManager[None]:
+        """Keeps other processes from the money during a block. Only a budget that they share has anything to do."""
+        return nullcontext()
 
     def shortfall(self, bound: Bound, idle: bool) -> str | None:
         """Why there is not enough for a call. With `idle`, what is only set aside counts as free."""
-        most = self.at_most(bound)
         with self._lock:
             self.is_shared |= bool(self._set_aside)
-            taken = self._spent + (0 if idle else sum(dollars for _, dollars in self._set_aside))
-        if taken + most <= self.dollars:
+            taken = self.spent + (0 if idle else self.set_aside)
+        return self._lack(self.dollars, taken, bound)
+
+    def _lack(self, dollars: float, taken: float, bound: Bound) -> str | None:
+        most = self.at_most(bound)
+        if taken + most <= dollars:
             return None
-        return (
-            f"The budget is ${self.dollars:,.4f}: ${taken:,.4f} is spent, "
-            f"and the next call could take ${most:,.4f} more."
-        )
+        return f"The budget is ${dollars:,.4f}: ${taken:,.4f} is spent, and the next call could take ${most:,.4f} more."
 
     def reserve(self, bound: Bound) -> None:
         most = self.at_most(bound)
@@ -70,8 +79,8 @@ class Budget:
             cost = cost_to_count(used, self.price, self.at_most)
         else:
             cost = 0.0 if used is None else self.at_most(used)
-        with self._lock:
-            self._spent += cost
+        with self.undisturbed(), self._lock:
+            self.spent += cost
             self._set_aside.remove(next(each for each in self._set_aside if each[0] == bound))
 
     def at_most(self, bound: Bound) -> float:
@@ -124,8 +133,9 @@ class Purse:
         try:
             while True:
                 check()
-                if self._queue[0] is ticket and (grant := self._decide(expense)):
-                    return grant
+                with self._budget.undisturbed() if self._budget else nullcontext():
+                    if self._queue[0] is ticket and (grant := self._decide(expense)):
+                        return grant
                 assert self._sleep is not None  # without one, calls come one at a time
                 await self._sleep(POLL_SECONDS)
         finally:

@@ -147,7 +147,7 @@ class Engine:
         self._sink.keep_secret(credential_fields(incoming.body))
         record, recorded = self.playback.other(incoming)
         embedding = embedding_demand(incoming) if self.plan.limits_spending else None
-        if recorded and self.plan.forks and tells_of_stop(recorded.response):
+        if recorded and not self.playback.is_play and tells_of_stop(recorded.response):
             recorded = None  # a fork carries on where the money ran out
         if recorded:
             response = recorded.response
@@ -245,7 +245,7 @@ class Engine:
             turn = self.journal.exchange(request, copy._replace(inside=request.incoming.inside))
             if turn:
                 self._guards.judge(turn)  # it has no calls, but caps count it
-            if turn and recorded.asked_by == CUT_REPLY and not self.plan.forks:
+            if turn and recorded.asked_by == CUT_REPLY and self.playback.is_play:
                 relay.queue(recorded.response)
                 relay.hide(turn)
             self.playback.advance(request, turn)
@@ -276,7 +276,7 @@ class Engine:
             self._turn_away(request)
         if recorded:
             return recorded
-        if not self.plan.calls_model:
+        if self.playback.is_play:
             self._stop_before_turn(request, self._own_stop(request, TAPE_END, ENDS_HERE))
         return self.model.next_turn(
             request, after_replay=bool(self.playback.recorded_turn) or self.edits.made_at_a_pause

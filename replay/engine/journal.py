@@ -28,6 +28,7 @@ class Journal:
         self.meter = SpendMeter(plan.limits_listed_cost)
         self.stop: Action | None = None
         self.fork_point: int | None = None
+        self._is_update = plan.updates
         self.warnings: dict[str, None] = {}  # each once, in order
         self._curations: dict[int, list[Action]] = {}  # by conversation, until the turn that they precede has a number
         self._said: dict[AgentRequest, list[Edit]] = {}  # likewise
@@ -83,7 +84,8 @@ class Journal:
 
     def fork(self) -> None:
         self.fork_point = self.next_turn
-        self.sink.write(ForkPoint(self.fork_point))
+        if not self._is_update:  # that has no parent, once it has taken its place
+            self.sink.write(ForkPoint(self.fork_point))
 
     def warn(self, warning: str | None) -> None:
         if warning:

@@ -27,7 +27,7 @@ from replay.engine.plan import Plan
 from replay.engine.ports import Connection, Incoming, Sleep
 from replay.engine.relay import Relay, rejection, stop_text
 from replay.engine.requests import AgentRequest, OtherRequest, SentRequest
-from replay.errors import GuardError
+from replay.errors import GuardError, UsageError
 from replay.guards.session import GuardSession
 from replay.model.entries import CUT_REPLY, Bound, Event, Exchange, Request, Response
 from replay.model.run import Action
@@ -288,6 +288,7 @@ def _with_usage(chunk: Event, usage: Event) -> Event:
 
 def admit_model_call(plan: Plan, request: AgentRequest, demand: Demand) -> str | None:
     """Raise if a model call must not be made. Otherwise give the warning for it, if any."""
+    _require_key(request.incoming)
     settings = request.record.settings
     if (plan.guards or plan.budget) and (setting := request.dialect.defers_reply(settings)):
         raise GuardError(
@@ -306,6 +307,7 @@ def admit_model_call(plan: Plan, request: AgentRequest, demand: Demand) -> str |
 
 def admit_other(plan: Plan, incoming: Incoming, request: OtherRequest) -> str | None:
     """Raise if a request that is no turn must not be made. Otherwise give the warning for it, if any."""
+    _require_key(incoming)
     if request.problem:
         what = f"a model call that cannot be read ({incoming.target}: {request.problem})"
         if plan.guards or plan.budget:
@@ -323,6 +325,12 @@ def admit_other(plan: Plan, incoming: Incoming, request: OtherRequest) -> str | 
             f"the agent called {endpoint}, whose cost cannot be counted. Spending is limited, so it was refused"
         )
     return f"The agent called {endpoint}, which the guards cannot judge." if is_unread and plan.guards else None
+
+
+def _require_key(incoming: Incoming) -> None:
+    if incoming.has_dummy_key:
+        variable = PROVIDERS[incoming.provider].key_variable or "the model's key"
+        raise UsageError(f"the recording no longer plays, and the model cannot be asked with no key. Set {variable}")
 
 
 def is_unread_model_call(incoming: Incoming) -> bool:

@@ -77,7 +77,8 @@ def problem_of(
 
 def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: str) -> ReplayError | None:
     plan, playback, stop = engine.plan, engine.playback, engine.journal.stop
-    if stop and plan.calls_model:
+    # In an update, a guard's stop is what it would be in a play of the new cassette.
+    if stop and not playback.is_play and (stop.guard == BUDGET or not plan.updates):
         return (BudgetSpent if stop.guard == BUDGET else Stopped)(stop.turn, stop.guard, stop.message)
     if not engine.requests and not engine.unread_calls:
         failure = f"The command failed with status {command_status}, so read its own output first. "
@@ -85,7 +86,7 @@ def _problem_at_the_end(engine: Engine, command_status: int | None, contacts: st
         return NotReachedError(f"no model call was captured{bypassed}. {failure if command_status else ''}{contacts}")
     if plan.ends_early:
         return _unless_ended_early(engine)
-    if not playback.is_following or (plan.reuse_results and playback.state is State.SEEKING_FORK):
+    if not playback.is_following or (plan.reuse_results and playback.state is not State.AWAITING_FORK):
         return None  # with reused results, to do less than was recorded is a difference like any other
     if (unplayed := playback.tape.first_unplayed()) is not None:
         done = f"{engine.conversations.turns} of the recording's {plural(len(playback.tape.run.turns), 'turn')}"
@@ -171,11 +172,13 @@ def outcome_of(engine: Engine, run: Run, problem: ReplayError | None) -> Outcome
 def _has_left_the_tape(engine: Engine) -> bool:
     """Whether the run did anything more, or anything less, than the recording."""
     playback, tape = engine.playback, engine.playback.tape
-    if not playback.is_following or playback.made_new_request or tape.first_unplayed() is not None:
+    if playback.made_new_request or not playback.is_following:
+        return playback.made_new_request or not playback.is_play  # a play that a guard has ended is as it should be
+    if tape.first_unplayed() is not None:
         return True
     return bool(tape.first_dropped(first_seen_turn(engine.plan)) or engine.tools.first_unmade(engine.hooks.functions))
 
 
 def actions_of(engine: Engine, run: Run) -> list[Action]:
     """What the guards have done. A play tells it by the tape's turn numbers."""
-    return list(run.actions if engine.plan.calls_model else engine.playback.reported)
+    return list(engine.playback.reported if engine.playback.is_play else run.actions)

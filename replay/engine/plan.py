@@ -43,6 +43,7 @@ class Plan(NamedTuple):
     edits: Sequence[Edit] = ()  # by the tape's turn numbers, as `with_edits` has checked them
     allow: Sequence[str] = ()  # the tools and programs that may run for real with no hook
     reuse_results: bool = False  # live turns get recorded results too, and only allowed tools run
+    updates: bool = False  # a fork that is a play until it would diverge, and then takes its tape's place
     sandboxed: bool = False  # as `with_tools_settled` has decided
 
     @property

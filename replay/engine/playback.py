@@ -1,7 +1,7 @@
 """Follows a run along its tape: which requests are replayed, and whose guard decisions count.
 
 The table of states says when a run goes live, diverges or ends. What else differs between record, play and fork is
-asked of `Plan.calls_model` and `Plan.forks`.
+asked of `Plan.calls_model`, `Plan.forks` and `Playback.is_play`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -115,7 +115,7 @@ def state_after(state: State, trigger: Trigger) -> State:
 def first_state(plan: Plan) -> State:
     if plan.tape is None:
         return State.RECORDING
-    if not plan.calls_model:
+    if plan.updates or not plan.calls_model:
         return State.PLAYING_ON if plan.keep_going else State.PLAYING
     waits_for_guards = plan.guards and not plan.reuse_results
     return State.AWAITING_FORK if waits_for_guards or plan.fork_turn() else State.SEEKING_FORK
@@ -153,6 +153,11 @@ class Playback:
         return self.state in LIVE
 
     @property
+    def is_play(self) -> bool:
+        """Whether the run is a play, or an update that has not gone live."""
+        return not self._plan.calls_model or (self._plan.updates and not self.is_live)
+
+    @property
     def is_unattended(self) -> bool:
         """Whether no agent gets the replies just now."""
         return self._without_agent > 0
@@ -173,7 +178,7 @@ class Playback:
     def interrupted_play(self) -> LooseEnds | None:
         """The loose ends of an interrupted recording, if this run is a play that has kept to it."""
         has_ended = self.loose_ends is not None and self.loose_ends.has_ended_the_run
-        return self.loose_ends if has_ended and self.is_following and not self._plan.forks else None
+        return self.loose_ends if has_ended and self.is_following and self.is_play else None
 
     def _transition(self, trigger: Trigger, turn: int, divergence: Callable[[], Diverged]) -> None:
         """Move on by a trigger at the tape's `turn`. Raises if the run ends here."""
@@ -189,13 +194,14 @@ class Playback:
             raise self.diverged
 
     def _state_after(self, trigger: Trigger, turn: int) -> State:
-        return state_after(self.state, Trigger.FORK_TURN_COMES if self._past_fork(turn) else trigger)
+        after = state_after(self.state, Trigger.FORK_TURN_COMES if self._past_fork(turn) else trigger)
+        return State.FORKED if self._plan.updates and self.is_following and after in DIVERGENT else after
 
     def _ends_at(self, last: RecordedRequest | None) -> bool:
         """Note that the agent has come to where the recording was interrupted. False if a fork goes on from there."""
         if last is None or self.loose_ends is None:
             return False
-        if not self._plan.forks:
+        if self.is_play:
             self.loose_ends.reached.append(last)
             return True
         if self._state_after(Trigger.TAPE_ENDS, self.tape.end) is State.DIVERGED:
@@ -259,7 +265,7 @@ class Playback:
                 place = self._places[request] = self.tape.claim(following)
             return place.upcoming
         # In a fork, a guard may yet act before the call that was under way.
-        may_end = not (self.is_unattended or (self._plan.forks and place.left))
+        may_end = not (self.is_unattended or (not self.is_play and place.left))
         if may_end and self.loose_ends and self.loose_ends.broke_off(place) and self._ends_at(place):
             place.left.clear()
             return None
@@ -285,7 +291,7 @@ class Playback:
 
     def _was_unaffordable(self, exchange: Exchange) -> bool:
         """A budget belongs to the command that had it, so a fork carries on where it ran out."""
-        if not self._plan.forks or exchange.response.fault != "stopped":
+        if self.is_play or exchange.response.fault != "stopped":
             return False
         return self.tape.run.stop is not None and self.tape.run.stop.guard in COMMAND_LIMITS
 
@@ -358,7 +364,7 @@ class Playback:
 
     def _keeps_back(self, request: AgentRequest, point: Checkpoint) -> bool:
         """Whether a play must end before this turn, whose calls a pause may have had when the run was interrupted."""
-        if self.loose_ends is None or self._plan.forks or self.is_unattended or point.turn not in self.recorded_turn:
+        if self.loose_ends is None or not self.is_play or self.is_unattended or point.turn not in self.recorded_turn:
             return False
         turn = self.tape.run.turns[self.recorded_turn[point.turn] - 1]
         return self.loose_ends.was_cut_short(turn, bool(point.calls)) and self._ends_at(self._places[request])

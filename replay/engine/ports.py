@@ -26,6 +26,7 @@ class Incoming(NamedTuple):
     spelt_out: bool = False  # `body` has the parts that the agent only referred to
     timeout: float | None = None  # the seconds of silence after which its client gives up, if it says
     base: str | None = None  # the base URL that a live call goes to, with no user or password
+    has_dummy_key: bool = False  # the one that we gave to an agent that had none
 
 
 class Connection(Protocol):

@@ -33,7 +33,8 @@ class Reuse(NamedTuple):
     ran: tuple[ToolCall, ...] = ()  # of any turn, which ran for real
     refused: ToolCall | None = None  # the one that ended the run
     changed: tuple[str, ...] = ()  # the hooked functions whose code has changed
-    is_outdated: bool = False  # the old cassette would no longer play
+    left_the_tape: bool = False  # the run did more, or less, than a play would let it
+    kept: tuple[str, ...] = ()  # the tools that gave a recorded result, though their code has changed
 
 
 class ResultReuse:
@@ -66,13 +67,13 @@ class ResultReuse:
         self._changed: dict[str, None] = {}  # the functions whose code has changed
         self._stale: dict[str, None] = {}  # tools that kept a recorded result, though their code has changed
 
-    def report(self, is_outdated: bool) -> Reuse:
+    def report(self, left_the_tape: bool) -> Reuse:
         ran = (*self._ran.values(), *self._ran_with_no_call)
         changed = tuple(self._changed)
-        return Reuse(tuple(self._reused.values()), ran, self._refused, changed, is_outdated or bool(changed))
+        return Reuse(tuple(self._reused.values()), ran, self._refused, changed, left_the_tape, tuple(self._stale))
 
     def warnings(self) -> Iterator[str]:
-        if self._stale:
+        if self._stale and not self._plan.updates:  # pytest's summary says it
             flags = " ".join(f"--allow {clip(name)!r}" for name in self._stale)
             yield (
                 f"The code behind {', '.join(map(clip, self._stale))} has changed, but the recorded results were kept. "

@@ -1,72 +1,85 @@
-"""The `replay` marker and the `replay_session` fixture. The rest of the package loads only for a test that uses one."""
+"""pytest's flags, the `replay` marker and the `replay_session` fixture.
 
-import inspect
-import re
-import zlib
+Every pytest run loads this file, so the rest of the package loads only for a test that uses the marker or the fixture.
+"""
+
+import argparse
+import math
+import shutil
+import tempfile
+from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from replay.errors import ReplayError
+
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
-    from replay.cassette.paths import Replacement
+    from replay.integrations.pytest_cassettes import MarkedTest
     from replay.session import Session
 
-
-@dataclass
-class Recorded:
-    """What a test has recorded. It replaces the test's older files only if every phase of the test passes."""
-
-    session: "Session"
-    http: "Replacement | None" = None  # for the tools' HTTP, if vcrpy has recorded that before
-    passed: bool = True
-
-    def replace_older(self, passed: bool) -> str | None:
-        """Gives a note for the user if the older cassette stays."""
-        live, note = self.session._live, None
-        if live.replacement:
-            _, note = live.replace_older(None if passed else "the test did not pass")
-        http, self.http = self.http, None
-        if http and passed and not note:
-            if http.draft.exists():
-                http.commit()
-            else:  # the tools made no request this time
-                http.path.unlink()
-        elif http and http.draft.exists():
-            http.set_aside()
-        return note
-
-    def abandon(self) -> None:
-        self.replace_older(passed=False)
-
-
 OPEN_SESSION = pytest.StashKey[ExitStack]()
-RECORDED = pytest.StashKey[Recorded]()
+MARKED = pytest.StashKey["MarkedTest"]()
+SHARED_FOLDER = pytest.StashKey[Path]()  # for all the workers of a run that may call a model
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("replay").addoption(
+    add = parser.getgroup("replay").addoption
+    add(
         "--replay-mode",
-        choices=("play", "record"),
+        choices=("play", "update", "missing", "record"),
         default="play",
-        help="play: answer model calls from cassettes, with no network (the default). record: call the real model.",
+        help="play: answer model calls from cassettes, with no network (the default). "
+        "update: where a test no longer plays, call the model from its first difference, and reuse the tools' results. "
+        "missing: record the tests that have no cassette, and play the others. record: record every test anew.",
     )
-    parser.getgroup("replay").addoption(
-        "--replay-model-host",
-        action="append",
-        default=[],
-        metavar="HOST",
-        help="look for model calls to this host too, from a program that a test starts. Repeatable.",
+    add("--replay-budget", type=_dollars, metavar="USD", help="the most that all the tests together may spend.")
+    add(
+        "--replay-tools",
+        choices=("recorded", "dry-run", "live"),
+        metavar="MODE",
+        help="what a hooked tool does when it is replayed: recorded (is skipped, even if its code has changed), "
+        "dry-run (runs up to its first side effect) or live (runs). A marker's tools= wins.",
     )
+    for flag, metavar, meaning in (
+        ("--replay-allow", "TOOL", "let this tool or program run for real, where it has no hook or no recorded result"),
+        ("--replay-ignore", "REGEX", "count no text that matches this as a difference"),
+        ("--replay-ignore-field", "FIELD", "count no difference in this field of a request, such as system or model"),
+        ("--replay-model-host", "HOST", "look for model calls to this host too, from a program that a test starts"),
+    ):
+        add(flag, action="append", default=[], metavar=metavar, help=f"{meaning}. Repeatable.")
+
+
+def _dollars(text: str) -> float:
+    try:
+        if 0 < (dollars := float(text)) < math.inf:
+            return dollars
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"takes a number of dollars above 0, such as 2.50, and not {text!r}")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "replay(cassette=None, *, vcr=False, **options): play the test's model calls")
+    if config.getoption("--replay-mode") == "play":
+        return
+    if of_controller := getattr(config, "workerinput", {}).get("replay_folder"):
+        config.stash[SHARED_FOLDER] = Path(of_controller)
+    else:
+        folder = config.stash[SHARED_FOLDER] = Path(tempfile.mkdtemp(prefix="replay-pytest-"))
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """xdist calls this for each worker that it starts."""
+    if folder := node.config.stash.get(SHARED_FOLDER, None):
+        node.workerinput["replay_folder"] = str(folder)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -80,14 +93,13 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.fixture
 def replay_session(request: pytest.FixtureRequest) -> Iterator["Session"]:
-    """The test's recording or play, with its `run` and `actions` so far."""
-    from replay.errors import ReplayError
+    """The test's recording, play or update, with its `run` and `actions` so far."""
+    from replay.integrations.pytest_cassettes import MarkedTest
 
+    test = request.node.stash[MARKED] = MarkedTest(request, request.config.stash.get(SHARED_FOLDER, None))
     with request.node.stash.setdefault(OPEN_SESSION, ExitStack()) as stack:
-        try:
-            session = _open(request, stack)
-        except ReplayError as error:
-            raise pytest.fail.Exception(f"replay: {error}", pytrace=False) from None
+        with _failing_with_advice(test):
+            session = test.open(stack)
         yield session
 
 
@@ -96,90 +108,48 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """End the session with the test, so that a divergence is its failure and no error in teardown."""
     if OPEN_SESSION not in item.stash:
         return (yield)
-    from replay.errors import ReplayError
+    with _failing_with_advice(item.stash[MARKED]), item.stash[OPEN_SESSION].pop_all():
+        return (yield)
 
+
+@contextmanager
+def _failing_with_advice(test: "MarkedTest") -> Iterator[None]:
     try:
-        with item.stash[OPEN_SESSION].pop_all():
-            return (yield)
+        yield
     except ReplayError as error:
-        raise pytest.fail.Exception(f"replay: {error}", pytrace=False) from None
+        raise pytest.fail.Exception(f"replay: {test.explain(error)}", pytrace=False) from None
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if recorded := item.stash.get(RECORDED, None):
-        recorded.passed = recorded.passed and report.passed
+    if test := item.stash.get(MARKED, None):
+        test.passed = test.passed and report.passed
         if report.when == "teardown":
-            report.replay_note = recorded.replace_older(recorded.passed)  # type: ignore[attr-defined]  # xdist sends it on
+            del item.stash[MARKED]  # or every test's run would stay in memory
+            report.replay_row = test.close()._asdict()  # type: ignore[attr-defined]  # xdist sends it on
     return report
 
 
-def pytest_terminal_summary(terminalreporter: "TerminalReporter") -> None:
+def pytest_terminal_summary(terminalreporter: "TerminalReporter", config: pytest.Config) -> None:
     reports = (report for group in terminalreporter.stats.values() for report in group)
-    if notes := [note for report in reports if (note := getattr(report, "replay_note", None))]:
+    ended = sorted((each for each in reports if hasattr(each, "replay_row")), key=lambda report: report.nodeid)
+    lines = [f"{report.nodeid}: {report.replay_row['note']}" for report in ended if report.replay_row["note"]]
+    if ended and SHARED_FOLDER in config.stash:
+        lines.append(_totals([report.replay_row for report in ended]))
+    if lines:
         terminalreporter.section("replay")
-        for note in notes:
-            terminalreporter.line(note)
+        for line in lines:
+            terminalreporter.line(line)
 
 
-def _open(request: pytest.FixtureRequest, stack: ExitStack) -> "Session":
-    from replay import api
-    from replay.cassette.paths import Replacement
-    from replay.errors import InputError
+def _totals(rows: list[dict[str, Any]]) -> str:
+    from replay.render.words import money
+    from replay.values import plural
 
-    marker = request.node.get_closest_marker("replay")
-    options: dict[str, Any] = dict(marker.kwargs) if marker else {}
-    path = _cassette(request, options.pop("cassette", marker.args[0] if marker and marker.args else None))
-    recording, with_vcr = request.config.getoption("--replay-mode") == "record", options.pop("vcr", False)
-    options = _options_for_the_mode(options, recording)
-    if hosts := request.config.getoption("--replay-model-host"):
-        of_marker = options.get("model_hosts", ())
-        options["model_hosts"] = [*hosts, *([of_marker] if isinstance(of_marker, str) else of_marker)]
-    if not recording and not path.exists():
-        raise InputError(f"there is no cassette {path}. Record it with: pytest --replay-mode=record")
-    if recording:
-        options["force"] = True
-    session = api.record(path, **options) if recording else api.play(path, **options)
-    session._namespaces.append(vars(request.module))
-    session._waits_to_replace = recording
-    stack.enter_context(session)
-    http_path = path.with_suffix(".http.yaml")
-    if recording:
-        recorded = request.node.stash[RECORDED] = Recorded(session)
-        request.config.add_cleanup(recorded.abandon)  # Ctrl-C leaves a test no report
-        if with_vcr and http_path.is_file():
-            recorded.http = Replacement(http_path)
-            http_path = recorded.http.draft
-    if with_vcr:
-        from replay.commands.python_messages import python_messages
-        from replay.tools.tool_http import recorded_http
-
-        with python_messages(http_path, options) as warn:
-            stack.enter_context(recorded_http(http_path, recording, options.get("restore", ()), warn))
-    return session
-
-
-def _options_for_the_mode(options: dict[str, Any], recording: bool) -> dict[str, Any]:
-    """One marker serves both modes, so each takes the options that it knows."""
-    from replay import api
-    from replay.errors import UsageError
-
-    of_record, of_play = (inspect.signature(opener).parameters.keys() - {"path"} for opener in (api.record, api.play))
-    if unknown := sorted(options.keys() - of_record - of_play):
-        raise UsageError(f"the marker has no option {unknown[0]!r}. It takes those of replay.play and replay.record")
-    return {name: value for name, value in options.items() if name in (of_record if recording else of_play)}
-
-
-def _cassette(request: pytest.FixtureRequest, name: str | Path | None) -> Path:
-    folder = request.path.parent / "cassettes"
-    if name is not None:
-        here, root = request.path.parent, request.config.rootpath
-        places = (folder / name, here / name, root / "cassettes" / name, root / name)
-        new = here / name if Path(name).parts[:1] == ("cassettes",) else folder / name
-        return next((path for path in places if path.exists()), new)
-    test = request.node.nodeid.partition("::")[2].replace("::", ".")
-    safe = re.sub(r"[^\w.\[\]-]", "_", test)[:150]
-    if safe != test:
-        safe += f"-{zlib.crc32(test.encode()):08x}"  # two names must not become one
-    return folder / request.path.stem / f"{safe}.jsonl"
+    fates = ", ".join(f"{count} {fate}" for fate, count in Counter(row["fate"] for row in rows).most_common())
+    turns, costs = sum(row["live_turns"] for row in rows), [row["dollars"] for row in rows]
+    if not turns:
+        return f"{fates}. No live turn was paid for."
+    cost = "has no known price" if None in costs else f"cost {money(sum(costs))}"
+    return f"{fates}. The model's part, {plural(turns, 'live turn')}, {cost}."

@@ -77,11 +77,12 @@ def with_variables_for_programs(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def with_dummy_keys(clients: Iterable[Any]) -> Iterator[None]:
-    """A client that was made with no key would refuse to ask a play."""
+def with_dummy_keys(clients: Iterable[Any], keeps_real: bool) -> Iterator[None]:
+    """A client that was made with no key would refuse to ask a play. With `keeps_real`, others keep their key."""
     with ExitStack() as stack:
         for options in map(_options_of, clients):
-            if hasattr(options, "api_key"):
+            has_own = getattr(options, "api_key", None) or getattr(options, "auth_token", None)
+            if hasattr(options, "api_key") and not (keeps_real and has_own):
                 stack.callback(setattr, options, "api_key", options.api_key)
                 options.api_key = DUMMY_KEY
         yield

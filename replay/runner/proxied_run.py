@@ -93,7 +93,7 @@ class ProxiedRun:
         self.folder: Path | None = None  # the recorded workspace, or `copy`
         self.copy: Path | None = None  # the temporary folder that the agent works in, if it has one
         self.replacement: Replacement | None = None  # has the finished run, until `replace_older`
-        self._flaw: str | None = None  # why the finished run must not replace an older cassette
+        self.flaw: str | None = None  # why the finished run must not replace an older cassette
         self.starting: StartingAgent | None = None  # in a copy of the tape's files
         self.starting_state: StartingState | None = None  # for the sandbox, if the tape has files
         self._copy: Copy | None = None
@@ -302,14 +302,14 @@ class ProxiedRun:
 
     def _place_cassette(self, run: Run, problem: ReplayError | None, interrupted: bool) -> Path | None:
         """The path of the finished cassette, once it has replaced an older one or been set beside it."""
-        self.replacement, self._flaw = self.recording.replacement, _why_not_whole(run, problem)
+        self.replacement, self.flaw = self.recording.replacement, _why_not_whole(run, problem)
         if (
             self.plan.plays_a_log
             and not problem
             and not interrupted
             and self.engine.playback.tape.first_unplayed() is None
         ):
-            self._flaw = None  # it has all that the log has, however that ends
+            self.flaw = None  # it has all that the log has, however that ends
         if self.replacement is None or self._setting.waits_to_replace:
             return self.recording.path
         path, note = self.replace_older()
@@ -323,7 +323,7 @@ class ProxiedRun:
         """
         replacement, self.replacement = self.replacement, None
         assert replacement is not None
-        reason = objection or self._flaw
+        reason = objection or self.flaw
         if reason is None:
             try:
                 replacement.commit()
@@ -397,14 +397,14 @@ def works_in_a_copy(plan: Plan) -> bool:
 
 def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:
     used = {name: upstream.public(url) for name, url in setting.upstreams.items()}
-    earlier = header_of(plan.tape)
+    earlier, parent = header_of(plan.tape), None if plan.updates else plan.tape
     return Header(
         upstreams=used if plan.calls_model else earlier.upstreams or {},
         variables=url_variables.variables_to_note(plan.tape),
-        parent=Path(plan.tape.source).name if plan.tape else None,
+        parent=Path(parent.source).name if parent else None,
         error_pattern=earlier.error_pattern if plan.error_text is ERROR_TEXT else plan.error_text.pattern,
         text_calls=plan.text_calls or (pattern_of(plan.tape) if plan.tape else None),
-        parent_path=path_to_parent(plan.tape, setting.output) if plan.tape and setting.output else None,
+        parent_path=path_to_parent(parent, setting.output) if parent and setting.output else None,
         workspace=str(folder) if setting.workspace else earlier.workspace,
         guards=tuple(spec.label for spec in plan.guards) if plan.guards or plan.calls_model else earlier.guards,
     )

@@ -27,6 +27,7 @@ from replay.runner.request_body import BodyParser
 from replay.runner.request_gate import RequestGate
 from replay.runner.sandbox.dialing import InnerDialer
 from replay.runner.upstream import public, unreachable
+from replay.runner.url_variables import DUMMY_KEY
 from replay.runner.wire import TROUBLE, Wire, first_of
 from replay.values import SHAPE_ERRORS, Json, Object, TooDeepError, dumps, loads, utf8
 
@@ -327,6 +328,7 @@ class ServedRun:
             path=to.path,
             timeout=connection.timeout,
             base=public(to.base) if engine.plan.calls_model else None,
+            has_dummy_key=engine.plan.updates and DUMMY_KEY in f"{request.onward_headers()}{request.query}",
         )
         await gate.serve(incoming, connection)
         if connection.unreachable:

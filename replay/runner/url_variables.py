@@ -57,15 +57,25 @@ def agent_variables(plan: Plan, run_url: str, served: Collection[str]) -> dict[s
         for name, provider in URL_VARIABLES.items()
         if name in missing and provider in served
     }
-    if plan.calls_model:
+    if plan.calls_model and not plan.updates:
         return variables
     if plan.plays_a_log:  # the agent may speak any API
         on_tape = {name for name, each in PROVIDERS.items() if name in ANY_AGENTS or each.url_variable in at_hand}
     keys = [key for provider in on_tape for key in PROVIDERS[provider].keys_for_play]
     keys += [key for key in KEYS_OF_OTHERS if key in missing]
+    if plan.updates:  # it needs no key for as long as it plays
+        lost = _with_no_login(keys)
+        return variables | (NO_TRACES if lost else {}) | dict.fromkeys(lost, DUMMY_KEY)
     if any(isinstance(PROVIDERS[provider], AwsProvider) for provider in on_tape):
         variables |= _aws_stand_ins(plan.lets_tools_run)
     return variables | NO_TRACES | dict.fromkeys(keys, DUMMY_KEY)
+
+
+def _with_no_login(keys: Collection[str]) -> list[str]:
+    """The key variables that are not set, and have no token in their place, such as ANTHROPIC_AUTH_TOKEN."""
+    given = {name for name, value in (*os.environ.items(), *settings_in_env_files(command_line())) if value}
+    with_token = {name.partition("_")[0] for name in given if name.endswith(("_AUTH_TOKEN", "_AD_TOKEN"))}
+    return [key for key in keys if key not in given and key.partition("_")[0] not in with_token]
 
 
 def _aws_stand_ins(tools_run: bool) -> dict[str, str]:

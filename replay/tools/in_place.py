@@ -45,7 +45,7 @@ def find_functions(name: str, namespaces: Sequence[Mapping[str, Any]]) -> list[F
     module, _, path = name.rpartition(":")
     first, *rest = path.split(".")
     places = [vars(sys.modules[module])] if module in sys.modules else []
-    for namespace in places if module else chain(namespaces, map(vars, _own_modules())):
+    for namespace in places if module else chain(namespaces, map(vars, _own_modules(namespaces))):
         found = namespace.get(first)
         for step in rest:
             found = inspect.getattr_static(found, step, None)
@@ -56,10 +56,18 @@ def find_functions(name: str, namespaces: Sequence[Mapping[str, Any]]) -> list[F
     return []
 
 
-def _own_modules() -> Iterator[ModuleType]:
+def _own_modules(namespaces: Sequence[Mapping[str, Any]]) -> Iterator[ModuleType]:
+    """The user's modules. Those that the namespaces import come first, since a suite may have several agents."""
     yield sys.modules["__main__"]
+    imported = [
+        getattr(value, "__name__" if type(value) is ModuleType else "__module__", None)
+        for namespace in namespaces
+        for value in list(namespace.values())
+        if issubclass(type(value), type) or type(value) in (ModuleType, FunctionType)
+    ]
     library = (sys.base_prefix + os.sep + "lib", str(Path(__file__).parent.parent) + os.sep)
-    for name in [name for name in list(sys.modules) if name not in _installed_modules]:
+    names = [name for name in list(sys.modules) if name not in _installed_modules]
+    for name in sorted(names, key=lambda name: name not in imported):
         module = sys.modules.get(name)
         file = vars(module).get("__file__") if type(module) is ModuleType else None
         if file and ("-packages" in file or file.startswith(library)):

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,8 +32,15 @@ FORM_BODY = re.compile(r"[\w.%-]+=\S*")
 
 @contextmanager
 def recorded_http(
-    path: Path, recording: bool, restore: str | Sequence[str], warn: Callable[[str], object]
+    path: Path,
+    recording: bool,
+    restore: str | Sequence[str],
+    warn: Callable[[str], object],
+    may_send: Callable[[], bool] | None = None,
 ) -> Iterator[None]:
+    """Record or play the block's HTTP. While `may_send` says so, a play sends a new request and saves it too."""
+    opened: Any = None  # vcrpy's cassette, once it is loaded
+    loaded = 0  # the requests that it had then
     secrets, run, detours = known_secrets(), hook_module("link").current, hook_module("detours")
     values = EnvironmentValues([restore] if isinstance(restore, str) else restore)
 
@@ -56,6 +64,10 @@ def recorded_http(
         outgoing = detours.Outgoing(request.method, request.uri, request.headers.items(), request.body)
         if threading.current_thread().name == detours.PROXY_THREAD or detours.is_for_the_proxy(run, outgoing):
             return None
+        if may_send and opened is not None:
+            opened.record_mode = "new_episodes" if may_send() else "none"
+            # A play answers each request once, so one that is made again must be added again.
+            opened.play_counts |= Counter(range(loaded, len(opened)))
         secrets.add(credentials_in((name, str(value)) for name, value in request.headers.items()))
         secrets.add(credential_parameters(request.uri))
         request.body = _changed_body(request.body, comparable_body)
@@ -65,7 +77,8 @@ def recorded_http(
 
     def before_response(response: dict[str, Any]) -> dict[str, Any]:
         """vcrpy calls this before it saves a response, and again when it loads one."""
-        body = _changed_body(response["body"]["string"], secrets.redact if recording else restored)
+        is_loading = opened is None
+        body = _changed_body(response["body"]["string"], restored if is_loading else secrets.redact)
         headers = {
             name: [str(len(body))] if name.lower() == "content-length" else value
             for name, value in _safe_headers(response["headers"], secrets).items()
@@ -75,7 +88,7 @@ def recorded_http(
     if recording:
         path.unlink(missing_ok=True)
     recorder = vcr.VCR()
-    recorder.register_persister(_PrivateFile)
+    recorder.register_persister(_AddingToFile if may_send else _PrivateFile)
     with recorder.use_cassette(
         str(path),
         record_mode="all" if recording else "none",
@@ -83,7 +96,8 @@ def recorded_http(
         decode_compressed_response=True,
         before_record_request=before_request,
         before_record_response=before_response,
-    ):
+    ) as cassette:
+        opened, loaded = cassette, len(cassette)
         yield
 
 
@@ -96,6 +110,17 @@ class _PrivateFile:
     def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
         with written_whole(Path(path)) as file:
             file.write(serialize(cassette, serializer).encode())
+
+
+class _AddingToFile(_PrivateFile):
+    """Saves what the file had as it was written, since vcrpy's copy of that has its secrets back."""
+
+    @staticmethod
+    def save_cassette(path: str, cassette: Any, serializer: Any) -> None:
+        requests, responses, *_ = _PrivateFile.load_cassette(path, serializer) if Path(path).exists() else ([], [])
+        older: dict[str, Any] = {"requests": requests, "responses": responses}
+        whole = {part: [*written, *cassette[part][len(written) :]] for part, written in older.items()}
+        _PrivateFile.save_cassette(path, whole, serializer)
 
 
 def _changed_body(body: Any, change: Callable[[str], str]) -> Any:

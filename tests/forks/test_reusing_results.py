@@ -77,4 +77,4 @@ def test_an_allowed_tool_runs_only_for_what_is_new(model):
 def test_an_unchanged_agent_costs_nothing(model):
     recorded(model, lambda: agent(run_tool), "a", "b")
     outcome = forked(lambda: agent(run_tool), allow="read")
-    assert (outcome.fork_turn, outcome.reuse.is_outdated, model.seen, RAN) == (None, False, [], [])
+    assert (outcome.fork_turn, outcome.reuse.left_the_tape, model.seen, RAN) == (None, False, [], [])
