@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from replay.commands.diff.review import Name, Point, Quote, Review, Section
 from replay.model.run import Action, Run
 from replay.model.turns import Setup, ToolCall, Turn
 
-from harness import HOSTILE, ROOT, SPIRAL, as_json, refusal, report
+from harness import HOSTILE, ROOT, SPIRAL, as_json, edit, refusal, report
 from talk import agent, script
 
 HEALTHY = ROOT / "cassettes" / "invoices-healthy.jsonl"
@@ -350,3 +351,26 @@ def test_a_transcript_is_whole_and_the_same_for_each_recording(model, api):
     assert headings == [*setup, "user", "assistant", "call read", "result of read", "assistant"]
     assert all(text in shown for text in ("    Be\n    brief.\n", "Read a file.", '"properties"', "x" * 500, "Done."))
     assert "\x1b" not in shown
+
+
+@pytest.mark.slow
+def test_the_manuals_two_lines_make_git_diff_print_transcripts(repository, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    lines = re.findall(r"^(?:\$ )?(.*diff[=.]replay.*)", (ROOT / "docs" / "suite.md").read_text(), re.MULTILINE)
+    assert len(lines) == 2
+    subprocess.run(" && ".join(lines), shell=True, check=True)
+    Path("data.jsonl").write_text('{"role": "user", "content": "one"}\n')
+    Path("runs/b.jsonl.gz").write_bytes(gzip.compress(SPIRAL.read_bytes()))
+    shutil.copy(HEALTHY, "-a.jsonl")
+    commit(broken=SPIRAL)
+    edit("-a.jsonl", "small firm", "large firm")
+    edit("data.jsonl", "one", "two")
+    edit("runs/broken.jsonl", '{"line":3,', '<<<<<<< ours\n{"line":3,')
+    Path("runs/b.jsonl.gz").write_bytes(gzip.compress(SPIRAL.read_bytes(), 1))
+    assert [line[:34] for line in git("diff", "--unified=0", "--", "-a.jsonl", "*.gz").splitlines()[5:]] == [
+        "-    You look after a small firm's",
+        "+    You look after a large firm's",
+    ]
+    shown = git("diff", "data.jsonl", "runs/broken.jsonl")
+    assert '+{"role": "user", "content": "two"}' in shown
+    assert "+<<<<<<< ours" in shown
