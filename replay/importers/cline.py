@@ -16,7 +16,7 @@ from replay.importers.cline_screen import RebuiltHistory, counts_cached, read_sp
 from replay.importers.content import Content, content_of, dollars, read_each
 from replay.importers.sessions import run_of_session, usage_of
 from replay.importers.unread import check_all_read
-from replay.model.builder import Draft, TurnBuilder
+from replay.model.builder import Draft, OpenCalls, TurnBuilder
 from replay.model.run import Run
 from replay.model.turns import Part, Setup
 from replay.model.usage import Usage
@@ -146,32 +146,35 @@ class ClineLog:
         return {caption[1] for caption in captions if caption}
 
     def _read_user(self, blocks: list[Object]) -> None:
-        results: dict[str, list[str]] = {}  # by the call's id, the blocks of text that answer it
-        growing: list[str] | None = None
         for block in blocks:
             if block.get("type") == "tool_result":
                 self._answer(as_text(block["tool_use_id"]), *_native_result(block))
-                continue
-            text = text_of([block])
+        self._read_texts([text_of([block]) for block in blocks if block.get("type") != "tool_result"])
+
+    def _read_texts(self, texts: list[str]) -> None:
+        """A caption names a tool and no call, and not always rightly. Failing that, the first open call is meant."""
+        ids, unanswered = list(self._waiting), OpenCalls()
+        for position, name in enumerate(self._waiting.values()):
+            unanswered.add((0, position), [name, None])
+        results: dict[str, list[str]] = {}  # by the call's id, the blocks of text that answer it
+        growing: list[str] | None = None
+        for text in texts:
             caption = CAPTION.match(text)
-            unanswered = next((each for each in self._waiting if each not in results), None)
             if growing == [""] and not caption and not text.startswith(ENVIRONMENT):
                 growing[0] = text  # older versions give the caption a block of its own
-            elif unanswered and (caption or text.startswith(NOT_RUN)):
-                named = (each for each, name in self._waiting.items() if caption and name == caption[1])
-                call_id = next((each for each in named if each not in results), unanswered)
-                growing = results[call_id] = [text[caption.end() if caption else 0 :]]
+            elif (caption or text.startswith(NOT_RUN)) and (place := unanswered.take([caption and caption[1], None])):
+                growing = results[ids[place[1]]] = [text[caption.end() if caption else 0 :]]
             elif ADDED.match(text) or caption or _users_words(text) is not None:
                 growing = None
                 self._read_beside_results(text)
             elif growing is not None:
                 growing.append(text)
-            elif unanswered:
-                growing = results[unanswered] = [text]  # a result with an image may have no caption
+            elif place := unanswered.take([None]):
+                growing = results[ids[place[1]]] = [text]  # a result with an image may have no caption
             else:
                 self.builder.user(text)
-        for call_id, texts in results.items():
-            self._answer(call_id, "\n".join(texts))
+        for call_id, answer in results.items():
+            self._answer(call_id, "\n".join(answer))
 
     def _answer(self, call_id: str, text: str, failed: bool = False) -> None:
         caption = CAPTION.match(text)

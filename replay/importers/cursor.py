@@ -1,6 +1,7 @@
 """Cursor's agent transcripts, as JSON Lines or, in older versions, plain text. They seldom have results."""
 
 import re
+from collections import deque
 from textwrap import dedent
 
 from replay.apis import DIALECTS
@@ -80,7 +81,7 @@ class CursorLog:
         opening, sections = _sections(MARK, text)
         reply = self.builder.begin()
         self._add(reply, Part(text=opening.strip()))
-        waiting: list[str] = []
+        waiting: deque[str] = deque()
         for mark, body in sections:
             name, _, rest = body.partition("\n")
             if mark == "Thinking":
@@ -91,7 +92,7 @@ class CursorLog:
                 self._add(reply, Part(call=("", name.strip(), _arguments(rest))))
                 waiting.append(f"call_{self._calls}")
             elif waiting:
-                call_id = waiting.pop(0)
+                call_id = waiting.popleft()
                 if rest.strip():
                     self.builder.result(call_id, dedent(rest).strip())
 

@@ -14,6 +14,7 @@ from replay.model.usage import Usage
 from replay.values import Json, Object, as_text
 
 MESSAGE_LINES = ("message", "message_end")
+REPEATING_LINES = ("message_start", "message_update", "turn_end")  # events that tell of a message again
 ADDED_LINES = ("compaction", "branch_summary", "custom_message")
 ADDED_ROLES = ("custom", "hookMessage", "branchSummary", "compactionSummary", "developer", "fileMention")
 BROKEN_OFF = ("aborted", "error")
@@ -57,6 +58,8 @@ class PiLog:
             self._read_message(message)
         elif kind in ADDED_LINES:
             self._read_added(entry)
+        elif "message" in entry and kind not in REPEATING_LINES and isinstance(entry["message"], dict):
+            raise ValueError(f"the type {kind!r:.40} does not fit a line with a message")
         else:
             check_no_tool_use(kind)
         self._turn_before[as_text(entry.get("id"))] = self._turn_on_path

@@ -464,6 +464,11 @@ def test_a_call_of_an_unknown_kind_is_not_passed_over(log, name):
     assert "cannot read a part of the kind" in refusal(["show", saved(log, name)])
 
 
+def test_a_message_of_pi_on_a_line_of_an_unknown_type_is_not_passed_over():
+    log = saved([PI_HEADER, PI[1] | {"type": "MESSAGE"}, PI[2]], "pi.jsonl")
+    assert "line 2: the type 'MESSAGE' does not fit" in refusal(["show", log])
+
+
 def slots_in(value):
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     return [slot for key, item in items for slot in ((value, key), *slots_in(item))]
