@@ -24,7 +24,9 @@ from replay.model.patterns import Searcher
 from replay.model.turns import Place, ToolCall, Turn
 from replay.values import group_by
 
-FINAL_CALL = re.compile(r"\A(?:final_\w+|finish|submit|done|attempt_completion) |COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+FINAL_CALL = re.compile(
+    r"\A(?:final_\w+|finish|submit|submit_and_exit|done|attempt_completion) |COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+)
 
 Kind = Literal["advise", "refuse", "stop", "curate"]
 Moment = Literal["before_turn", "before_call", "after_call"]

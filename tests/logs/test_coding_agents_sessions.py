@@ -386,6 +386,12 @@ def test_the_command_line_of_cline():
     assert (turn.calls[0].result, turn.calls[0].failed) == ("Here.\nNo.", True)
 
 
+def test_the_last_call_of_clines_command_line_finishes_the_run():
+    last = from_cline([{"type": "tool_use", "id": "y", "name": "submit_and_exit", "input": {}}])
+    assert not replay.load(saved(CLINE_COMMAND)).finished
+    assert replay.load(saved(CLINE_COMMAND | {"messages": [*CLINE_COMMAND["messages"], last]})).finished
+
+
 # Cursor
 
 ASKED = "<timestamp>Monday</timestamp>\n<user_query>\nGo.\n</user_query>"

@@ -155,6 +155,14 @@ def test_an_index_beside_the_paths_is_not_read():
             index.open("tau/results.json#0")
 
 
+def test_a_session_in_two_files_is_listed_once():
+    header, reply = {"sessionId": "s", "projectHash": "p"}, {"id": "a", "type": "gemini", "content": "Done."}
+    put("chats/session-1.json", json.dumps(header | {"messages": [reply]}))
+    put("chats/session-1.jsonl", f"{json.dumps(header)}\n{json.dumps(reply)}\n")
+    with catalog_of("chats") as both, catalog_of("chats/session-1.json") as older:
+        assert (names(both), len(names(older))) == (["session-1.jsonl"], 1)
+
+
 def test_a_recording_grows_and_then_ends(model):
     model.brain = talk.retrying
     put("runs/live.jsonl")
