@@ -104,6 +104,8 @@ def fitted_to_agent(plan: Plan, options: Options, warn: Warn) -> Plan:
 
 
 def unused_options(options: Options) -> Iterator[str]:
+    if options.reuse_results and not has_own_agent(options):
+        yield "with no command every result is a recorded one, so --reuse-results changes nothing"
     if (options.hooks or options.tools or options.allow) and not has_own_agent(options):
         yield "with no command no tool runs, so --allow, --hook and --tools change nothing"
 

@@ -85,8 +85,7 @@ class Engine:
         self._agent_runs_tools = agent_runs_tools
         self._curations: dict[AgentRequest, list[Action]] = {}  # decided on, and not yet carried out
         self._own_acts = own_acts_warning(plan)
-        tape_refuses = plan.tape and (plan.tape.actions or plan.tape.cut_off)
-        self._may_refuse = bool(plan.guards or pause or plan.reuse_results or tape_refuses)
+        self._may_refuse = bool(plan.guards or pause or (plan.tape and (plan.tape.actions or plan.tape.cut_off)))
 
     @property
     def _tools_may_run(self) -> bool:
@@ -192,6 +191,8 @@ class Engine:
         if self._files and request.parent and not request.turns:
             done = request.parent.turns[-1].number
             recorded = None if self.playback.runs_anew(done) else self.playback.recorded_turn.get(done)
+            if recorded is None and self.tools.reuse:
+                recorded = self.tools.reuse.turn_of_files()
             self._files.turn_done(done, recorded)
         if stop:
             self._stop_before_turn(request, stop)
@@ -329,6 +330,8 @@ class Engine:
     ) -> Turn | None:
         if self.tools.reuse:
             self.tools.reuse.check_request(request)
+            if not self._may_refuse:  # where a turn may be hidden, its text has to pass as it will in a play
+                relay.delay_all()
         self.journal.warn(live.admit_model_call(self.plan, request, call.demand))
         exchange, turn = await self._call_model(request, call, attempt, relay)
         while turn and exchange.asked_by == CUT_REPLY:

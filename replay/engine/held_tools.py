@@ -235,7 +235,7 @@ class HeldTools:
     def passed_no_hook(self, call: ToolCall) -> ToolCall | None:
         """The tape's call, if an agent got it and no hook has had it."""
         if self.reuse and not self.saw(call):
-            return self.reuse.equal_to(call)
+            return self.reuse.equal.of(call)
         return self.on_tape(call) if call.turn in self._attended and not self.saw(call) else None
 
     def first_unmade(self, hooked_now: Collection[str]) -> Diverged | None:

@@ -121,14 +121,17 @@ def holds_frameworks(plan: Plan) -> bool:
 
 def holds_mcp(plan: Plan) -> bool:
     """Whether calls through the MCP client are held. A hook of the user's own does not turn that off."""
-    if _chooses_hooks(plan):
+    if _chooses_hooks(plan) or (plan.reuse_results and recorded_hooks(plan)):  # the server may be a new one
         return NO_FRAMEWORKS not in plan.hooks
     return any(hook.framework == MCP for hook in recorded_hooks(plan))
 
 
 def _chooses_hooks(plan: Plan) -> bool:
     """Whether no earlier run has settled what is held."""
-    return plan.tape is None or plan.plays_a_log
+    if plan.tape is None or plan.plays_a_log:
+        return True
+    # The cassette of a fork that reuses results has to play, also where the old one never came to a tool.
+    return plan.reuse_results and not plan.tape.calls and not plan.tape.first(ToolRun)
 
 
 def hook_names(plan: Plan) -> list[str]:

@@ -41,6 +41,10 @@ class Relay:
         self._delayed: list[Event] = []
         self._shown: Object | None = None  # what hidden turns have streamed, as a reply
 
+    def delay_all(self) -> None:
+        """Have the whole of a live reply wait, since an agent may act on any part, such as a call of a shell."""
+        self._delay_calls = self._delay_all = True
+
     def hides(self, failed: Response) -> bool:
         """Whether a failed attempt has left no trace in a stream that an earlier turn began."""
         return self._head is not None and failed.events is None

@@ -66,6 +66,8 @@ def allow_warnings(plan: Plan) -> Iterator[str]:
 def _refusal(plan: Plan, loose: Unheld, can_hook: bool, why: str = "", remedy: str = "") -> HookError:
     assert plan.tape is not None
     first = f"{plan.tape.source} has steps that no hook holds, and the agent would run them again"
+    if plan.reuse_results:
+        why = why or "Only a hook can give a tool its recorded result, so nothing was run or spent."
     ways_out = _ways_out(plan, loose, can_hook and not plan.masks.agents)
     sentences = [f"{first}: {loose._replace(unproven={})}.", why, *ways_out, remedy and f"Or get the sandbox. {remedy}"]
     return HookError(" ".join(filter(None, sentences)))

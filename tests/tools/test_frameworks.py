@@ -167,6 +167,16 @@ def test_a_fork_replays_two_reads_and_then_spiral_refuses_before_the_model_gives
     assert "a guard acted: spiral" in report("diff run.jsonl fork.jsonl", 1).stdout
 
 
+@pytest.mark.slow
+@every_framework
+def test_a_fork_that_reuses_results_runs_no_tool_even_for_a_reworded_answer(steps, model, name):
+    command, brain = command_for(name, model), TABLE[name].brain
+    model.brain = lambda seen: json.loads(json.dumps(brain(seen)).replace("Done.", "Finished."))
+    Path("ran.log").unlink(missing_ok=True)
+    done = replay(f"fork run.jsonl --at 1 --reuse-results {command}")
+    assert (done.stdout.splitlines()[-1], ran()) == ("Finished.", [])
+
+
 @every_framework
 def test_a_guarded_live_run_gets_as_far_as_the_fork_did(steps):
     guarded = steps["guarded"]

@@ -46,6 +46,15 @@ def test_a_loop_of_ones_own_is_held_with_no_option(model, agent):
     assert ran() == ["b"]
 
 
+def test_a_fork_that_reuses_results_calls_the_server_only_for_what_is_new(model, agent):
+    model.brain = scripted([("files__read", "a")], [("files__read", "b")])
+    replay(f"record -o run.jsonl {agent}")
+    ran()
+    model.brain = scripted([("files__read", "b"), ("files__read", "new"), ("files__read", "a")])
+    replay(f"fork run.jsonl --at 1 --reuse-results --allow files__read {agent}")
+    assert ran() == ["new"]
+
+
 def test_it_is_held_beside_a_hook_and_not_again_inside_one(model, agent):
     model.brain = scripted([("summarise", "a")], [("summarise", "b"), ("read", "c")])
     replay(f"record -o run.jsonl --hook summarise {agent}")

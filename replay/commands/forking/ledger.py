@@ -238,6 +238,7 @@ def question_in(options: Options) -> Object:
         "set of guards": options.guard_names,
         "--current": list(map(str, options.current)),
         "set of edits": [[edit.option, edit.args if edit.change == "args" else edit.text] for edit in options.edits],
+        "--reuse-results": options.reuse_results and {"allow": sorted(options.allow)},
         **{flag_for(name): getattr(options, name) for name in DECIDING},
     }
 

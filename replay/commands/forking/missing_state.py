@@ -43,6 +43,8 @@ def require_state(plan: Plan, options: Options, fork_turns: Sequence[int], warn:
     tape = plan.tape
     if tape is None or not options.command or plan.tools == "live":
         return
+    if plan.reuse_results and not (plan.allow or options.check):
+        return  # nothing runs that could miss it
     left = _left_by_tools(tape, plan.tools == "skip")
     doubts = [*_in_files(tape, left, fork_turns, options.check or ""), *_in_memory(tape, left, max(fork_turns))]
     # Whoever asks for held tools by name is refused only for a file that is not there at all.
