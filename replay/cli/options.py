@@ -60,7 +60,8 @@ allow = click.option(
     multiple=True,
     metavar="TOOL",
     help="A tool that may run for real in replayed turns with no hook, such as a calculator, or a program that the "
-    "agent itself runs, such as git. Held tools stay held. Repeatable.",
+    "agent itself runs, such as git. Held tools stay held. With --reuse-results, its new calls may run too. "
+    "Repeatable.",
 )
 ignore = click.option(
     "--ignore",

@@ -256,7 +256,8 @@ class HeldTools:
                 f"{function} was not hooked while recording, so it returned the whole message that the model "
                 "got. If the agent adds words to what it returns, such as 'Observation:', record again with the hook."
             )
-        for state in self._lost_state if self._journal.fork_point is not None else ():
+        could_be_missed = self._journal.fork_point is not None and (self.reuse is None or self.reuse.has_run_any)
+        for state in self._lost_state if could_be_missed else ():
             yield (
                 f"The turns before the fork point did not run, so the live turns lacked {state}. "
                 "To build that state again, fork with --tools live."

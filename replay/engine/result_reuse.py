@@ -4,6 +4,7 @@ There are two gates. A turn's calls are judged before the agent gets them, which
 function is judged before it runs, since an agent may also call one by itself.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from replay.model.turns import Place, ToolCall, Turn
 from replay.values import Object, canonical, clip, dumps, group_by
 
 PROVIDERS_MCP = "mcp_servers"  # the name by which --allow lets a provider call MCP servers
+FINAL_CODE = re.compile(r'\{"code": ?"(?:\\n|\s)*final_answer\(')  # in the signature of a code agent's last call
 MOST_SHOWN = 3  # of a turn's calls that are not allowed
 
 
@@ -63,6 +65,10 @@ class ResultReuse:
         self._refused: ToolCall | None = None
         self._changed: dict[str, None] = {}  # the functions whose code has changed
         self._stale: dict[str, None] = {}  # tools that kept a recorded result, though their code has changed
+
+    @property
+    def has_run_any(self) -> bool:
+        return bool(self._ran or self._ran_with_no_call)
 
     def report(self, left_the_tape: bool) -> Reuse:
         ran = (*self._ran.values(), *self._ran_with_no_call)
@@ -123,6 +129,7 @@ class ResultReuse:
         if not self._has_framework:
             return is_final and never_answered
         # Should such a call reach a tool after all, the second gate stops it.
+        is_final = is_final or bool(FINAL_CODE.search(call.signature))
         return is_final or never_answered or (never_ran and call.name in map(tool_of, self._frameworks))
 
     def _new_local_calls(self, turn: Turn) -> list[ToolCall]:

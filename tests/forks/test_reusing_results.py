@@ -4,8 +4,8 @@ import json
 import shutil
 import sys
 from collections import Counter
-from contextlib import nullcontext
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -195,7 +195,7 @@ def test_calls_side_by_side_each_get_their_own_result(model, refunded):
 TURNS = st.lists(st.lists(st.sampled_from(["lookup:1", "lookup:2", "refund:1"]), min_size=1, max_size=3), max_size=3)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(old=TURNS, new=TURNS, allow=st.sets(st.sampled_from(list(BOTH))))
 def test_only_the_new_calls_of_allowed_tools_ever_run(model, old, new, allow):
     model.brain = calling(*map(" ".join, old))

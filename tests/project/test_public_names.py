@@ -28,7 +28,7 @@ ARGUMENTS = {
 }
 NAMES = """
 Action Advise BrokenSetup Curate Diverged Guard Guards InputError NextTurn Referee Refuse ReplayError Ruling Run Session
-Stop
+NotAllowed Stop
 Stopped ToolCall Turn Usage UsageError actions backtest bisect diff diff_git experiment fork load play play_command
 play_folder record show tool tune
 """

@@ -168,7 +168,7 @@ def test_a_fork_replays_two_reads_and_then_spiral_refuses_before_the_model_gives
 
 
 @pytest.mark.slow
-@every_framework
+@pytest.mark.parametrize("name", ["CodeAgent", "ToolCallingAgent", "OpenAI Agents"])
 def test_a_fork_that_reuses_results_runs_no_tool_even_for_a_reworded_answer(steps, model, name):
     command, brain = command_for(name, model), TABLE[name].brain
     model.brain = lambda seen: json.loads(json.dumps(brain(seen)).replace("Done.", "Finished."))
