@@ -11,8 +11,10 @@ import replay
 from replay.commands.pasted_test import _literal
 from replay.engine.log_matching import is_respelt
 
-from harness import HOSTILE, edit, message_list, refusal
-from talk import SCHEMA, agent, ask, both_ways, client_for, every_way, request_for
+from environments import INSTRUMENTED, python_with
+from harness import HOSTILE, ROOT, edit, message_list, refusal
+from harness import replay as run_replay
+from talk import SCHEMA, agent, ask, both_ways, client_for, every_way, request_for, retrying
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not compared with the log", "ignore:The play ends here")
 BAD, GOOD = ("read", {"path": "bad"}, "ERROR: try again"), ("read", {"path": "good"}, "some text")
@@ -237,3 +239,79 @@ def test_any_text_stays_text_in_the_printed_test(text):
     assert spelt.isascii()
     assert spelt.isprintable()
     assert eval(spelt) == text
+
+
+# The command
+
+MAILING = '''
+import sys
+from pathlib import Path
+
+from talk import agent
+
+
+def run_tool(name, args):
+    Path("sent").write_text("a side effect")
+    return "Sent."
+
+
+agent(run_tool, api="chat", prompt=sys.argv[-1], turns=int(Path("patience").read_text()))
+print("The agent is done.")
+'''
+
+
+def passes(test, status=0):
+    Path("test_bug.py").write_text(test)
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "test_bug.py"], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("held", [["--hook", "run_tool"], pytest.param([], marks=pytest.mark.outside)], ids=["hook", "sandbox"])
+def test_the_printed_test_passes_as_it_is_and_fails_when_the_agent_changes(held):
+    Path("agent.py").write_text(MAILING)
+    Path("patience").write_text("9")
+    output, command = 'a "b\'ug\\.jsonl', ["python", "agent.py", HOSTILE, "{task}"]
+    done = run_replay(["play", log(), "-o", output, *held, "--", *command])
+    assert "Played 4 of 4 turns" in done.stderr
+    assert "Not compared with the log: the system prompt" in done.stderr
+    assert "\x1b" not in done.stdout
+    assert steps(replay.load(output)) == steps(replay.load("log.json"))
+    assert "1 passed" in passes(done.stdout)
+
+    Path("patience").write_text("2")
+    with pytest.raises(replay.Diverged, match="ended after 2"):
+        replay.play_command(output, command)
+    assert len(replay.play_command(output, command, expect="ends-early").run.turns) == 2
+    edit("agent.py", 'print("The agent is done.")', "sys.exit(3)")
+    with pytest.raises(replay.ReplayError, match="exit status was 3 and not 0"):
+        replay.play_command(output, command, expect="ends-early")
+    assert not Path("sent").exists()
+
+
+@pytest.mark.slow
+def test_a_play_that_diverges_prints_no_test():
+    Path("agent.py").write_text(MAILING)
+    Path("patience").write_text("9")
+    done = run_replay(f"play {log()} -o bug.jsonl --hook run_tool -- python agent.py Other.", status=1)
+    assert "Diverged at turn 1: the task changed" in done.stderr
+    assert done.stdout == ""
+    assert not Path("bug.jsonl").exists()
+
+
+@pytest.mark.outside
+def test_a_real_instrumentations_trace_is_a_passing_test_of_a_guard_in_two_commands(model):
+    model.brain = retrying
+    agent_command = [python_with(*INSTRUMENTED), ROOT / "tests" / "agents" / "traced.py", "pydantic_ai"]
+    subprocess.run(agent_command, check=True)
+    Path("otlp.json").rename("trace.json")
+    model.brain = None  # any call would fail
+
+    test = run_replay(["play", "trace.json", "-o", "bug.jsonl", "--guard", "no-retry", "--", *agent_command]).stdout
+    assert "1 passed" in passes(test)
+
+    assert 'expect="acts"' in test
+    assert steps(replay.load("bug.jsonl")) == steps(replay.load("trace.json"))
+    with pytest.raises(replay.ReplayError, match="a guard was expected to act"):
+        replay.play_command("bug.jsonl", agent_command, guards="repeat=9", expect="acts")

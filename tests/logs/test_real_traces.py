@@ -7,7 +7,7 @@ import pytest
 
 from replay.importers import load_run
 
-from environments import python_with
+from environments import INSTRUMENTED, python_with
 from harness import DATA, ROOT, needs_data
 from scripted_model import call, say
 from traces import check_import, outline
@@ -54,12 +54,6 @@ def test_a_real_subagent_is_told_apart_by_its_messages_alone():
     assert run.turns[3].calls[0].result.startswith("## Search Results")
 
 
-INSTRUMENTED = (
-    *("anthropic", "langchain", "langchain-openai", "openai-agents", "pydantic-ai-slim[openai]", "strands-agents"),
-    *(f"openinference-instrumentation-{name}" for name in ("anthropic", "langchain", "openai", "openai-agents")),
-    *("opentelemetry-instrumentation-anthropic", "opentelemetry-instrumentation-langchain"),
-    *("opentelemetry-instrumentation>=0.55b0", "opentelemetry-exporter-otlp-proto-common", "opentelemetry-sdk"),
-)
 
 
 @pytest.mark.outside

@@ -31,6 +31,12 @@ CLIENTS = (
     "python-dotenv",
     "requests",
 )
+INSTRUMENTED = (
+    *("anthropic", "langchain", "langchain-openai", "openai-agents", "pydantic-ai-slim[openai]", "strands-agents"),
+    *(f"openinference-instrumentation-{name}" for name in ("anthropic", "langchain", "openai", "openai-agents")),
+    *("opentelemetry-instrumentation-anthropic", "opentelemetry-instrumentation-langchain"),
+    *("opentelemetry-instrumentation>=0.55b0", "opentelemetry-exporter-otlp-proto-common", "opentelemetry-sdk"),
+)
 NODE_CLIENTS = ("ai", "@ai-sdk/anthropic", "http-proxy-agent@7", "https-proxy-agent@7", "openai", "undici@6", "zod")
 MINI_SWE_AGENT = ("mini-swe-agent",)
 # Set for every test, so that no library calls home.
