@@ -56,6 +56,7 @@ class HeaderLine(Struct):
     workspace: str | None = None
     task: str | None = None
     parent_path: str | None = None
+    from_log: bool = False
     guards: tuple[str, ...] = ()
     variables: dict[str, str] | None = None
 

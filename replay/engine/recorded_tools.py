@@ -197,9 +197,17 @@ class Substitutes:
             return self.from_result(function, args, was) if run.outcome.get("cancelled") else run
         if was and not self._should_have_a_run(function, was):
             return self._newly_hooked(function, args, was)
+        if was is None and (in_text := self._logged_call_in_text()):
+            return self.from_result(function, args, in_text)
         if was is None and function not in recorded.hooked and self._plan.runs_every_tool:
             return None
         return self._called_otherwise(function, args, context, was)
+
+    def _logged_call_in_text(self) -> ToolCall | None:
+        """A log's call in the latest turn. The run itself may know a text for a call only once it is answered."""
+        log, latest = self._playback.log, self._playback.recorded_turn.get(self._conversations.turns)
+        calls = log.run.turns[latest - 1].calls if log and latest else ()
+        return next((call for call in calls if call.in_text), None)
 
     def _newly_hooked(self, function: str, args: Object, was: ToolCall) -> ToolRun | None:
         for inner in self._recorded.left_for(was):

@@ -1,6 +1,7 @@
 """In the sandbox a tool may fail, or give something new. Its recorded result stands in place of that."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from replay.apis.base import Dialect
@@ -80,9 +81,10 @@ class StandingResults:
         return (brought, call) if logged == brought else (logged, self._conversations.answer(logged))
 
     def _open_calls(self, request: AgentRequest) -> list[ToolCall]:
-        """The conversation's open calls that no hook has held, as the tape has them."""
+        """The conversation's open calls that no hook has held, as the tape has them. A log may have other ids."""
         calls = (call for call in self._conversations.open_calls(request.conversation) if not self._tools.saw(call))
-        return [was for call in calls if (was := self._tools.on_tape(call)) and was.place in self._unheld]
+        pairs = ((call, self._tools.on_tape(call)) for call in calls)
+        return [replace(was, id=call.id) for call, was in pairs if was and was.place in self._unheld]
 
     def _turn_answered_in_text(self, request: AgentRequest, calls: Sequence[ToolCall]) -> int | None:
         """The tape's turn whose outcome the request tells as a user's message, if that is to stand."""

@@ -30,7 +30,7 @@ def with_tools_settled(plan: Plan, obstacle: Callable[[], NoSandbox | None], can
         require_tool_choice(plan, can_hook)
         return plan
     loose = unheld(plan)
-    if plan.tape is None or not (loose or loose.unproven or plan.tools == "sandbox"):
+    if plan.tape is None or not (loose or loose.unproven or plan.tools == "sandbox" or _may_start_programs(plan)):
         return plan
     missing = obstacle()
     if missing is None:
@@ -41,6 +41,13 @@ def with_tools_settled(plan: Plan, obstacle: Callable[[], NoSandbox | None], can
         why = f"Nothing was run, since there is no sandbox: {missing.cause}."
         raise _refusal(plan, loose, can_hook, why, missing.remedy)
     return plan  # `NewHooks` checks each call before it is served
+
+
+def _may_start_programs(plan: Plan) -> bool:
+    """Whether the agent may start programs that nothing has noted, and the user has let nothing run for real."""
+    assert plan.tape is not None
+    is_unknown = plan.plays_a_log or plan.tape_header.from_log
+    return is_unknown and not (plan.lets_tools_run or known_to(plan.tape, plan.allow))
 
 
 def require_tool_choice(plan: Plan, can_hook: bool = True) -> None:

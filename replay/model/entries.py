@@ -122,6 +122,7 @@ class Header(NamedTuple):
     guards: tuple[str, ...] = ()  # as the user named them
     # The address and key variables that the agent had, each with any path of the API that its address ended in.
     variables: dict[str, str] | None = None
+    from_log: bool = False  # it began as the play of a log, in which the agent's programs cannot be noticed
     advice: str = ""  # the last line of a divergence from this recording. Set on reading, and never written
 
 

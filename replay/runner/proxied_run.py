@@ -405,6 +405,7 @@ def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:
         error_pattern=earlier.error_pattern if plan.error_text is ERROR_TEXT else plan.error_text.pattern,
         text_calls=plan.text_calls or (pattern_of(plan.tape) if plan.tape else None),
         parent_path=path_to_parent(parent, setting.output) if parent and setting.output else None,
+        from_log=plan.plays_a_log or earlier.from_log,
         workspace=str(folder) if setting.workspace else earlier.workspace,
         guards=tuple(spec.label for spec in plan.guards) if plan.guards or plan.calls_model else earlier.guards,
     )

@@ -1,6 +1,8 @@
 """A log or a trace, played to the user's own agent, becomes a cassette and a test."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,8 @@ import replay
 from replay.commands.pasted_test import _literal
 from replay.engine.log_matching import is_respelt
 
-from environments import INSTRUMENTED, python_with
+import bedrock_agent
+from environments import FRAMEWORKS, INSTRUMENTED, python_with
 from harness import HOSTILE, ROOT, edit, message_list, refusal
 from harness import replay as run_replay
 from talk import SCHEMA, agent, ask, both_ways, client_for, every_way, request_for, retrying
@@ -216,6 +219,69 @@ def test_later_messages_of_the_user_are_compared():
         chat("Stop.")
 
 
+def in_the_sandbox(path, **options):
+    """The engine's side of a sandboxed play, which needs no namespaces."""
+    session = replay.play(path, allow=["read", "bash"], **options)
+    session._plan = session._plan._replace(sandboxed=True)
+    return session
+
+
+@pytest.mark.filterwarnings("ignore:allow=")
+@pytest.mark.parametrize("api", ["anthropic", "chat", "responses", "ollama"])
+@pytest.mark.parametrize("turns", [SPIRAL, SPIRAL[:3]], ids=["whole", "broken off"])
+def test_in_the_sandbox_the_logged_results_stand(api, turns):
+    for source, output in ((log(turns), "bug.jsonl"), ("bug.jsonl", None)):
+        with in_the_sandbox(source, output=output) as session:
+            agent(lambda *call: f"no network for {source}", api)
+        assert steps(session.run) == steps(replay.load("log.json"))
+
+
+@pytest.mark.filterwarnings("ignore:allow=")
+@both_ways
+@pytest.mark.parametrize("loop", [bedrock_agent.converse, bedrock_agent.claude])
+def test_bedrocks_clients_take_the_replies(loop, stream):
+    for source, output in ((log([[GOOD], [BAD], "Done."], tools=[{"name": "read"}]), "bug.jsonl"), ("bug.jsonl", None)):
+        with in_the_sandbox(source, output=output) as session, bedrock_agent.CLIENTS:
+            loop("https://bedrock.test", stream)
+        assert steps(session.run) == steps(replay.load("log.json"))
+
+
+@pytest.mark.filterwarnings("ignore:allow=")
+@pytest.mark.parametrize("is_held", [True, False], ids=["hook", "sandbox"])
+def test_an_agent_that_writes_its_calls_in_text(is_held):
+    said = ["Go.", "```bash\nls\n```", "Observation: a.txt", "```bash\ncat a.txt\n```", "Observation: hello", "Done."]
+    messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(said)]
+    Path("log.json").write_text(json.dumps(messages))
+
+    def bash(command):
+        return "something else"
+
+    for source, output in (("log.json", "bug.jsonl"), ("bug.jsonl", None)):
+        opened = replay.play(source, output=output, hooks=bash) if is_held else in_the_sandbox(source, output=output)
+        with opened as session, client_for("chat") as client:
+            history = messages[:1]
+            while "bash" in (
+                text := client.chat.completions.create(model="m", messages=history).choices[0].message.content
+            ):
+                told = f"Observation: {bash(text.splitlines()[1])}"
+                history += [{"role": "assistant", "content": text}, {"role": "user", "content": told}]
+        assert [call.result for call in session.run.calls] == said[2::2]
+
+
+@pytest.mark.parametrize("is_held", [True, False], ids=["held", "run"])
+def test_a_subagents_conversation_is_played_unless_its_tool_is_held(is_held):
+    def tool(name, args):
+        if name == "ask" and not is_held:
+            return agent(tool, prompt=args["question"])[-1][0]
+        return run_tool(name, args)
+
+    path = ROOT / "tests" / "samples" / "langchain" / "runs.jsonl"
+    options = {"ignore_fields": ["system", "tools"], "allow": "ask", "output": "bug.jsonl"}
+    _, session = played(path, options, tool)
+    assert len(session.run.conversations) == (1 if is_held else 2)
+    assert steps(played("bug.jsonl", {"allow": "ask"}, tool)[1].run) == steps(session.run)
+
+
 def test_with_no_agent_there_is_no_cassette():
     assert "-o needs your agent" in refusal(f"play {log()} -o bug.jsonl")
 
@@ -243,7 +309,7 @@ def test_any_text_stays_text_in_the_printed_test(text):
 
 # The command
 
-MAILING = '''
+MAILING = """
 import sys
 from pathlib import Path
 
@@ -257,7 +323,7 @@ def run_tool(name, args):
 
 agent(run_tool, api="chat", prompt=sys.argv[-1], turns=int(Path("patience").read_text()))
 print("The agent is done.")
-'''
+"""
 
 
 def passes(test, status=0):
@@ -268,11 +334,13 @@ def passes(test, status=0):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("held", [["--hook", "run_tool"], pytest.param([], marks=pytest.mark.outside)], ids=["hook", "sandbox"])
+@pytest.mark.parametrize(
+    "held", [["--hook", "run_tool"], pytest.param([], marks=pytest.mark.outside)], ids=["hook", "sandbox"]
+)
 def test_the_printed_test_passes_as_it_is_and_fails_when_the_agent_changes(held):
     Path("agent.py").write_text(MAILING)
     Path("patience").write_text("9")
-    output, command = 'a "b\'ug\\.jsonl', ["python", "agent.py", HOSTILE, "{task}"]
+    output, command = "a \"b'ug\\.jsonl", ["python", "agent.py", HOSTILE, "{task}"]
     done = run_replay(["play", log(), "-o", output, *held, "--", *command])
     assert "Played 4 of 4 turns" in done.stderr
     assert "Not compared with the log: the system prompt" in done.stderr
@@ -315,3 +383,23 @@ def test_a_real_instrumentations_trace_is_a_passing_test_of_a_guard_in_two_comma
     assert steps(replay.load("bug.jsonl")) == steps(replay.load("trace.json"))
     with pytest.raises(replay.ReplayError, match="a guard was expected to act"):
         replay.play_command("bug.jsonl", agent_command, guards="repeat=9", expect="acts")
+
+
+@pytest.mark.outside
+def test_a_program_that_the_agent_starts_beside_its_tools_stays_in_the_sandbox():
+    Path("agent.py").write_text(f"{MAILING}\nimport os\nos.system('touch pushed')")
+    Path("patience").write_text("9")
+    command = ["python", "agent.py", "{task}"]
+    replay.play_command(log(), command, hooks="run_tool", output="bug.jsonl")
+    replay.play_command("bug.jsonl", command)
+    assert not Path("pushed").exists()
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("way", ["plain", "stream"])
+def test_a_frameworks_tools_are_held_and_geminis_sdk_takes_the_replies(way):
+    command = [python_with(*FRAMEWORKS), ROOT / "tests" / "agents" / "with_genai.py", "gemini-2.5-flash", way]
+    done = run_replay(["play", log(system="Be brief.", tools=[TOOL]), "-o", "bug.jsonl", "--", *command])
+    assert "Done." in done.stderr
+    assert "ran bad" not in done.stderr
+    assert steps(replay.play_command("bug.jsonl", command).run) == steps(replay.load("log.json"))

@@ -54,8 +54,6 @@ def test_a_real_subagent_is_told_apart_by_its_messages_alone():
     assert run.turns[3].calls[0].result.startswith("## Search Results")
 
 
-
-
 @pytest.mark.outside
 @pytest.mark.parametrize(
     "framework",
