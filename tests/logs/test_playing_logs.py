@@ -232,7 +232,7 @@ def in_the_sandbox(path, **options):
 def test_in_the_sandbox_the_logged_results_stand(api, turns):
     for source, output in ((log(turns), "bug.jsonl"), ("bug.jsonl", None)):
         with in_the_sandbox(source, output=output) as session:
-            agent(lambda *call: f"no network for {source}", api)
+            agent(lambda *call, said=source: f"no network for {said}", api)
         assert steps(session.run) == steps(replay.load("log.json"))
 
 
