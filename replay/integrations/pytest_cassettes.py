@@ -19,6 +19,7 @@ from replay.commands.python_messages import python_messages
 from replay.engine.result_reuse import Reuse
 from replay.errors import BudgetSpent, Diverged, InputError, NotAllowed, ReplayError, ToolChanged, UsageError
 from replay.integrations.pytest_workers import CassetteClaim, SuiteBudget
+from replay.model.entries import Snapshot
 from replay.model.prices import totals
 from replay.model.run import Run
 from replay.render import words
@@ -159,7 +160,7 @@ class MarkedTest:
         self._problem = clip(str(error).partition("\n")[0].replace(f"{Path.cwd()}{os.sep}", ""), 300)
         advice = ""
         if self._obstacle and isinstance(error, Diverged):
-            advice = self._problem = f"Its cassette cannot be updated: {self._obstacle}"
+            advice, self._problem = f"Its cassette cannot be updated: {self._obstacle}", self._obstacle
         elif isinstance(error, NotAllowed):
             advice = "For all tests, the flag is --replay-allow TOOL."
         elif isinstance(error, ToolChanged):
@@ -207,10 +208,10 @@ class MarkedTest:
             return "failed", ""
         if self._claim and self._claim.put_back([self._path, self._http_path]):
             return "not updated", (
-                f"not updated. It did not pass with the cassette that {self._claim.settled_by} made for both, "
+                f"not updated: it did not pass with the cassette that {self._claim.settled_by} made for both, "
                 f"so {_shown(self._path)} is back as it was. Give each test its own cassette"
             )
-        return "not updated", f"not updated, because the test did not pass. {self._problem}".rstrip()
+        return "not updated", f"not updated: {self._problem or 'the test did not pass'}"
 
     def _after_recording(self, session: Session) -> tuple[str, str]:
         live, outcome, objection = session._live, session._outcome, None if self.passed else "the test did not pass"
@@ -224,7 +225,9 @@ class MarkedTest:
         # Left in place, a cassette that is not whole would no longer count as missing.
         must_be_whole = self._mode == "missing" or isinstance(outcome.problem, BudgetSpent)
         if must_be_whole and (reason := objection or live.flaw):
-            return "not recorded", f"not recorded, because {reason}.{self._set_aside(self._path)}"
+            if self._with_vcr:
+                self._http_path.unlink(missing_ok=True)
+            return "not recorded", f"not recorded: {self._problem or reason}{self._set_aside(self._path)}"
         paid = totals(outcome.run.turns, session._options.price)
         note = f"recorded ({plural(paid.turns, 'turn')}, {words.cost(paid.cost)})"
         return "recorded", note if self._mode == "missing" else ""
@@ -244,9 +247,9 @@ class MarkedTest:
             if draft:
                 draft.unlink(missing_ok=True)
             if self.passed and is_outdated:
-                return "not updated", f"not updated, because {live.flaw or 'this run could not be kept'}.{where}"
+                return "not updated", f"not updated: {live.flaw or 'this run could not be kept'}{where}"
             fate, note = self._without_new_cassette()
-            return fate, f"{note.removesuffix('.')}.{where}" if note else ""
+            return fate, note and note + where
         if not reuse.left_the_tape and not live.engine.playback.is_following:
             session.write_tape_with_new_code(draft)
         self._claim.remember([self._path, self._http_path])
@@ -269,6 +272,8 @@ class MarkedTest:
         lines.append(f"The agent {compare_behaviour(older, newer, masks, options.price)}")
         if reuse.ran:
             lines.append(f"Ran for real: {', '.join(sorted({clip(call.name) for call in reuse.ran}))}")
+        if older.first(Snapshot) and not newer.first(Snapshot):
+            lines.append("It no longer has the workspace's files. To get them back, record it anew")
         if reuse.kept:
             lines.append(
                 f"Kept the recorded results of {', '.join(map(clip, reuse.kept))}, whose code changed. If the output "
@@ -297,7 +302,7 @@ class MarkedTest:
             http.draft.unlink()
 
     def _set_aside(self, run: Path) -> str:
-        """Move a run that was paid for to pytest's cache, which git does not see. Gives a sentence on where it is."""
+        """Move a run that was paid for to pytest's cache, which git does not see. Gives a line on where it is."""
         cache = getattr(self._request.config, "cache", None)
         try:
             folder = cache.mkdir("replay") if cache else self._path.parent
@@ -306,7 +311,7 @@ class MarkedTest:
         except OSError:
             run.unlink(missing_ok=True)
             return ""
-        return f" This run is in {_shown(kept)}"
+        return f"\nThis run is in {_shown(kept)}"
 
 
 def _only(names: set[str], options: dict[str, Any]) -> dict[str, Any]:

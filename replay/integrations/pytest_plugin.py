@@ -151,5 +151,5 @@ def _totals(rows: list[dict[str, Any]]) -> str:
     turns, costs = sum(row["live_turns"] for row in rows), [row["dollars"] for row in rows]
     if not turns:
         return f"{fates}. No live turn was paid for."
-    cost = "has no known price" if None in costs else f"cost {money(sum(costs))}"
-    return f"{fates}. The model's part, {plural(turns, 'live turn')}, {cost}."
+    cost = "an unknown amount" if None in costs else money(sum(costs))
+    return f"{fates}. Paid {cost} for {plural(turns, 'live turn')}."

@@ -289,7 +289,7 @@ class ProxiedRun:
     def _write_ending(self, word: str, command_status: int | None, programs: Sequence[Programs]) -> None:
         if self._files and self.turns:
             self._files.turn_done(self.turns, None)
-        if not self.plan.calls_model and self._files is None:
+        if self.engine.playback.is_play and self._files is None:
             self.carry_over(Snapshot)
         self.carry_over(Programs)
         for entry in programs:
@@ -392,7 +392,8 @@ def works_in_a_copy(plan: Plan) -> bool:
     if plan.copy and not has_files:
         raise UsageError(f"--copy: {plan.tape.source} holds no files. Record the run with --workspace DIR")
     # After skipped turns, live tools need the files that those turns made.
-    return has_files and (plan.forks or plan.copy or (plan.tools == "live" and first_seen_turn(plan) > 1))
+    needs_files = (plan.forks and not plan.updates) or (plan.tools == "live" and first_seen_turn(plan) > 1)
+    return has_files and (plan.copy or needs_files)
 
 
 def _header(plan: Plan, setting: Setting, folder: Path | None) -> Header:

@@ -2,14 +2,20 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import replay
+from replay.integrations.pytest_workers import SuiteBudget
+from replay.model.entries import Bound
+from replay.model.prices import Price
 
+from harness import ROOT
 from scripted_model import call
 from shop import Shop, clerk
+from talk import script
 
 UPDATE, MISSING = "--replay-mode=update", "--replay-mode=missing"
 WITH_TOOLS = {"test_status", "test_refund"}
@@ -204,6 +210,53 @@ def test_a_guard_that_stops_the_live_turns_passes_as_it_does_in_a_play(new_shop)
     shop.assert_plays()
 
 
+def test_an_update_reads_the_users_files_as_a_play_does(new_shop):
+    Path("prompt.txt").write_text("Help.")
+    asking = "agent.answer('Hello.', system=pathlib.Path('prompt.txt').read_text())"
+    shop = with_tests(new_shop, f"import pathlib\n@pytest.mark.replay(workspace='.')\ndef test_it(): {asking}")
+    assert shop.pytest(UPDATE).written == set()
+    Path("prompt.txt").write_text("Assist.")
+    assert "It no longer has the workspace's files" in shop.pytest(UPDATE).said
+    shop.assert_plays()
+
+
+def test_a_recording_that_was_interrupted_still_plays_and_so_is_left_alone(new_shop):
+    shop = with_tests(new_shop, "@pytest.mark.replay('run.jsonl')\ndef test_it(): agent.answer('Refund order 7.')")
+    cassette = Path("cassettes/run.jsonl")
+    cassette.write_text("".join(cassette.read_text().splitlines(keepends=True)[:-2]))
+    for mode in ("--replay-mode=play", UPDATE):
+        done = shop.pytest(mode, "-Wdefault")
+        assert (done.ret, done.model_calls, done.effects, done.written) == (0, 0, {}, set())
+        assert "the recording was interrupted" in done.said
+
+
+OLD = """
+import pytest, talk
+
+def run_tool(name, args):
+    raise AssertionError
+
+@pytest.mark.replay("old.jsonl", tools="recorded")
+def test_it():
+    talk.agent(run_tool, stream=True, system="Be brief.")
+"""
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_cassette_of_an_older_format_is_left_alone_until_it_no_longer_plays(new_shop, version):
+    Path("cassettes").mkdir()
+    shutil.copy(ROOT / "tests" / "frozen" / f"format-{version}-anthropic.jsonl", "cassettes/old.jsonl")
+    new_shop.pytester.makepyfile(test_shop=OLD)
+    done = new_shop.pytest(UPDATE)
+    assert (done.ret, done.model_calls, done.written) == (0, 0, set())
+
+    new_shop.model.brain = script("bad")
+    new_shop.edit("test_shop.py", "Be brief.", "Be short.")
+    done = new_shop.pytest(UPDATE)
+    assert (done.ret, done.model_calls, done.written) == (0, 2, {"old"})
+    new_shop.assert_plays()
+
+
 def test_a_log_is_only_ever_played(new_shop):
     said = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
     Path("cassettes").mkdir()
@@ -302,15 +355,28 @@ def test_the_budget_is_for_the_whole_run(new_shop, mode, workers):
     if mode == "update":
         shop.pytest(MISSING)
         shop.edit(*REWORDING)
-    # Each reply is billed $0.01, and may cost about $0.02.
+    # At this price, a reply of 200 tokens would cost $0.02.
     shop.edit("pyproject.toml", "[tool.replay]", '[tool.replay]\nprice = "0/100"\nbudget = 50')
     done = shop.pytest(f"--replay-mode={mode}", "--replay-budget=0.05", f"-n{workers}", apart=bool(workers))
-    spent = float(re.search(r"live turns, cost \$([\d.]+)\.", done.said)[1])
+    spent = float(re.search(r"Paid \$([\d.]+) for", done.said)[1])
     assert 0.03 <= spent <= 0.05
     assert re.search(rf"\b{done.model_calls} live turns", done.said)
     assert done.failed
     assert len(done.written) == 8 - len(done.failed)
     assert "--replay-budget stopped the run" in done.said
+
+
+def test_what_a_worker_has_set_aside_holds_back_the_others_and_is_spent_if_it_dies(tmp_path):
+    one, other = (SuiteBudget(tmp_path, 1, None, Price.parse("0/1")) for _ in range(2))
+    call = Bound("any", 0, 600_000)
+    with one.undisturbed():
+        one.reserve(call)
+    with other.undisturbed():
+        assert (bool(other.shortfall(call, idle=False)), other.shortfall(call, idle=True)) == (True, None)
+    one.close()
+    with other.undisturbed():
+        assert "$0.6000 is spent" in other.shortfall(call, idle=True)
+    other.close()
 
 
 def test_flags_say_what_counts_for_a_whole_suite(shop):
