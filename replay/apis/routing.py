@@ -117,11 +117,13 @@ def _providers_with(path: str) -> list[Provider]:
     return [
         provider
         for provider in PROVIDERS.values()
-        if any(
-            re.search(f"(?:{each})/?$", path)
-            for each in (*provider.model_paths, *provider.vague_paths, *provider.own_paths)
-        )
+        if _endings((*provider.model_paths, *provider.vague_paths, *provider.own_paths), path)
     ]
+
+
+@lru_cache(maxsize=1024)
+def _endings(patterns: tuple[str, ...], path: str) -> list[re.Match[str]]:
+    return [found for each in patterns if (found := re.search(f"(?:{each})/?$", path))]
 
 
 def _claims(provider: Provider, request: _Addressed, named: Collection[Server]) -> Iterator[_Claim]:
@@ -134,7 +136,7 @@ def _claims(provider: Provider, request: _Addressed, named: Collection[Server]) 
         (provider.vague_paths, is_post and _has_a_prompt(request.body), _names_a_model(request.body)),
         (provider.own_paths, False, True),
     ):
-        for found in filter(None, (re.search(f"(?:{each})/?$", request.path) for each in patterns)):
+        for found in _endings(tuple(patterns), request.path):
             has_dialect = _has_dialect(request, provider, found[0])
             route = request.route(provider.name, found.start(), has_dialect or asks_a_model(request.body))
             is_named = route.server in named
@@ -182,6 +184,7 @@ def _has_a_prompt(body: Json) -> bool:
     return asks_a_model(body) or "previous_response_id" in body or {"max_tokens", "messages"} <= body.keys()
 
 
+@lru_cache(maxsize=1024)
 def _is_host_of(provider: Provider, host: str) -> bool:
     return any(fnmatchcase(host.lower().removesuffix("."), pattern) for pattern in provider.hosts)
 

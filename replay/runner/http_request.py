@@ -10,7 +10,7 @@ import h11
 
 from replay.runner.dialing import ServerWire
 from replay.runner.own_proxy import Origin
-from replay.runner.wire import TROUBLE, Headers, HttpWire, first_of, response_head, splice, text_headers, value_of
+from replay.runner.wire import TROUBLE, Headers, HttpWire, first_of, response_head, splice
 
 MAX_REQUEST_BYTES = 64 * 2**20
 FOR_THE_PROXY = ("proxy-authorization", "proxy-connection", "x-replay-")
@@ -23,14 +23,16 @@ UPGRADE_HEADERS = ("upgrade", "connection", "http2-settings")
 class HttpRequest:
     """A request whose head has been read. `server` is where it is addressed, or None for the proxy itself."""
 
-    def __init__(self, agent: HttpWire, head: h11.Request, server: Origin | None, target: str) -> None:
+    def __init__(self, agent: HttpWire, method: str, headers: Headers, server: Origin | None, target: str) -> None:
         self.agent = agent
-        self.method = head.method.decode()
+        self.method = method
         self.server = server
         self.target = target  # the path and the query, as the agent spelt them
         self.path, _, self.query = target.partition("?")
-        self.headers = text_headers(head)
-        self._names = {name.lower() for name, _ in self.headers}
+        self.headers = headers
+        self._values: dict[str, list[str]] = {}
+        for name, value in headers:
+            self._values.setdefault(name.lower(), []).append(value)
         self.content = b""  # as much of the body as has been read
 
     def address_to(self, url: str) -> None:
@@ -40,7 +42,7 @@ class HttpRequest:
         self.path, _, self.query = self.target.partition("?")
 
     def header(self, name: str) -> str:
-        return value_of(self.headers, name) if name in self._names else ""
+        return ",".join(self._values.get(name, ()))
 
     def onward_headers(self, may_upgrade: bool = False) -> Headers:
         """The headers that the server would have got with no proxy on the way."""

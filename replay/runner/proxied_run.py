@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -34,7 +35,7 @@ from replay.runner.proxy import ProxyServer
 from replay.runner.recording import Recording
 from replay.runner.request_gate import RequestGate
 from replay.tools.inject.replay_hook.launches import pipe_for
-from replay.tools.inject.replay_hook.link import SDKS_VARIABLE, URL_VARIABLE
+from replay.tools.inject.replay_hook.link import SDKS_VARIABLE, URL_VARIABLE, DirectRequest, DirectResponse
 from replay.tools.node_hook import node_options
 from replay.values import Json, plural
 
@@ -96,6 +97,7 @@ class ProxiedRun:
         self.flaw: str | None = None  # why the finished run must not replace an older cassette
         self.starting: StartingAgent | None = None  # in a copy of the tape's files
         self.starting_state: StartingState | None = None  # for the sandbox, if the tape has files
+        self._taken: set[tuple[str, str, str]] = set()  # requests that are ours with any body
         self._copy: Copy | None = None
         self._files: RunFiles | None = None
         self._workspace: Workspace | None = None
@@ -201,9 +203,26 @@ class ProxiedRun:
         """Answer a hook in this process, which needs no HTTP. None if the run has failed."""
         return self._server.ask(self.url, question, content)
 
+    def send(self, request: DirectRequest, seconds: float | None) -> DirectResponse | None:
+        """Answer a client in this process with no HTTP between. None if it must connect."""
+        return self._server.send(self.url, request, seconds)
+
+    @cached_property
+    def answers_whole(self) -> bool:
+        """A live stream must arrive bit by bit, and only a connection can break as a recorded one did."""
+        plan = self.plan
+        if plan.calls_model or plan.tape is None:
+            return False
+        return all(each.response.status and not each.response.fault for each in plan.tape.all(Exchange))
+
     def takes(self, method: str, url: str, body: Json, headers: Mapping[str, str]) -> bool:
         """Whether the proxy would do more with a request than pass it on. Any thread may ask."""
+        asked = method, url, headers.get("user-agent", "")
+        if asked in self._taken:
+            return True
         if route_of(method, url, body, list(self._hosts.servers), headers.get("user-agent", "")):
+            if body is None:
+                self._taken.add(asked)
             return True
         return self._hosts.logins.answer(url.partition("?")[0], "x-goog-api-client" in headers) is not None
 

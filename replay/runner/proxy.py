@@ -5,23 +5,26 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from replay.errors import OutputError, UsageError
 from replay.files import user_key
 from replay.runner.certificates import write_bundles
 from replay.runner.request_gate import RequestGate
+from replay.tools.inject.replay_hook.link import DirectRequest, DirectResponse
 
 if TYPE_CHECKING:
     from replay.runner.proxy_http import Handler
+    from replay.runner.served_run import ServedRun
 
 
+T = TypeVar("T")
 TOKEN_LENGTH = 24
 
 
@@ -79,12 +82,19 @@ class ProxyServer:
 
     def ask(self, url: str, question: str, content: bytes) -> bytes | None:
         """Wait for the answer to a hook's question, from any thread but the proxy's."""
-        with self._starting:  # a run that is being removed must still see the question, or it would wait for ever
+        return self._wait_for(url, lambda run: run.answer_directly(question, content))
+
+    def send(self, url: str, request: DirectRequest, seconds: float | None) -> DirectResponse | None:
+        """The same for a request to the run's address. Raises a TimeoutError after so many seconds."""
+        return self._wait_for(url, lambda run: run.take_directly(url, request), seconds)
+
+    def _wait_for(self, url: str, work: Callable[["ServedRun"], Awaitable[T]], seconds: float | None = None) -> T:
+        with self._starting:  # work for a run that is being removed must come before its end, or nobody would do it
             if _token_in(url) not in self._runs:
                 raise ConnectionError("the proxy does not know it")
-            answer = self._ready.result().ask(_token_in(url), question, content)
+            answer = self._ready.result().submit(_token_in(url), work)
         try:
-            return answer.result()
+            return answer.result(seconds)
         except CancelledError:
             raise ConnectionError("it was broken off") from None
         finally:

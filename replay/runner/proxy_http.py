@@ -8,11 +8,12 @@ import base64
 import hmac
 import re
 import socket
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from functools import partial
+from typing import TypeVar
 from urllib.parse import unquote
 
 import h11
@@ -23,7 +24,7 @@ from replay.runner.http_request import HttpRequest
 from replay.runner.own_proxy import Origin
 from replay.runner.request_gate import RequestGate
 from replay.runner.served_run import ServedRun
-from replay.runner.wire import TROUBLE, HttpWire, TlsWire, Wire, first_of, response_head, splice
+from replay.runner.wire import TROUBLE, HttpWire, TlsWire, Wire, first_of, response_head, splice, text_headers
 
 ABSOLUTE_FORM = re.compile(r"(https?://[^/?]*)/?(.*)", re.IGNORECASE)
 TLS_START = b"\x16"
@@ -34,11 +35,12 @@ SILENT_SECONDS = 15  # the same where we expect a model call
 LAST_CHANCE_SECONDS = 2  # if the server is not there, a request may still come that we can answer
 ACCEPT_AGAIN_SECONDS = 0.05
 
+T = TypeVar("T")
 ServeWire = Callable[[Wire], Coroutine[None, None, None]]
 
 
 class Handler:
-    """Serves the proxy's connections. `stop`, `serve_sandbox`, `ask`, `drain` and `break_off` are for other threads."""
+    """Serves the proxy's connections. Its public methods, but for `run`, are for other threads."""
 
     def __init__(self, runs: Mapping[str, RequestGate]) -> None:
         self._runs = runs
@@ -58,15 +60,15 @@ class Handler:
     def drain(self, run: RequestGate) -> None:
         asyncio.run_coroutine_threadsafe(self._drain(run), self._loop).result()
 
-    def ask(self, token: str, question: str, content: bytes) -> Future[bytes | None]:
-        # In a context of its own, since the hook's would have our work taken for a tool's.
-        return Context().run(asyncio.run_coroutine_threadsafe, self._answer(token, question, content), self._loop)
+    def submit(self, token: str, work: Callable[[ServedRun], Awaitable[T]]) -> Future[T]:
+        async def with_the_run() -> T:
+            run = self._run_with(token)
+            if run is None:
+                raise ConnectionError("the proxy does not know it")
+            return await work(run)
 
-    async def _answer(self, token: str, question: str, content: bytes) -> bytes | None:
-        run = self._run_with(token)
-        if run is None:
-            raise ConnectionError("the proxy does not know it")
-        return await run.answer_directly(question, content)
+        # In a context of its own, since the agent's would have our work taken for a tool's.
+        return Context().run(asyncio.run_coroutine_threadsafe, with_the_run(), self._loop)
 
     def break_off(self, run: RequestGate) -> None:
         self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in run.serving])
@@ -237,7 +239,7 @@ async def _next_request(agent: HttpWire, server: Origin | None) -> HttpRequest |
     except (h11.RemoteProtocolError, ValueError):
         await agent.send_whole(response_head(400, [("content-length", "0"), ("connection", "close")]), b"")
         return None
-    return HttpRequest(agent, head, server, target)
+    return HttpRequest(agent, head.method.decode(), text_headers(head), server, target)
 
 
 def _password_in(request: HttpRequest) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+import h11
+
 from replay.apis import dialect_for
 from replay.apis.http import body_bytes, credentials_in, fingerprint
 from replay.apis.providers import OTHER, PROVIDERS
@@ -28,7 +30,8 @@ from replay.runner.request_gate import RequestGate
 from replay.runner.sandbox.dialing import InnerDialer
 from replay.runner.upstream import public, unreachable
 from replay.runner.url_variables import DUMMY_KEY
-from replay.runner.wire import TROUBLE, Wire, first_of
+from replay.runner.wire import TROUBLE, DirectWire, Wire, first_of
+from replay.tools.inject.replay_hook.link import DirectRequest, DirectResponse
 from replay.values import SHAPE_ERRORS, Json, Object, TooDeepError, dumps, loads, utf8
 
 GRACE_SECONDS = 0.2
@@ -36,6 +39,10 @@ HOOK = "hook"  # stands where a provider's name would, in the URL of a question 
 MODEL_PATH = re.compile(model_paths())
 
 Reply = Callable[[], Awaitable[None]]  # gives the agent its answer
+
+
+class NeedsConnection(Exception):
+    """A request that was handed over directly is for another server, and has to be sent in the usual way."""
 
 
 class ServedRun:
@@ -84,6 +91,23 @@ class ServedRun:
             provider = PROVIDERS[name]
             to = Destination(provider, self.gate.upstreams[name], asked, False, f"{run_url}/{name}")
             await self._for_the_engine(request, provider.name, partial(self._serve_own, request, to))
+
+    async def take_directly(self, run_url: str, asked: DirectRequest) -> DirectResponse | None:
+        """A request to the run's own address from a client in this process. None if it needs a connection after all."""
+        method, target, headers, content = asked
+        agent = DirectWire(content)
+        texts = [(name.decode(), value.decode(errors="surrogateescape")) for name, value in headers]
+        request = HttpRequest(agent, method.decode(), texts, None, target)
+        _, _, name, path = [*request.path.split("/", 3), "", "", ""][:4]
+        try:
+            await self.take_own(request, run_url, name, path)
+        except NeedsConnection:
+            return None
+        head = agent.sent[0] if agent.sent else None
+        if not isinstance(head, h11.Response) or not isinstance(agent.sent[-1], h11.EndOfMessage):
+            raise ConnectionError("the proxy broke off its answer")
+        body = b"".join(event.data for event in agent.sent if isinstance(event, h11.Data))
+        return head.status_code, head.reason, head.headers.raw_items(), body
 
     async def _take_from_hook(self, request: HttpRequest) -> None:
         """A request to another address, which the hook has brought here in plain HTTP."""
@@ -145,6 +169,8 @@ class ServedRun:
 
     async def _pass_on(self, request: HttpRequest, server: Origin, idle: IdleWires, may_upgrade: bool) -> None:
         """If the server fails, so does the agent's connection. A status of ours would pass for the server's answer."""
+        if isinstance(request.agent, DirectWire):
+            raise NeedsConnection
         with self.reaching(server):
             onward = idle.take(server) or await self._dialer_for(request).http(server)
         self.wires.add(onward.wire)
@@ -204,7 +230,10 @@ class ServedRun:
         gate.serving.add(task)
         task.add_done_callback(gate.serving.discard)
         try:
-            await first_of(asyncio.wait([task]), _hang_up(request.agent.wire))
+            if isinstance(request.agent, DirectWire):
+                await asyncio.wait([task])
+            else:
+                await first_of(asyncio.wait([task]), _hang_up(request.agent.wire))
         finally:
             if not task.done():
                 task.cancel()

@@ -249,6 +249,22 @@ class HttpWire:
         return self.wire
 
 
+class DirectWire(HttpWire):
+    """Stands for the connection of a client in this process, which hands a request over and takes the answer whole."""
+
+    def __init__(self, content: bytes) -> None:
+        self.sent: list[h11.Event] = []
+        self._content = content
+
+    async def body(self) -> AsyncIterator[bytes]:
+        content, self._content = self._content, b""
+        if content:
+            yield content
+
+    async def send(self, *events: h11.Event) -> None:
+        self.sent += events
+
+
 def text_headers(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
     """A message's headers in their own order and spelling."""
     return [(name.decode(), value.decode(errors="surrogateescape")) for name, value in message.headers.raw_items()]

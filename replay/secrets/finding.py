@@ -142,9 +142,16 @@ def secrets_in(given: Iterable[tuple[str, str]]) -> Iterator[Secret]:
     """Whole values come first, so that a password is named for its own variable and not for a URL that holds it."""
     # pytest puts a test's parameters in this one, and they are no more secret than its source.
     variables = [item for item in given if item[0] != "PYTEST_CURRENT_TEST"]
-    wholes = [parts_of(name, value)[0] for name, value in variables if _holds_a_secret(name, value)]
-    inner = [part for name, value in variables for part in parts_of(name, value)[1:]]
-    return filter(worth_hiding, [*wholes, *inner])
+    found = [_whole_and_inner_secrets(name, value) for name, value in variables]
+    return iter([*(each for whole, _ in found for each in whole), *(each for _, inner in found for each in inner)])
+
+
+@lru_cache(maxsize=1024)
+def _whole_and_inner_secrets(name: str, value: str) -> tuple[list[Secret], list[Secret]]:
+    """Each test of a suite has much the same environment."""
+    whole, *inner = parts_of(name, value)
+    is_secret = _holds_a_secret(name, value) and worth_hiding(whole)
+    return [whole] if is_secret else [], list(filter(worth_hiding, inner))
 
 
 def parts_of(name: str, value: str) -> list[Secret]:
@@ -206,6 +213,7 @@ def looks_random(value: str) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
 def in_words(name: str) -> str:
     return "_" + re.sub(r"[\W_]+", "_", name).upper().strip("_") + "_"
 

@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from replay.errors import HookError, UsageError
+from replay.tools.inject.replay_hook.link import NearProxy
 
 F = TypeVar("F", bound=Callable[..., Any])
 _installed_modules: set[str] = set()  # an SDK loads thousands, which each test would go through again
@@ -70,7 +71,7 @@ def _own_modules(namespaces: Sequence[Mapping[str, Any]]) -> Iterator[ModuleType
     for name in sorted(names, key=lambda name: name not in imported):
         module = sys.modules.get(name)
         file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if file and ("-packages" in file or file.startswith(library)):
+        if name in sys.builtin_module_names or (file and ("-packages" in file or file.startswith(library))):
             _installed_modules.add(name)
         elif file and module:
             yield module
@@ -110,7 +111,7 @@ def linked(
     url: str,
     is_for_a_model: Callable[[Any], bool],
     variables: dict[str, str],
-    ask_directly: Callable[[str, bytes], bytes | None],
+    proxy: NearProxy,
 ) -> Iterator[None]:
     """Connect the hook to a run. The arguments are those of its `Link`."""
     link, clients, wrapping = (hook_module(name) for name in ("link", "clients", "wrapping"))
@@ -119,7 +120,7 @@ def linked(
     clients.patch()
     line = link.Link(url, link.Halt)
     line.is_for_a_model, line.variables, line.earlier_urls = is_for_a_model, variables, tuple(_earlier_urls)
-    line.ask_directly = ask_directly
+    line.proxy = proxy
     link.current = line
     try:
         for wrapper in list(wrapping.decorated):

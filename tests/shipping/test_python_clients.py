@@ -317,3 +317,23 @@ def test_every_client_comes_to_the_proxy_in_a_process_of_its_own():
 
 if __name__ == "__main__":
     ask_with_all(sys.argv[1])
+
+
+def test_a_client_that_is_made_in_a_play_trusts_whom_it_would_have(model, internet, monkeypatch):
+    """Its authorities are loaded only for its first connection, when the environment may have changed."""
+    internet.serve(model)
+    model.brain = lambda seen: [say("Hello.")]
+    url = f"https://model.test{PATH}"
+    with replay.record("run.jsonl"), httpx2.Client() as client:
+        recorded = client.post(url, content=question(), headers=JSON).json()
+    with replay.play("run.jsonl"):
+        trusting_client = httpx2.Client()
+        assert trusting_client.post(url, content=question(), headers=JSON).json() == recorded
+        trustme.CA().cert_pem.write_to_path("other.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", "other.pem")
+        other_client = httpx2.Client()
+    with closing(trusting_client), closing(other_client):
+        assert trusting_client.post(url, content=question(), headers=JSON).status_code == 200
+        with pytest.raises(httpx2.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+            other_client.post(url, content=question(), headers=JSON)
+    assert os.environ["SSL_CERT_FILE"] == "other.pem"

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from . import launches, link
-from .detours import Outgoing, detour_for, failure_to_reach, text, thread_of, way_of
+from .detours import Detour, Outgoing, detour_for, failure_to_reach, text, thread_of, way_of
 from .programs import in_the_run
 from .tracebacks import hide_ours
 
@@ -250,18 +250,84 @@ def _way_of_aiohttp(connector: Any, request: Any) -> dict[str, Any]:
     )
 
 
+def _play_in_this_process() -> link.NearProxy | None:
+    proxy = link.current and link.current.near_proxy
+    return proxy if proxy and proxy.answers_whole else None
+
+
+class _LaterContext:
+    """Stands for httpx's usual SSL context until a connection needs it.
+
+    Loading the authorities takes as long as all the rest of a short play, whose model calls need no connection.
+    """
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        variables = {name: os.environ.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR")}
+        vars(self).update(_make=make, _variables=variables)
+
+    @functools.cached_property
+    def made(self) -> Any:
+        """It trusts whom it would have trusted when its client was made."""
+        now = {name: os.environ.get(name) for name in self._variables}
+        try:
+            _set_variables(self._variables)
+            return self._make()
+        finally:
+            _set_variables(now)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.made, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.made, name, value)
+
+
+def _set_variables(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            if name in os.environ:
+                del os.environ[name]
+        elif os.environ.get(name) != value:
+            os.environ[name] = value
+
+
 def _patch_httpcore(module: ModuleType) -> None:
     """httpx sends through this, below any transport of the user's own and below vcrpy."""
 
     def send(handle_request: Any, pool: Any, request: Any) -> Any:
+        outgoing = None
         if link.current is not None:
             url, body = request.url, getattr(request.stream, "_stream", None)
             whole_url = _origin(text(url.scheme), text(url.host), url.port) + text(url.target)
             outgoing = Outgoing(request.method, whole_url, request.headers, body)
-            if detour := detour_for(outgoing, lambda: _way_of_httpcore(pool, url.scheme == b"https")):
-                request.url = module.URL(detour.url)
-                request.headers = [*request.headers, *((n.encode(), v.encode()) for n, v in detour.headers.items())]
+            if isinstance(pool, module.ConnectionPool) and (response := send_directly(request, outgoing, body)):
+                return response
+        if isinstance(getattr(pool, "_ssl_context", None), _LaterContext):
+            pool._ssl_context = pool._ssl_context.made
+        if outgoing and (detour := detour_for(outgoing, lambda: _way_of_httpcore(pool, url.scheme == b"https"))):
+            request.url, request.headers = module.URL(detour.url), headers_for(request, detour)
         return handle_request(pool, request)
+
+    def headers_for(request: Any, detour: Detour) -> list[tuple[bytes, bytes]]:
+        return [*request.headers, *((name.encode(), value.encode()) for name, value in detour.headers.items())]
+
+    def send_directly(request: Any, outgoing: Outgoing, body: object) -> Any:
+        """The answer of a play in this process, or None if the request needs a connection."""
+        proxy = _play_in_this_process()
+        if proxy is None or not isinstance(body, bytes) or not (detour := detour_for(outgoing, None)):
+            return None
+        seconds = request.extensions.get("timeout", {}).get("read")
+        try:
+            answer = proxy.send((request.method, detour.target, headers_for(request, detour), body), seconds)
+        except TimeoutError:
+            raise module.ReadTimeout("timed out") from None
+        except ConnectionError as error:
+            raise module.RemoteProtocolError(str(error)) from None
+        if answer is None:
+            return None
+        status, reason, headers, content = answer
+        extensions = {"http_version": b"HTTP/1.1", "reason_phrase": reason}
+        return module.Response(status, headers=headers, content=iter([content]), extensions=extensions)
 
     def connect(connection_class: Any, create_connection: Any, pool: Any, origin: Any) -> Any:
         """The way to the proxy is direct and in HTTP/1.1, whatever the pool's own."""
@@ -312,6 +378,16 @@ def _patch_httpx(httpx: ModuleType) -> None:
             if cause := failure_to_reach(str(error.request.url)):
                 raise httpx.ConnectError(str(cause), request=error.request) from cause
             raise
+
+    def context_when_needed(create: Any, *args: Any, **options: Any) -> Any:
+        is_usual = not args and options.get("verify") is True and not options.get("cert")
+        if is_usual and _play_in_this_process():
+            return _LaterContext(functools.partial(create, **options))
+        return create(*args, **options)
+
+    transports: Any = sys.modules.get(f"{httpx.__name__}._transports.default")
+    if hasattr(transports, "create_ssl_context"):
+        _around(transports, "create_ssl_context")(context_when_needed)
 
     @_around(httpx.Client, "send")
     def send(send: Any, *args: Any, **options: Any) -> Any:

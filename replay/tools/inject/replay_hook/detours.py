@@ -78,8 +78,11 @@ def is_for_the_proxy(run: link.Link, request: Outgoing) -> bool:
     return is_http and run.is_for_a_model(request)
 
 
-def detour_for(request: Outgoing, way: Callable[[], dict[str, Any]]) -> Detour | None:
-    """How a request gets to the proxy, or None if it goes its own way. `way` gives what `way_of` does."""
+def detour_for(request: Outgoing, way: Callable[[], dict[str, Any]] | None) -> Detour | None:
+    """How a request gets to the proxy, or None if it goes its own way.
+
+    `way` gives what `way_of` does. A request that will never go on to its server needs none.
+    """
     run = link.current
     if run is None or threading.current_thread().name == PROXY_THREAD:
         return None
@@ -91,7 +94,7 @@ def detour_for(request: Outgoing, way: Callable[[], dict[str, Any]]) -> Detour |
     for known in (run.url, *run.earlier_urls):
         if request.url.startswith(known):
             return Detour(run.url + request.url[len(known) :], _marks())
-    addressed = {"x-replay-url": request.url, "x-replay-way": _number_of(run, way())}
+    addressed = {"x-replay-url": request.url, "x-replay-way": _number_of(run, way()) if way else ""}
     return Detour(f"{run.url}/hook/forward", _marks() | addressed)
 
 

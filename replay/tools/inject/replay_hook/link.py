@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 URL_VARIABLE = "REPLAY_PROXY"
 NAMES_VARIABLE = "REPLAY_HOOKS"
@@ -66,6 +66,22 @@ def quiet_exit(cause: object) -> SystemExit:
     return SystemExit(cause)
 
 
+DirectRequest = tuple[bytes, str, list[tuple[bytes, bytes]], bytes]  # its method, target, headers and body
+DirectResponse = tuple[int, bytes, list[tuple[bytes, bytes]], bytes]  # its status, reason, headers and body
+
+
+class NearProxy(Protocol):
+    """A proxy in this very process, which can be reached with no HTTP."""
+
+    @property
+    def answers_whole(self) -> bool:
+        """Whether it is a play's, and can take model calls through `send`."""
+
+    def ask(self, question: str, content: bytes) -> bytes | None: ...
+
+    def send(self, request: DirectRequest, seconds: float | None) -> DirectResponse | None: ...
+
+
 class Link:
     def __init__(self, url: str, halt: Callable[[object], BaseException] = quiet_exit) -> None:
         self.url = url
@@ -75,15 +91,20 @@ class Link:
         self.ways: dict[object, str] = {}  # the number that the proxy gave each client's way to its server
         self.variables: dict[str, str] = {}  # those that bring a program to the run
         self.recorded_code: dict[str, Any] | None = None  # what each function ran, until it has been read again
-        self.ask_directly: Callable[[str, bytes], bytes | None] | None = None  # if the proxy is in this process
+        self.proxy: NearProxy | None = None
         self._process = os.getpid()
         self._halt = halt
+
+    @property
+    def near_proxy(self) -> NearProxy | None:
+        """A process that was forked from the proxy's has none of its threads."""
+        return self.proxy if self._process == os.getpid() else None
 
     def ask(self, question: str, **fields: object) -> dict[str, Any]:
         import json
 
         content = json.dumps(fields).encode()
-        ask = self.ask_directly if self.ask_directly and self._process == os.getpid() else self._ask_over_http
+        ask = self.near_proxy.ask if self.near_proxy else self._ask_over_http
         try:
             answered = ask(question, content)
             answer: dict[str, Any] | None = None if answered is None else json.loads(answered)
