@@ -77,8 +77,12 @@ def check_playable(plan: Plan) -> None:
     if tape is None:
         return
     if tape.first(Exchange) is None and not plan.plays_a_log:
-        first = f". First make a cassette of it: replay play {tape.source} -o OUT -- COMMAND" if tape.turns else ""
-        raise UsageError(f"{tape.source} has no raw requests and replies{first}")
+        if not tape.turns:
+            raise UsageError(f"{tape.source} has no reply of a model, so there is nothing to give an agent")
+        raise UsageError(
+            f"{tape.source} has no raw requests and replies. "
+            f"First make a cassette of it: replay play {tape.source} -o OUT -- COMMAND"
+        )
     if plan.at is not None and not 1 <= plan.at <= len(tape.turns) + 1:
         raise UsageError(f"--at {plan.at}: {tape.source} has only {plural(len(tape.turns), 'turn')}")
 

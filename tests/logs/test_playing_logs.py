@@ -228,6 +228,7 @@ def in_the_sandbox(path, **options):
 
 @pytest.mark.filterwarnings("ignore:allow=")
 @pytest.mark.parametrize("api", ["anthropic", "chat", "responses", "ollama"])
+@pytest.mark.slow
 @pytest.mark.parametrize("turns", [SPIRAL, SPIRAL[:3]], ids=["whole", "broken off"])
 def test_in_the_sandbox_the_logged_results_stand(api, turns):
     for source, output in ((log(turns), "bug.jsonl"), ("bug.jsonl", None)):
@@ -238,6 +239,7 @@ def test_in_the_sandbox_the_logged_results_stand(api, turns):
 
 @pytest.mark.filterwarnings("ignore:allow=")
 @both_ways
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", [bedrock_agent.converse, bedrock_agent.claude])
 def test_bedrocks_clients_take_the_replies(loop, stream):
     for source, output in ((log([[GOOD], [BAD], "Done."], tools=[{"name": "read"}]), "bug.jsonl"), ("bug.jsonl", None)):
@@ -280,6 +282,19 @@ def test_a_subagents_conversation_is_played_unless_its_tool_is_held(is_held):
     _, session = played(path, options, tool)
     assert len(session.run.conversations) == (1 if is_held else 2)
     assert steps(played("bug.jsonl", {"allow": "ask"}, tool)[1].run) == steps(session.run)
+
+
+def test_a_log_with_no_reply_is_refused():
+    with pytest.raises(replay.UsageError, match="has no reply of a model"):
+        played(log([]))
+
+
+def test_the_cassette_can_be_forked_with_the_agent(model):
+    model.brain = retrying
+    played(log([[BAD], [BAD], [BAD], "Done."]), {"output": "bug.jsonl"})
+    with replay.fork("bug.jsonl", guards="no-retry", hooks=run_tool) as session:
+        agent(lambda name, args: run_tool(name, args) if args["path"] == "bad" else "some text")
+    assert [call.args["path"] for call in session.run.calls] == ["bad", "bad", "other"]
 
 
 def test_with_no_agent_there_is_no_cassette():
