@@ -310,3 +310,16 @@ def test_the_pytest_plugin_holds_a_frameworks_tools(model, pytester):
     for mode in ("record", "play"):
         pytester.runpytest_inprocess(f"--replay-mode={mode}").assert_outcomes(passed=1)
     assert (len(model.seen), len(ran())) == (3, 4)
+
+
+def test_an_update_gives_a_frameworks_tools_their_recorded_results(model, pytester, monkeypatch):
+    pytester.makepyfile(
+        "import os, pytest, in_process as it\n"
+        "@pytest.mark.replay\n"
+        "def test_it():\n"
+        "    it.create_agent(f'anthropic:{it.MODEL}', [it.read], system_prompt=os.environ['PROMPT']).invoke(it.GO)"
+    )
+    for mode, prompt in (("missing", "Read."), ("update", "Read on."), ("play", "Read on.")):
+        monkeypatch.setenv("PROMPT", prompt)
+        pytester.runpytest_inprocess(f"--replay-mode={mode}").assert_outcomes(passed=1)
+    assert (len(model.seen), len(ran())) == (6, 4)
