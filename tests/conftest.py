@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -60,6 +61,19 @@ def model(monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     with serving(server):
         yield server
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    """After a run in this process, pytester unloads all that it loaded. Our hook would then patch each client anew."""
+
+    def unload_the_runs_own_files(snapshot):
+        for name, module in list(sys.modules.items()):
+            if type(module) is ModuleType and Path(vars(module).get("__file__") or "").is_relative_to(pytester.path):
+                del sys.modules[name]
+
+    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", unload_the_runs_own_files)
+    return pytester
 
 
 @pytest.fixture

@@ -210,6 +210,7 @@ def test_a_guard_that_stops_the_live_turns_passes_as_it_does_in_a_play(new_shop)
     shop.assert_plays()
 
 
+@pytest.mark.slow
 def test_an_update_reads_the_users_files_as_a_play_does(new_shop):
     Path("prompt.txt").write_text("Help.")
     asking = "agent.answer('Hello.', system=pathlib.Path('prompt.txt').read_text())"
@@ -277,6 +278,7 @@ def test_two(): agent.answer("Where is order 7?")
 """
 
 
+@pytest.mark.slow
 def test_a_shared_cassette_is_made_once_and_must_suit_all_its_tests(new_shop):
     shop = with_tests(new_shop, SHARING)
     assert len(shop.model.seen) == 2
@@ -307,6 +309,7 @@ def test_it(): agent.answer("Refund order 7.")
 """
 
 
+@pytest.mark.slow
 def test_with_vcr_only_an_allowed_tool_sends_a_new_request(new_shop, monkeypatch):
     monkeypatch.setenv("TOOL_URL", new_shop.model.url)
     shop, sent = with_tests(new_shop, FETCHING), new_shop.model.others
@@ -347,7 +350,7 @@ def test_it(number): agent.answer("Refund order 7.")
 
 @pytest.mark.parametrize(
     ("mode", "workers"),
-    [("record", 0), ("missing", 0), ("update", 0), pytest.param("update", 2, marks=pytest.mark.slow)],
+    [("record", 0), ("missing", 0), *(pytest.param("update", count, marks=pytest.mark.slow) for count in (0, 2))],
 )
 def test_the_budget_is_for_the_whole_run(new_shop, mode, workers):
     shop = new_shop
@@ -379,6 +382,7 @@ def test_what_a_worker_has_set_aside_holds_back_the_others_and_is_spent_if_it_di
     other.close()
 
 
+@pytest.mark.slow
 def test_flags_say_what_counts_for_a_whole_suite(shop):
     shop.edit(*REWORDING)
     assert shop.pytest("--replay-ignore-field=system").ret == 0

@@ -82,17 +82,10 @@ def clerk(seen):
     return steps[len(seen.steps) :][:1] or [say(seen.results[0] if steps else "Hello.")]
 
 
-def forget_the_project(snapshot):
-    """After a run in this process. pytester itself would forget the SDK and our hook too, and load them again."""
-    for name in ("tools", "agent", "test_shop", "test_another"):
-        sys.modules.pop(name, None)
-
-
 class Shop:
     def __init__(self, pytester, model, monkeypatch):
         monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an edit may keep a file's size and second
         monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-        monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_the_project)
         self.pytester, self.model, model.brain = pytester, model, clerk
         pytester.makepyfile(tools=TOOLS, agent=AGENT, test_shop=TESTS)
         pytester.makepyprojecttoml('[tool.pytest.ini_options]\n[tool.replay]\nhook = "run_tool"\n')
