@@ -142,6 +142,7 @@ HARMFUL = {
     "an imported value": ("shop/limits.py", "MOST = 100", "MOST = 10"),
     "a module's value": ("shop/limits.py", "RATE = 7", "RATE = 8"),
     "a late import": ("shop/audit.py", "pass", "raise OSError"),
+    "a file that is no Python": ("shop/audit.py", "pass", "def ("),
 }
 
 

@@ -141,7 +141,7 @@ def _text_in(node: object) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
-class Reading:
+class PlainCode:
     """Some statements as `words`, with the names and the attributes that they use.
 
     `known` has the value of expressions such as `call.name`, and the branches for other values are left out. With a

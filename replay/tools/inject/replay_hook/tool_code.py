@@ -17,7 +17,7 @@ from types import CodeType
 from typing import Any
 
 from . import link
-from .outline import FUNCTIONS, LOOSE, Import, Outline, Reading, Use, outline_of, with_aliases
+from .outline import FUNCTIONS, LOOSE, Import, Outline, PlainCode, Use, outline_of, with_aliases
 from .tracing import Trace
 
 # For each file: its name, the words for what ran there, and its digest. The tool's own file is the first.
@@ -188,7 +188,7 @@ class _Reach:
         for path in (*tool.scripts, *(path for path, part in self._own if part is None)):
             outline = tool.outline(path)
             self._texts[path].add(
-                " ".join(Reading([outline.tree], {}, whole=True).words) if outline else source_of(path)
+                " ".join(PlainCode([outline.tree], {}, whole=True).words) if outline else source_of(path)
             )
         for path, part in (*self._own, *((path, part) for path, parts in self._ran.items() for part in parts)):
             self._add(path, part or "", runs=True)
@@ -279,9 +279,9 @@ class _Reach:
 
 
 @functools.lru_cache(maxsize=4096)
-def _reading_of(outline: Outline, name: str, known: tuple[tuple[str, str], ...], key: str | None) -> Reading:
+def _reading_of(outline: Outline, name: str, known: tuple[tuple[str, str], ...], key: str | None) -> PlainCode:
     nodes = outline.parts[name]
-    return Reading(nodes, with_aliases(nodes[-1], dict(known)) if isinstance(nodes[-1], FUNCTIONS) else {}, key)
+    return PlainCode(nodes, with_aliases(nodes[-1], dict(known)) if isinstance(nodes[-1], FUNCTIONS) else {}, key)
 
 
 @functools.lru_cache(maxsize=4096)
