@@ -108,7 +108,7 @@ class RunResult:
                 replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
                 paid = f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
                 out.line((f"{replayed}, and {paid if live.turns else 'made no live call'}.", "bold"))
-            if outcome.reuse:
+            if outcome.reuse and (outcome.live or outcome.reuse.ran):
                 out.line(reuse_line(outcome.reuse))
             show_summary(out, run, price)
             if outcome.mode == "record":

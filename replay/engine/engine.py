@@ -404,7 +404,7 @@ class Engine:
         refused = refusals_in(actions)
         allowed = [call for call in turn.calls if call.position not in refused]
         if self._tools_may_run and self.tools.reuse:
-            self.new_hooks.check_before(self.tools.reuse.admit(turn, allowed))
+            self.new_hooks.check_before(self.tools.reuse.admit(turn, allowed, self.new_hooks.is_in_doubt))
         elif self._tools_may_run:
             self.new_hooks.check_before(filter(None, map(self.tools.on_tape, allowed)))
         return turn, allowed

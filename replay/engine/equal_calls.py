@@ -51,6 +51,8 @@ class EqualCalls:
 
     def _first_free(self, turn: Turn, call: ToolCall) -> ToolCall | None:
         name = self._old_name(call.name, turn)
+        if name not in self.offered and turn.setup and name in turn.setup.tools:
+            return None  # the tool is new, so a recorded call of it was made up, and got only an error
         exact = self._by_signature.get(ToolCall(name, call.args).signature, ())
         # Arguments may also be equal apart from what is masked or redacted.
         free = (was for some in (exact, self._by_tool.get(name, ())) for was in some if was.place in self._free)

@@ -54,20 +54,21 @@ class NewHooks:
     def check_before(self, calls: Iterable[ToolCall]) -> None:
         """Raise unless each of the tape's calls has a function that may hold it."""
         for call in calls:
-            if self._is_in_doubt(call) and not any(self._may_hold(each, call.name) for each in self._parameters):
+            if self.is_in_doubt(call) and not any(self._may_hold(each, call.name) for each in self._parameters):
                 hooked = ", ".join(self._parameters)
                 what = f"{hooked} does not seem to run {clip(call.name)}" if hooked else "no function is hooked"
                 raise HookError(f"{what}, so its tools would run again. {_ways_out(call)}")
 
     def check_after(self, call: ToolCall) -> None:
         """Raise for a call that the agent has answered with no hook, unless it may have turned the call down."""
-        if self._is_in_doubt(call) and not call.went_wrong:
+        if self.is_in_doubt(call) and not call.went_wrong:
             raise HookError(
                 f"the agent answered {call} in turn {call.turn} with no hooked function, so it may have run the tool, "
                 f"and no more calls were served. {_ways_out(call)}"
             )
 
-    def _is_in_doubt(self, call: ToolCall) -> bool:
+    def is_in_doubt(self, call: ToolCall) -> bool:
+        """Whether only a hook that the recording lacks may hold one of the tape's calls."""
         function = self._held_by.get(call.place)
         return call.place in self._unproven or (function is not None and function not in self._parameters)
 

@@ -5,7 +5,7 @@ function is judged before it runs, since an agent may also call one by itself.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from replay.engine.equal_calls import EqualCalls
@@ -107,7 +107,7 @@ class ResultReuse:
                 f"To let them run, give {_allowing([PROVIDERS_MCP])}"
             )
 
-    def admit(self, turn: Turn, calls: Sequence[ToolCall]) -> list[ToolCall]:
+    def admit(self, turn: Turn, calls: Sequence[ToolCall], is_in_doubt: Callable[[ToolCall], bool]) -> list[ToolCall]:
         """Raise unless the agent may get all these calls. Gives the tape's calls that only a new hook can hold."""
         pairs = [(call, self.equal.pair(turn, call, self._substitutes.on_tape(call))) for call in calls]
         new = [call for call, was in pairs if was is None and not self._only_steers(turn, call)]
@@ -115,10 +115,24 @@ class ResultReuse:
         if forbidden := [call for call in (*new, *new_local) if call.name not in self._plan.allow]:
             raise self._refusal(turn, forbidden)
         unheld = [(call, was) for call, was in pairs if was and not self._is_held(call, was)]
+        unproven = [(call, was) for call, was in unheld if not self._may_run_unheld(call)]
+        for call, was in unproven:
+            if not (was.place in self._runs or is_in_doubt(was) or self._cannot_run_unseen(turn, call)):
+                raise self._refusal(turn, [call])  # the recorded agent never ran it, so nothing shows a hook for it
         # A call counts as run from now on, unless a hook yet gives it a recorded result.
         self._ran |= {call.place: call for call in (*new, *(call for call, _ in unheld if self._may_run_unheld(call)))}
         self._ran_with_no_call += [] if self._has_framework else new_local  # the second gate counts a framework's
-        return [was for call, was in unheld if not self._may_run_unheld(call)]
+        return [was for _, was in unproven]
+
+    def _cannot_run_unseen(self, turn: Turn, call: ToolCall) -> bool:
+        """Whether a call needs no tool, or has to pass the second gate to reach one."""
+        is_made_up = bool(turn.setup and turn.setup.tools and call.name not in turn.setup.tools and not call.in_text)
+        if is_made_up or self._has_framework or self._only_steers(turn, call):
+            return True
+        runs = (run for was in self.equal.of_tool(call.name, turn) for run in self._runs.get(was.place, ()))
+        dispatchers = {run.function for run in runs if dispatches(run.args, call)}
+        hooked = self._hooks.functions
+        return bool(dispatchers & hooked) or call.name in map(tool_of, (*hooked, *self._frameworks))
 
     def _only_steers(self, turn: Turn, call: ToolCall) -> bool:
         """Whether a call is a handoff or a final answer, whose words may be new and which no tool acts on."""
@@ -160,7 +174,8 @@ class ResultReuse:
 
     def _refusal(self, turn: Turn, calls: Sequence[ToolCall]) -> NotAllowed:
         self._refused = first = calls[0]
-        is_repeat = any(was.args == first.args for was in self.equal.of_tool(first.name, turn))
+        made = (call for call in self._journal.conversations.calls.values() if call.place < first.place)
+        is_repeat = any(call.signature == first.signature and self.equal.of(call) for call in made)
         why = " more often than in the recording" if is_repeat else ", which the recording has no result for"
         others = "".join(f", and {self._shown(call)}" for call in calls[1:MOST_SHOWN])
         tools = dict.fromkeys(call.name for call in calls)

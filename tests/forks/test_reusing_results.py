@@ -236,6 +236,54 @@ def test_a_tool_with_another_description_too_is_a_new_one(model, refunded):
     assert RAN == []
 
 
+def test_a_call_that_was_made_up_is_new_once_its_tool_has_been_added(model):
+    class Tools(dict):
+        def __missing__(self, name):
+            return lambda path: "Error: there is no such tool"
+
+    model.brain = calling("lookup:1 refund:1")
+    recorded(model, shop(Tools(lookup=lookup)), hooks=lookup)
+    assert len(forked(shop(Tools(lookup=lookup), "Be kind.")).live) == 2
+    with pytest.raises(replay.NotAllowed, match="called refund"):
+        forked(shop(BOTH))
+    assert RAN == []
+
+
+def test_a_call_that_an_edit_changed_is_new(model):
+    model.brain = calling("lookup:1")
+    recorded(model, shop(BOTH), hooks=())
+    with pytest.raises(replay.NotAllowed, match="called lookup"):
+        forked(shop(BOTH), set_args={1: {"path": "2"}})
+    assert RAN == []
+
+
+def test_a_hook_that_the_recording_lacks_gives_the_text_that_the_model_got(model):
+    recorded(model, lambda: agent(run_tool), "a", hooks=())
+    forked(reworded(), hooks=run_tool)
+    assert (model.seen[-1].results, RAN) == (["a, run 1"], [])
+
+
+def test_a_frameworks_first_call_is_held_in_the_new_cassette(model):
+    import anthropic
+
+    def runner(system):
+        @anthropic.beta_tool
+        def read(path: str) -> str:
+            """Read a file."""
+            return lookup(path)
+
+        request = request_for("anthropic", [{"role": "user", "content": "Go."}], system) | {"tools": [read]}
+        return lambda: anthropic.Anthropic().beta.messages.tool_runner(**request).until_done()
+
+    model.brain = calling()
+    recorded(model, runner("Be brief."), hooks=())
+    model.brain = script("1")
+    forked(runner("Be kind."), allow="read")
+    with replay.play("new.jsonl"):
+        runner("Be kind.")()
+    assert RAN == ["lookup 1"]
+
+
 def test_a_call_whose_hook_is_gone_is_kept_from_the_agent(model, refunded):
     edit("old.jsonl", '"function":"refund"', '"function":"pay_back"')
     edit("old.jsonl", '"name":"refund"}', '"name":"pay_back"}')

@@ -27,8 +27,8 @@ ARGUMENTS = {
     "record": "path client guards hooks workspace upstream error_pattern force",
 }
 NAMES = """
-Action Advise BrokenSetup Curate Diverged Guard Guards InputError NextTurn Referee Refuse ReplayError Ruling Run Session
-NotAllowed Stop
+Action Advise BrokenSetup Curate Diverged Guard Guards InputError NextTurn NotAllowed Referee Refuse ReplayError Ruling
+Run Session Stop
 Stopped ToolCall Turn Usage UsageError actions backtest bisect diff diff_git experiment fork load play play_command
 play_folder record show tool tune
 """
