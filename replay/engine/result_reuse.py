@@ -16,7 +16,7 @@ from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.recorded_tools import RecordedTools, Substitutes, dispatches
 from replay.engine.requests import AgentRequest
-from replay.engine.tool_code import CodeCheck
+from replay.engine.tool_code import CodeCheck, changed_code_error
 from replay.errors import HookError, NotAllowed
 from replay.model.entries import Snapshot, ToolRun
 from replay.model.run import FINAL_CALL
@@ -224,12 +224,20 @@ class ResultReuse:
                 f"for, so the run ended before it ran. To let it run for real, give {_allowing([tool])}"
             )
         if is_stale:
-            self._stale[tool] = None
+            self._keep_stale(function, tool, call, run)
         if call and self.equal.of(call):
             self._ran.pop(call.place, None)
             if not is_replayed:
                 self._reused[call.place] = call
         return run
+
+    def _keep_stale(self, function: str, tool: str, call: ToolCall | None, run: ToolRun) -> None:
+        """An update raises instead, since a broken tool would pass its test. A new name alone changes the code too."""
+        was = self.equal.of(call)
+        is_renamed = bool(call and was and call.name != was.name)
+        if self._plan.updates and not is_renamed and (file := self._code.changed_file(run)):
+            raise changed_code_error(file, function, tool)
+        self._stale[tool] = None
 
     def _notes_changed_code(self, function: str, run: ToolRun | None) -> bool:
         """Note a run whose code has changed. True unless --tools has said that its result is to be kept."""

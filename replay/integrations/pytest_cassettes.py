@@ -166,7 +166,8 @@ class MarkedTest:
         elif isinstance(error, ToolChanged):
             advice = (
                 "For all tests, the flag is --replay-tools MODE. To mend the cassettes, run "
-                "pytest --replay-mode=update, with --replay-allow TOOL for each tool whose output has changed."
+                "pytest --replay-mode=update, with --replay-allow TOOL to run a tool for its new output, or with "
+                "--replay-tools recorded to keep its recorded results."
             )
         elif isinstance(error, Diverged) and self._mode != "update":
             advice = "If the change is meant, mend the cassette with: pytest --replay-mode=update"

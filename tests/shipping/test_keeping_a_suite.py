@@ -191,7 +191,7 @@ def test_new_code_in_a_tool_leaves_a_guards_test_its_whole_spiral(new_shop):
     shop = with_tests(new_shop, "@pytest.mark.replay()\ndef test_it(): agent.answer('Where is order 7?')")
     shop.edit("test_shop.py", "replay()", "replay(guards='max-turns=2', expect='acts')")
     shop.edit("tools.py", 'effect("find_order")', "pass")
-    done = shop.pytest(UPDATE)
+    done = shop.pytest(UPDATE, "--replay-tools=recorded")
     assert (done.ret, done.model_calls, done.written) == (0, 0, {"test_it"})
     assert len(replay.load("cassettes/test_shop/test_it.jsonl").turns) == 7
     shop.assert_plays()
@@ -394,9 +394,11 @@ def test_flags_say_what_counts_for_a_whole_suite(shop):
     assert "--replay-tools" in asked.said
     assert shop.pytest("--replay-tools=recorded").ret == 0
 
-    accepted = shop.pytest(UPDATE)
+    unanswered = shop.pytest(UPDATE)
+    assert (unanswered.failed, unanswered.effects, unanswered.written) == ({"test_refund"}, {}, set())
+    accepted = shop.pytest(UPDATE, "--replay-tools=recorded")
     assert (accepted.ret, accepted.model_calls, accepted.effects, accepted.written) == (0, 0, {}, {"test_refund"})
-    assert "Kept the recorded results of refund, whose code changed" in accepted.said
+    assert "updated, because a tool's code changed" in accepted.said
     shop.assert_plays()
 
 

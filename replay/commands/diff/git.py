@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from replay.commands.corpus import Corpus, NamedRun, unread_files
 from replay.commands.diff.folders import FolderDiff, compare_pairs, partners_by_name
-from replay.commands.diff.review import Name, Point, Review, Section, names_section, review_of
+from replay.commands.diff.review import Finding, Name, Review, Section, names_section, review_of
 from replay.commands.options import Options, Warn
 from replay.errors import InputError, UsageError
 from replay.importers.folders import FoundFile
@@ -79,7 +79,7 @@ class GitDiff(FolderDiff):
         return f"{super().summary} {plural(self.unchanged, 'cassette')} did not change."
 
     def review(self) -> Review:
-        moves = [Point([Name(old), " → ", Name(new)]) for old, new in self.renamed.items()]
+        moves = [Finding([Name(old), " → ", Name(new)]) for old, new in self.renamed.items()]
         same = [row.name for row in self.runs if row.same and row.name not in self.renamed.values()]
         others = [
             names_section("New", self.only_in_b),

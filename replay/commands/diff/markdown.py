@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from replay.commands.diff.review import Line, Name, Point, Quote, Review, Section
+from replay.commands.diff.review import Finding, Line, Name, Quote, Review, Section
 from replay.render.words import visible
 from replay.secrets.shown import shown_text
 
@@ -43,7 +43,7 @@ def _within(section: Section, points: list[str], room: int) -> Iterator[str]:
         yield point
 
 
-def _point(point: Point) -> str:
+def _point(point: Finding) -> str:
     return "".join([f"- {_line(point.line)}\n", *(f"  - {_line(detail)}\n" for detail in point.details)])
 
 

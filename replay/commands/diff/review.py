@@ -109,7 +109,7 @@ class Quote(str):
 Line = Sequence[str]  # pieces that are printed with nothing between them
 
 
-class Point(NamedTuple):
+class Finding(NamedTuple):
     """One item of a review, with the lines below it."""
 
     line: Line
@@ -120,7 +120,7 @@ class Section(NamedTuple):
     """A part of a review. Its title holds no recorded text, and `colour` is for a terminal."""
 
     title: str
-    points: Sequence[Point]
+    points: Sequence[Finding]
     colour: str = ""
 
 
@@ -152,7 +152,7 @@ def review_of(heading: Line, rows: Sequence[ComparedRuns], others: Iterable[Sect
     """`others` tell of the runs that are in no row."""
     compared = {row.name: row.behaviour for row in rows if row.behaviour}
     changed = {name: behaviour for name, behaviour in compared.items() if not behaviour.same}
-    damaged = [Point([Name(row.name)], [[Quote(row.error)]]) for row in rows if row.error]
+    damaged = [Finding([Name(row.name)], [[Quote(row.error)]]) for row in rows if row.error]
     sections = [
         Section("What changed", [_change_point(change, len(compared)) for change in shared_changes(rows)]),
         Section(f"Behaviour changed in {plural(len(changed), 'run')}", list(_behaviour_points(changed)), "yellow"),
@@ -163,10 +163,10 @@ def review_of(heading: Line, rows: Sequence[ComparedRuns], others: Iterable[Sect
 
 
 def names_section(title: str, names: Iterable[str]) -> Section:
-    return Section(title, [Point([Name(name)]) for name in names], "cyan")
+    return Section(title, [Finding([Name(name)]) for name in names], "cyan")
 
 
-def _change_point(change: SharedChange, compared: int) -> Point:
+def _change_point(change: SharedChange, compared: int) -> Finding:
     line = [change.topic, f" in {plural(len(change.runs), 'run')}"]
     if len(change.runs) <= MOST_RUNS_NAMED and (len(change.runs) < compared or compared == 1):
         line += [piece for at, name in enumerate(change.runs) for piece in (", " if at else ": ", Name(name))]
@@ -175,15 +175,15 @@ def _change_point(change: SharedChange, compared: int) -> Point:
         details += [["was ", Quote(before)], ["now ", Quote(after)]]
     if others := len(change.examples[MOST_EXAMPLES:]):
         details.append([f"and in {plural(others, 'more place')}"])
-    return Point(line, details)
+    return Finding(line, details)
 
 
-def _behaviour_points(changed: dict[str, Behaviour]) -> Iterator[Point]:
+def _behaviour_points(changed: dict[str, Behaviour]) -> Iterator[Finding]:
     for name, behaviour in changed.items():
         details = [[difference] for difference in behaviour.differences[:MOST_DIFFERENCES]]
         if others := len(behaviour.differences[MOST_DIFFERENCES:]):
             details.append([f"and {plural(others, 'more difference')}"])
-        yield Point([Name(name), f": turns {behaviour.turns}, cost {behaviour.cost}"], details)
+        yield Finding([Name(name), f": turns {behaviour.turns}, cost {behaviour.cost}"], details)
 
 
 def _verdict(compared: Sequence[Behaviour]) -> str:
