@@ -33,7 +33,7 @@ from replay.commands.options import Options, PathLike
 from replay.commands.run_result import RunResult
 from replay.engine.plan import Plan
 from replay.errors import BrokenSetup, BudgetSpent, Stopped, UsageError
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.model.prices import Price, totals
 from replay.model.run import Run
 from replay.model.turns import ToolCall

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from replay.errors import Diverged
 from replay.guards.curate import tokens_spared
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.model.entries import Edit
 from replay.model.prices import Price, totals
 from replay.model.run import Action, Run

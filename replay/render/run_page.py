@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.model.entries import ForkPoint
 from replay.model.prices import Price, totals
 from replay.model.run import Action, Run

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from replay.apis.text_calls import unseen_calls
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.model.entries import Edit, Exchange, ForkPoint, Result, ToolRun
 from replay.model.prices import Price, totals
 from replay.model.run import Action, Entry, Run

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from replay.guards.curate import tokens_spared
-from replay.guards.spiral import FoundSpiral
+from replay.guards.finding import FoundSpiral
 from replay.model.entries import Edit, Ending, Exchange, ForkPoint, Header
 from replay.model.prices import Price, Sum, Totals, totals, turns_after
 from replay.model.run import Action, Run

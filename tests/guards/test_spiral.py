@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import replay
 from replay.guards import calls, fingerprints
-from replay.guards.spiral import Spiral, scan_for_spirals
+from replay.guards.finding import scan_for_spirals
+from replay.guards.spiral import Spiral
 from replay.model.failures import error_line
 from replay.model.turns import ToolCall, Turn
 

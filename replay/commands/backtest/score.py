@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from replay.errors import UnknownUsageError
+from replay.guards.finding import FoundSpiral, scan_for_spirals
 from replay.guards.spec import GuardLike, Spec, specs_for
-from replay.guards.spiral import FoundSpiral, scan_for_spirals
 from replay.guards.trials import decisions
 from replay.model.failures import error_line, sounds_like_an_error
 from replay.model.prices import Price, Sum, totals, turns_after

@@ -24,7 +24,7 @@ from replay.engine.plan import Plan
 from replay.engine.tool_choice import allow_warnings, require_tool_choice
 from replay.engine.unheld import unheld
 from replay.errors import UsageError
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.model.entries import Snapshot
 from replay.model.prices import totals
 from replay.model.run import Run

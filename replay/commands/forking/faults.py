@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from replay.engine.outcome import Outcome
 from replay.errors import UpstreamError
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.model.entries import Ending, Exchange, Snapshot
 from replay.model.run import Run
 from replay.runner.proxied_run import ends_in_a_failed_call

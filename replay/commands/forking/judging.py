@@ -8,8 +8,8 @@ from replay.commands.forking.faults import PRINTED_KEPT, crash_on_unknown_file, 
 from replay.commands.printed import Printed, Scrub, Tail
 from replay.engine.outcome import Outcome
 from replay.errors import BudgetSpent, Stopped, UsageError
+from replay.guards.finding import find_spirals
 from replay.guards.session import REFUSED_TURNS_BEFORE_STOP
-from replay.guards.spiral import find_spirals
 from replay.guards.trials import BISECT_CUT, FORK_TURNS
 from replay.model.run import Run
 from replay.runner.child import Child, Interruption

@@ -16,7 +16,7 @@ from replay.cassette.paths import is_being_recorded
 from replay.commands.options import Options
 from replay.commands.show import Hit, first_hit
 from replay.errors import ReplayError, UnknownFormatError
-from replay.guards.spiral import find_spirals
+from replay.guards.finding import find_spirals
 from replay.importers import OnDamage, read_runs, split_index
 from replay.importers.content import is_inside, only_under
 from replay.importers.folders import files_behind
