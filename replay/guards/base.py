@@ -1,7 +1,7 @@
 """What a guard is given and what it may answer. The built-in guards use nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from replay.model.entries import SpendEstimate
@@ -19,8 +19,15 @@ class Advise(Verdict):
     """Add a note to the call's result."""
 
 
+@dataclass(frozen=True)
 class Refuse(Verdict):
-    """Do not run the call. The model gets the message as an error result."""
+    """Do not run the call. The model gets the message as an error result.
+
+    The loop guards mark a call that only fails, or brings nothing, as a `dead_end`. Then the model is also pointed to
+    its other tools. No other refusal suggests a way round.
+    """
+
+    dead_end: bool = field(default=False, kw_only=True)
 
 
 class Stop(Verdict):
