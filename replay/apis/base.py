@@ -4,7 +4,7 @@ A reply is a list of *parts*: content blocks, tool calls or output items, as the
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from replay.apis.parts import Editor, WireResult, text_of, tidy
 from replay.model.builder import Draft, calls_in
@@ -50,7 +50,7 @@ class Requests(ABC):
     def setup(self, settings: Object) -> Setup:
         system = [text_of(settings[name]) for name in SYSTEM_FIELDS if name in settings]
         tools = {
-            as_text(_definition_in(tool).get("name") or tool.get("type")): _definition_in(tool)
+            tool_name(tool): _definition_in(tool)
             for tool in (*settings.get("tools", ()), *settings.get("functions", ()))
         }
         apart = ("model", "stream", "stream_options", "previous_response_id")
@@ -65,6 +65,29 @@ class Requests(ABC):
     def without_tools(self, settings: Object) -> Object:
         """The settings without the tools that they offer."""
         return {name: value for name, value in settings.items() if name not in ("tools", "functions")}
+
+    def callable_tools(self, settings: Object) -> list[str]:
+        """The tools that the model may call: those on offer, as far as the request's choice of tool allows."""
+        chosen = self.chosen_tools(settings)
+        return [name for name in self.setup(settings).tools if chosen is None or name in chosen]
+
+    def chosen_tools(self, settings: Object) -> list[str] | None:
+        """The only tools that the request lets the model call, if it narrows them down."""
+        choice = settings.get("tool_choice") or settings.get("function_call")
+        if not isinstance(choice, dict) or choice.get("type") in ("auto", "any"):
+            return [] if choice == "none" else None
+        return [tool_name(each) for each in choice.get("allowed_tools", choice).get("tools", [choice])]
+
+    def withholding(self, body: Object, names: Collection[str], server: str | None = None) -> Object:
+        """The body with which the model cannot call these tools, unless that leaves it none. `server` is a URL."""
+        allowed = self.callable_tools(self.split(body)[0])
+        left = [name for name in allowed if name not in names]
+        return self.with_only(body, names, left, server) if 0 < len(left) < len(allowed) else body
+
+    def with_only(self, body: Object, withheld: Collection[str], left: list[str], server: str | None) -> Object:
+        """The body that lets the model call what is `left`. Where the API has no restriction, the others are cut."""
+        lists = {field: body[field] for field in ("tools", "functions") if body.get(field)}
+        return body | {field: tools_without(tools, withheld) for field, tools in lists.items()}
 
     def secrets(self, body: Object) -> list[str]:
         """Credentials in the body."""
@@ -96,6 +119,14 @@ class Requests(ABC):
     def names_mcp_servers(self, settings: Object) -> bool:
         """Whether the provider would call tools on other servers."""
         return False
+
+
+def tool_name(tool: Object) -> str:
+    return as_text(_definition_in(tool).get("name") or tool.get("type"))
+
+
+def tools_without(tools: list[Object], names: Collection[str]) -> list[Object]:
+    return [tool for tool in tools if tool_name(tool) not in names]
 
 
 def _definition_in(tool: Object) -> Object:

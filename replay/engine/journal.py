@@ -9,8 +9,7 @@ from replay.engine.model_history import ModelHistory
 from replay.engine.plan import Plan
 from replay.engine.ports import Sink
 from replay.engine.requests import AgentRequest, References, SentRequest
-from replay.guards.base import refusal_text
-from replay.guards.session import refusals_in, stop_in
+from replay.guards.session import refusals_in, stop_in, text_for
 from replay.model.entries import Edit, Exchange, ForkPoint, Result
 from replay.model.run import Action
 from replay.model.turns import ToolCall, Turn
@@ -60,7 +59,7 @@ class Journal:
             self.sink.write(action)
             self.history.apply(action)
         for position, refusal in sorted(refusals_in(actions).items()):
-            self.sink.write(Result(refusal.turn, position, refusal_text(refusal.message), error=True, refused=True))
+            self.sink.write(Result(refusal.turn, position, text_for(refusal), error=True, refused=True))
         stop = stop_in(actions)
         self.stop = self.stop or stop
         return stop

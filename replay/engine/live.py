@@ -184,6 +184,8 @@ class LiveModel:
             body = dialect.append_system(body, plan.append_system)
         if plan.model is not None:
             body = {**body, "model": plan.model}
+        if withheld := self._journal.history.withheld_from(request):
+            body = dialect.withholding(body, withheld, request.incoming.base)
         if body is not request.body:
             previous = request.previous_turn
             body = dialect.in_accepted_order(body, previous.model if previous and plan.model is None else "")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from replay.apis.base import Dialect
 from replay.apis.parts import Editor, ResultEdit
 from replay.engine.requests import AgentRequest, FollowUp
-from replay.guards.base import advice_text, refusal_text
+from replay.guards.base import advice_text
+from replay.guards.session import text_for
 from replay.model.entries import Edit
 from replay.model.run import Action
 from replay.model.turns import Place, ToolCall, Turn
@@ -32,6 +33,7 @@ class ModelHistory:
         self._rewritten: set[int] = set()  # conversations whose earlier history is no longer as the model had it
         self._touched: set[int] = set()
         self._refusals: dict[Place, str] = {}
+        self._withholdings: set[Place] = set()  # the calls whose tool is withheld from the turn after
         self._notes: dict[Place, str] = {}
         self._edits: dict[Place, str | None] = {}
         self._set_results: dict[Place, str] = {}
@@ -52,7 +54,10 @@ class ModelHistory:
     def apply(self, action: Action) -> None:
         place = (action.turn, action.call or 0)
         if action.action == "refuse":
-            self._refusals.setdefault(place, refusal_text(action.message))
+            self._refusals.setdefault(place, text_for(action))
+        elif action.action == "withhold":
+            self._withholdings.add(place)
+            self._rewritten.add(action.conversation)  # thinking is bound to the tools too, now and when they are back
         elif action.action == "advise":
             self._notes[place] = "\n".join(filter(None, (self._notes.get(place), advice_text(action.message))))
             if self._is_past(action.conversation, action.turn):
@@ -71,6 +76,11 @@ class ModelHistory:
             self._set_results[edit.turn, edit.call or 0] = edit.text
         if edit.change != "args":
             self._touched.add(conversation)
+
+    def withheld_from(self, request: AgentRequest) -> set[str]:
+        """The tools that the model must not call in a request's next turn."""
+        calls = request.previous_turn.calls if request.previous_turn else ()
+        return {call.name for call in calls if call.place in self._withholdings}
 
     def summary_prompt(self, action: Action, calls: Mapping[Place, ToolCall]) -> str:
         """A curation's instruction, then its calls with their results as the model now gets them."""

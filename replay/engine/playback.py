@@ -434,7 +434,13 @@ class Playback:
     def _renumbered(self, action: Action, request: AgentRequest) -> Action:
         edits = {(self._own_turn.get(turn, 0), call): text for (turn, call), text in action.edits.items()}
         turn = self._own_turn.get(action.turn, len(self._own_turn) + 1)
-        return replace(action, turn=turn, conversation=request.conversation, edits=edits)
+        return replace(action, turn=turn, conversation=request.conversation, edits=edits, told=self._told(action))
+
+    def _told(self, action: Action) -> str | None:
+        """The words that the recorded model got for a refusal. They stand, whatever a guard would say today."""
+        turns = self.tape.run.turns[action.turn - 1 : action.turn] if action.action == "refuse" else ()
+        calls = (call for turn in turns for call in turn.calls)
+        return next((call.result for call in calls if call.position == action.call and call.refused), None)
 
     def is_replayed(self, request: AgentRequest) -> bool:
         return request in self._places

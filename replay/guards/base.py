@@ -83,14 +83,6 @@ class Guard:
         return None
 
 
-def refusal_text(message: str) -> str:
-    """What the model gets as the result of a refused call."""
-    return (
-        f"Error: this call was refused and did not run. {message} "
-        "Try something else, or stop and explain what is blocking you."
-    )
-
-
 def advice_text(message: str) -> str:
     """What is added to the result of a call that earned advice."""
     return f"[Note: {message}]"

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 
 from replay.guards.base import Guard, NextTurn, Refuse, Stop, at_least
+from replay.guards.calls import only_looks
 from replay.model.turns import ToolCall, Turn
 from replay.values import plural
 
@@ -29,7 +30,7 @@ class NoRetry(Guard):
 
     def before_call(self, call: ToolCall) -> Refuse | None:
         if call.signature in self.failed:
-            return Refuse(f"{call.name} already failed with these arguments.")
+            return Refuse(f"{call.name} already failed with these arguments.", dead_end=True)
         return None
 
     def after_call(self, call: ToolCall) -> None:
@@ -45,16 +46,27 @@ class Repeat(Guard):
         self.window = at_least(self.limit, window, "window")
         self.recent: deque[str] = deque()
         self.counts: Counter[str] = Counter()
+        self.fruitless: set[str] = set()  # the recent calls that failed, or only looked
 
     def before_call(self, call: ToolCall) -> Refuse | None:
         repeats, looked_at = self.counts[call.signature], len(self.recent)
         self.recent.append(call.signature)
         self.counts[call.signature] += 1
         if len(self.recent) > self.window:
-            self.counts[self.recent.popleft()] -= 1
+            oldest = self.recent.popleft()
+            self.counts[oldest] -= 1
+            if not self.counts[oldest]:
+                self.fruitless.discard(oldest)
         if repeats < self.limit:
             return None
-        return Refuse(f"{call.name} was called with these arguments in {repeats} of the last {looked_at} calls.")
+        message = f"{call.name} was called with these arguments in {repeats} of the last {looked_at} calls."
+        return Refuse(message, dead_end=call.signature in self.fruitless)
+
+    def after_call(self, call: ToolCall) -> None:
+        if self.counts[call.signature] and (call.went_wrong or only_looks(call)):
+            self.fruitless.add(call.signature)
+        else:
+            self.fruitless.discard(call.signature)
 
 
 class MaxCalls(Guard):

@@ -1,12 +1,14 @@
 """The guards of one run, and the order in which they are asked. Every host of guards goes through here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from replay.errors import GuardError, ReplayError, Stopped
-from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop, advice_text, refusal_text
+from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop, advice_text
+from replay.guards.refusals import dead_end_text, offered_in, refusal_text
 from replay.guards.spec import Spec, crash_report
+from replay.guards.withholding import Toolbox
 from replay.model.run import Action, Kind, Moment
 from replay.model.turns import ToolCall, Turn
 
@@ -31,6 +33,7 @@ class GuardMemory:
     refused_turns: dict[int, int] = field(default_factory=dict)  # by conversation: wholly refused turns in a row
     with_calls: set[int] = field(default_factory=set)  # the conversations in which a call has been judged
     retired: set[str] = field(default_factory=set)  # the labels of guards that are asked no more
+    toolboxes: dict[int, Toolbox] = field(default_factory=dict)  # by conversation
     stop: Action | None = None
 
 
@@ -76,23 +79,27 @@ class GuardSession:
     def judge(self, turn: Turn) -> list[Action]:
         """Show the guards a reply, and judge its calls in order."""
         self._verdicts_on("after_turn", turn, turn.number, turn.conversation)
+        toolbox = self._toolbox(turn.conversation)
+        toolbox.begin_turn(offered_in(turn) if turn.calls else None)
         actions: list[Action] = []
         for call in turn.calls:
             self.memory.with_calls.add(turn.conversation)
-            actions += self._verdicts_on("before_call", call, turn.number, turn.conversation)
+            actions += self._judge_call(turn.conversation, call)
             if actions and actions[-1].action == "stop":
-                return self.take(actions)
+                return self.take(_without_withholding(actions))
         refusals, counts = refusals_in(actions), self.memory.refused_turns
         wholly_refused = bool(refusals) and len(refusals) == len(turn.calls)
         counts[turn.conversation] = counts.get(turn.conversation, 0) + 1 if wholly_refused else 0
-        if counts[turn.conversation] >= REFUSED_TURNS_BEFORE_STOP:
+        toolbox.had_chance &= wholly_refused
+        if counts[turn.conversation] >= REFUSED_TURNS_BEFORE_STOP and (toolbox.had_chance or not toolbox.due):
+            actions = _without_withholding(actions)
             message = f"Every call of the last {counts[turn.conversation]} turns was refused."
             actions.append(Action(turn.number, refusals[0].guard, "stop", message, turn.conversation))
         return self.take(actions)
 
     def judge_another(self, conversation: int, call: ToolCall) -> list[Action]:
         """Judge a further call of the last turn, for a host that shows a reply's calls one at a time."""
-        actions = self._verdicts_on("before_call", call, call.turn, conversation)
+        actions = self._judge_call(conversation, call)
         if not refusals_in(actions):
             self.memory.refused_turns[conversation] = 0
         return self.take(actions)
@@ -103,6 +110,8 @@ class GuardSession:
             # Only its result showed it to be a call. That is too late for a verdict, but guards must count it.
             self.memory.with_calls.add(conversation)
             self._verdicts_on("before_call", call, call.turn, conversation)
+        if not call.went_wrong:
+            self._toolbox(conversation).worked.add(call.name)
         return self.take(self._verdicts_on("after_call", call, call.turn, conversation))
 
     def recorded_turn(self, upcoming: NextTurn, turn: Turn) -> Iterator[Action]:
@@ -128,12 +137,43 @@ class GuardSession:
                 self._on_action(action)
         return actions
 
+    def withheld_next(self, conversation: int) -> list[str]:
+        """The tools that the model must not call in a conversation's next turn."""
+        return list(self._toolbox(conversation).due)
+
+    def _toolbox(self, conversation: int) -> Toolbox:
+        return self.memory.toolboxes.setdefault(conversation, Toolbox())
+
+    def _judge_call(self, conversation: int, call: ToolCall) -> list[Action]:
+        actions, toolbox = self._verdicts_on("before_call", call, call.turn, conversation), self._toolbox(conversation)
+        refusers = [action.guard for action in actions if action.acts]
+
+        def action_of(guard: str, kind: Kind, message: str) -> Action:
+            return Action(call.turn, guard, kind, message, conversation, call=call.position)
+
+        if not refusers and call.name in toolbox.withheld:  # a server may let the model call what it was not offered
+            return [
+                *actions,
+                action_of(toolbox.withheld[call.name], "refuse", f"{call.name} is withheld in this turn."),
+            ]
+        if not refusers:
+            toolbox.note_allowed(call)
+        elif any(action.acts and action.told is None for action in actions):
+            actions = [
+                replace(action, told=None) for action in actions
+            ]  # one guard's way round would undo another's no
+        guard = next((spec.label for spec in self._specs if spec.withholds and spec.label in refusers), None)
+        if guard and not stop_in(actions) and toolbox.withholds_after(call, guard):
+            actions.append(action_of(guard, "withhold", f"{call.name} cannot be called in the next turn."))
+        return actions
+
     def _reset(self, conversation: int) -> None:
         guards = self._guards_of(conversation)
         for at, spec in enumerate(self._specs):
             if spec.reset_on_user:
                 guards[at] = spec.make()
                 self.memory.refused_turns[conversation] = 0
+                self._toolbox(conversation).refused_in.clear()
 
     def _guards_of(self, conversation: int) -> list[Guard]:
         memory = self.memory
@@ -181,7 +221,21 @@ class GuardSession:
             raise GuardError(f"guard {spec.label!r}: {method} returned {verdict!r}, but may only return {allowed}")
         edits, summary = (dict(verdict.edits), verdict.summary) if isinstance(verdict, Curate) else ({}, None)
         where = (conversation, cast(Moment, method), call.position if call else None)
-        return Action(turn, spec.label, KINDS[type(verdict)], str(verdict.message), *where, edits, summary)
+        message, told = str(verdict.message), None
+        if call and isinstance(verdict, Refuse) and verdict.dead_end:
+            toolbox = self._toolbox(conversation)
+            told = dead_end_text(message, call.name, toolbox.offered, toolbox.has_other_uses(call))
+        return Action(turn, spec.label, KINDS[type(verdict)], message, *where, edits, summary, told=told)
+
+
+def _without_withholding(actions: list[Action]) -> list[Action]:
+    """For a turn that has no next one."""
+    return [action for action in actions if action.action != "withhold"]
+
+
+def text_for(objection: Action) -> str:
+    """What the model gets as the result of a call that a refusal or a stop keeps from running."""
+    return objection.told or refusal_text(objection.message)
 
 
 def refusals_in(actions: Sequence[Action]) -> dict[int, Action]:
@@ -197,7 +251,7 @@ def refusal_texts(turn: Turn, judged: Sequence[Action]) -> dict[int, str]:
     """By position, what the model gets for each call that must not run. After a stop, none may."""
     refusals, stop = refusals_in(judged), stop_in(judged)
     reasons = {call.position: refusals.get(call.position, stop) for call in turn.calls}
-    return {position: refusal_text(action.message) for position, action in reasons.items() if action}
+    return {position: text_for(action) for position, action in reasons.items() if action}
 
 
 def advice_for(call: ToolCall, actions: Sequence[Action]) -> str:

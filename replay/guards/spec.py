@@ -31,6 +31,7 @@ BUILT_IN: dict[str, type[Guard]] = {
     "max-total-tokens": MaxTotalTokens,
     "curate": Curator,
 }
+LOOP_GUARDS = (Spiral, NoRetry, Repeat)
 SWEEP = re.compile(r"(?<==)(\d{1,9})\.\.(\d{1,9})(?=,|$)")
 MAX_SWEEP = 200
 
@@ -47,6 +48,7 @@ class Spec(NamedTuple):
     reset_on_user: bool = False
     is_cap: bool = False
     uses_price_list: bool = False  # it caps dollars, and has no price from the user
+    withholds: bool = False  # when a call that it refused is made again, the tool is withheld for a turn
 
 
 def specs_for(guards: GuardLike | Iterable[GuardLike], price: Price | None = None) -> list[Spec]:
@@ -138,6 +140,7 @@ def _parse(text: str) -> Spec:
     if reset is not None and (reset != "user" or kind.shared):
         fix = "it covers the whole run, so it cannot be reset" if kind.shared else "the only reset is reset=user"
         raise GuardError(f"guard {text!r}: {fix}")
+    withholds = _withholds(text, kind, options)
     args = [_typed(value.strip())] if has_value else []
     keywords = {key.replace("-", "_"): _typed(option) for key, option in options.items()}
     try:
@@ -145,7 +148,19 @@ def _parse(text: str) -> Spec:
     except TypeError as error:
         fix = f"; write it as {usage_of(name.lower())}" if name.lower() in BUILT_IN else ""
         raise GuardError(f"guard {text!r}: {str(error).replace('keyword argument', 'option')}{fix}") from None
-    return Spec(text, partial(kind, *args, **keywords), kind.shared, exempt, reset == "user")
+    return Spec(text, partial(kind, *args, **keywords), kind.shared, exempt, reset == "user", withholds=withholds)
+
+
+def _withholds(text: str, kind: type[Guard], options: dict[str, str]) -> bool:
+    """Take `withhold` out of a loop guard's options. In a user's own guard, it is an option like any other."""
+    if kind not in LOOP_GUARDS:
+        if "withhold" in options and kind in BUILT_IN.values():
+            raise GuardError(f"guard {text!r}: only spiral, no-retry and repeat can withhold a tool")
+        return False
+    value = _typed(options.pop("withhold", "false"))
+    if not isinstance(value, bool):
+        raise GuardError(f"guard {text!r}: withhold must be true or false")
+    return value
 
 
 def _typed(text: str) -> object:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from replay.errors import InputError
-from replay.guards.base import advice_text, refusal_text
-from replay.guards.session import stop_in
+from replay.guards.base import advice_text
+from replay.guards.session import stop_in, text_for
 from replay.model.marks import label
 from replay.model.run import Action
 from replay.values import SHAPE_ERRORS, Json, Object, as_text, canonical, check_depth, loads, shape_problem
@@ -92,7 +92,7 @@ def answer_to(event: str, actions: Sequence[Action]) -> Object:
     if stop:
         answer = {"continue": False, "stopReason": f"{stop.guard} stopped the run: {stop.message}"}
     if event == BEFORE and objection:
-        specific = {"permissionDecision": "deny", "permissionDecisionReason": refusal_text(objection.message)}
+        specific = {"permissionDecision": "deny", "permissionDecisionReason": text_for(objection)}
     elif notes := [advice_text(each.message) for each in actions if each.action != "stop"]:
         specific = {"additionalContext": "\n".join(dict.fromkeys(notes))}
     return answer | {"hookSpecificOutput": {"hookEventName": event, **specific}} if specific else answer

@@ -12,7 +12,7 @@ from langgraph.channels import UntrackedValue
 
 from replay.apis.parts import ResultEdit
 from replay.errors import Stopped
-from replay.guards.base import refusal_text
+from replay.guards.refusals import refusal_text
 from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
 from replay.model.turns import ToolCall

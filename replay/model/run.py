@@ -28,7 +28,7 @@ FINAL_CALL = re.compile(
     r"\A(?:final_\w+|finish|submit|submit_and_exit|done|attempt_completion) |COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 )
 
-Kind = Literal["advise", "refuse", "stop", "curate"]
+Kind = Literal["advise", "refuse", "stop", "curate", "withhold"]
 Moment = Literal["before_turn", "before_call", "after_call"]
 
 
@@ -46,6 +46,8 @@ class Action:
     edits: Mapping[Place, str | None] = field(default_factory=dict, repr=False)
     summary: str | None = field(default=None, repr=False)  # the instruction, if a model is to summarise
     exact: bool = True  # False when it assumes that the model carried on as recorded
+    # What the model gets for a refused call, where that is not the plain refusal. A cassette has it as the result.
+    told: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def acts(self) -> bool:

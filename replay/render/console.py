@@ -7,7 +7,13 @@ from replay.render.words import visible
 from replay.secrets.shown import shown_text
 from replay.values import clip
 
-ACTION_STYLES = {"advise": "yellow", "refuse": "bold magenta", "stop": "bold red", "curate": "cyan"}
+ACTION_STYLES = {
+    "advise": "yellow",
+    "refuse": "bold magenta",
+    "stop": "bold red",
+    "curate": "cyan",
+    "withhold": "magenta",
+}
 Piece = str | tuple[str, str]
 
 

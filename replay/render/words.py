@@ -16,7 +16,13 @@ from replay.values import group_by, plural, span, utf8
 
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-VERBS = {"advise": "advises", "refuse": "refuses", "stop": "stops the run", "curate": "rewrites the history"}
+VERBS = {
+    "advise": "advises",
+    "refuse": "refuses",
+    "stop": "stops the run",
+    "curate": "rewrites the history",
+    "withhold": "withholds a tool",
+}
 EDITED = {"result": "the result was", "args": "the arguments were", "say": "the user says"}
 FAULTS = {"timeout": "timed out", "hangup": "the agent hung up", "broken": "broke off", "unreachable": "no server"}
 
@@ -112,7 +118,7 @@ def trouble(call: ToolCall) -> str:
 
 
 def strongest(actions: Sequence[Action]) -> Action:
-    return min(actions, key=lambda each: ("stop", "refuse", "curate", "advise").index(each.action))
+    return min(actions, key=lambda each: ("stop", "refuse", "withhold", "curate", "advise").index(each.action))
 
 
 def repeated(turns: Sequence[Turn]) -> str:

@@ -24,6 +24,7 @@ GUARD_DOES = {
     "stop": "stops the run",
     "advise": "gives advice",
     "curate": "rewrites the history",
+    "withhold": "withholds its tool for a turn",
 }
 
 Changes = Sequence[Action | Edit]

@@ -19,7 +19,7 @@ def test_a_refused_turn_is_hidden_from_the_agent_and_kept_for_the_model(model, a
         got = agent(lambda name, args: ran.append(args["path"]) or failing(name, args), api, stream)
     assert ran == ["bad", "other"]
     assert [step[1]["path"] for step in model.seen[-1].steps] == ["bad", "bad", "other"]
-    assert "Try something else, or stop and explain" in model.seen[-1].results[1]
+    assert "Do not make this call again" in model.seen[-1].results[1]
     assert got[1][0] == "Reading. " * (2 if stream else 1)
     assert played(api=api, stream=stream)[0] == got
 
