@@ -8,6 +8,7 @@ from replay.guards.base import Advise, Guard, NextTurn, Refuse, Stop, at_least
 from replay.guards.calls import changed_something, is_waiting
 from replay.guards.fingerprints import Recent
 from replay.guards.progress import NEW_SHARE, News, ResultNews, Setbacks, is_summary
+from replay.guards.rambling import Ramble, Rambles
 from replay.model.turns import ToolCall, Turn
 
 STRIKES = 3
@@ -42,6 +43,8 @@ class Spiral(Guard):
         self._asked_again_in = 0  # the last turn that made calls because the user repeated a message
         self._has_begun = False
         self._restarts = 0
+        self._rambles = Rambles()
+        self.ramble: Ramble | None = None  # what the last reply repeated until it was cut off
         self._summarised_in: int | None = None  # the last turn that made calls after a summary
 
     @property
@@ -53,6 +56,8 @@ class Spiral(Guard):
 
     def stop_for_replies(self) -> Stop | None:
         """The stop that is due if the replies so far keep making no call."""
+        if self.ramble and not self.ramble.call:
+            return Stop(f"The last reply did nothing but repeat itself, {self.ramble.times:,} times.")
         if self.idle_replies >= self.patience:
             return Stop("The model keeps giving the same reply to the same message, and makes no call.")
         if self._restarts >= MOST_RESTARTS:
@@ -61,6 +66,7 @@ class Spiral(Guard):
 
     def after_turn(self, turn: Turn) -> None:
         self._twins.clear()
+        self.ramble = self._rambles.in_turn(turn)
         # An agent that begins again, after an empty reply or an overflow, only retells what the model has had.
         is_retold = turn.from_scratch and self._has_begun
         self._has_begun = True
@@ -96,6 +102,8 @@ class Spiral(Guard):
         return Stop(reason) if len(self._refused_turns) > REFUSED_TURNS_BEFORE_STOP else Refuse(reason)
 
     def _reason_to_refuse(self, call: ToolCall, identity: int) -> str | None:
+        if self.ramble and self.ramble.is_in(call):
+            return f"The arguments of {call.name} repeat one text until they are cut off."
         still = self._standstill
         self._twins[identity] += 1
         if self._twins[identity] > self.patience and (self._twins[identity] > MOST_TWINS or calls.only_looks(call)):

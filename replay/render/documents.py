@@ -25,6 +25,7 @@ def of_run(run: Run, turns: Sequence[Turn], price: Price | None) -> Object:
     spirals = [
         {"name": loop.main_call and loop.main_call.name, "args": loop.main_call and loop.main_call.args}
         | {"first_turn": loop.first_turn, "last_turn": loop.last_turn, "repeats": of_totals(loop.wasted, price)}
+        | ({"repeated_text": loop.ramble.text, "times": loop.ramble.times} if loop.ramble else {})
         for loop in find_spirals(run)
     ]
     return {

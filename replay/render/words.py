@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from replay.guards.curate import tokens_spared
 from replay.guards.finding import FoundSpiral
+from replay.guards.rambling import Ramble
 from replay.model.entries import Edit, Ending, Exchange, ForkPoint, Header
 from replay.model.prices import Price, Sum, Totals, totals, turns_after
 from replay.model.run import Action, Run
 from replay.model.turns import ToolCall, Turn
-from replay.values import group_by, plural, span, utf8
+from replay.values import clip, dumps, group_by, plural, span, utf8
 
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -95,14 +96,26 @@ def spiral(loop: FoundSpiral, price: Price | None) -> str:
 
 
 def _what_repeats(loop: FoundSpiral) -> str:
-    main = loop.main_call
+    main, named = loop.main_call, loop.named
+    if loop.ramble:
+        return _ramble(loop.ramble, len(loop.wasted) - 1)
     if main is None:
         return "the same reply again and again, with no call"
-    times = sum(call.signature == main.signature for call in loop.calls)
-    if times == 1:
-        return f"{main.name} {'failed alike' if main.went_wrong else 'brought nothing new'} {len(loop.calls)} times"
-    others = len(loop.calls) - times
-    return f"{main} {times} times" + (f", with {plural(others, 'other call')}" if others else "")
+    if len(named) == 1:
+        what = f"{main} brought nothing new"
+    elif all(call.signature == main.signature for call in named):
+        what = f"{main} {len(named)} times"
+    else:
+        all_failed = all(call.went_wrong or call.refused for call in named)
+        what = f"{clip(main.name)} {'failed alike' if all_failed else 'brought nothing new'} {len(named)} times"
+    others = len(loop.calls) - len(named)
+    return f"{what}, with {plural(others, 'other call')}" if others else what
+
+
+def _ramble(ramble: Ramble, later: int) -> str:
+    where = f"a call of {clip(ramble.call.name)}" if ramble.call else "a thought" if ramble.in_thinking else "a reply"
+    what = f"{where} repeats {dumps(clip(ramble.text))} {ramble.times:,} times"
+    return f"{what}, with {later:,} more like it" if later else what
 
 
 def short_label(guard: str) -> str:

@@ -15,11 +15,13 @@ from replay.guards.trials import decisions
 from replay.model.failures import error_line, sounds_like_an_error
 from replay.model.prices import Price, Sum, totals, turns_after
 from replay.model.run import Action, Run
+from replay.model.turns import ToolCall
 from replay.values import clip
 
 # What differs between two cases of one error: quoted words, paths and file names, and numbers.
 PARTICULARS = re.compile(r"""(?<!\w)(['"`]).{0,200}?\1|\S*[/\\]\S*|\w+\.\w+|\S*\d\S*""")
 NO_CALL = "(no call)"
+RAMBLES = "the reply repeats itself until it is cut off"
 EXAMPLES_KEPT = 20
 
 
@@ -194,12 +196,15 @@ class SpiralCase(NamedTuple):
 
 def _case_of(spiral: FoundSpiral, price: Price | None) -> SpiralCase:
     main, wasted = spiral.main_call, totals(spiral.wasted, price)
-    if main is None:
-        return SpiralCase(NO_CALL, None, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
-    main_first = sorted((call for call in spiral.calls if not call.refused), key=lambda call: call.name != main.name)
-    failed = next((call for call in main_first if call.went_wrong or sounds_like_an_error(call.result or "")), None)
-    error = clip(error_line(failed.result or ""), 200) if failed else None
-    return SpiralCase((failed or main).name, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
+    failed = next((call for call in spiral.named if _tells_an_error(call)), None)
+    error = RAMBLES if spiral.ramble else failed and clip(error_line(failed.result or ""), 200)
+    return SpiralCase(
+        main.name if main else NO_CALL, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost
+    )
+
+
+def _tells_an_error(call: ToolCall) -> bool:
+    return not call.refused and (call.went_wrong or sounds_like_an_error(call.result or ""))
 
 
 @dataclass
