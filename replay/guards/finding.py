@@ -1,11 +1,12 @@
 """The spirals of a finished run: where the `spiral` guard would act, and what repeats there."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from replay.guards.calls import is_error
+from replay.guards.calls import fails_in_detail, is_error
 from replay.guards.progress import gist_mark
 from replay.guards.rambling import Ramble
 from replay.guards.spiral import Spiral
@@ -13,6 +14,7 @@ from replay.model.run import Run
 from replay.model.turns import Place, ToolCall, Turn
 from replay.values import group_by
 
+FEWEST_FAILURES = 3  # alike, to make a spiral with other work between them
 LONGEST_GAP = 4  # turns of other work between two stretches of one spiral
 
 
@@ -46,24 +48,20 @@ class FoundSpiral(NamedTuple):
         return self.named[0] if self.named else None
 
 
+class _Refusal(NamedTuple):
+    """The guard would refuse a call of this tool. `failures` are the calls that fail as the tool last did."""
+
+    tool: str
+    failures: list[ToolCall]
+
+
 @dataclass
 class _StaleStretch:
-    """Calls with no news between them. `marks` say what they repeat."""
+    """Calls with no news between them. `marks` say what they repeat, and `refusals` come before the next stretch."""
 
     calls: list[ToolCall] = field(default_factory=list)
     marks: set[str | int] = field(default_factory=set)
-    is_refused: bool = False
-
-
-@dataclass
-class _Sightings:
-    """What `spiral` sees in one conversation."""
-
-    stretches: list[_StaleStretch] = field(default_factory=lambda: [_StaleStretch()])
-    in_replies: list[FoundSpiral] = field(default_factory=list)
-    # By a stale call's place, the latest call before it with the same arguments, or else the same tool and failure.
-    repeated: dict[Place, ToolCall] = field(default_factory=dict)
-    is_quiet: bool = True
+    refusals: list[_Refusal] = field(default_factory=list)
 
 
 class SpiralScan(NamedTuple):
@@ -80,47 +78,61 @@ def find_spirals(run: Run) -> list[FoundSpiral]:
 def scan_for_spirals(run: Run) -> SpiralScan:
     spirals, is_quiet = [], True
     for turns in run.conversations:
-        seen = _watch(turns)
-        is_quiet &= seen.is_quiet
-        spirals += seen.in_replies
-        for stale in (each.calls for each in _joined(seen.stretches) if each.is_refused):
-            lap = _first_lap(turns, stale)
-            if not lap and len(stale) == 1 and stale[0].place in seen.repeated:
-                lap = [seen.repeated[stale[0].place]]
-            spirals.append(_named_spiral(run, lap, stale))
+        stretches, in_replies, was_quiet = _watch(turns)
+        is_quiet &= was_quiet
+        spirals += [*in_replies, *_spirals_of_calls(run, turns, stretches)]
     return SpiralScan(sorted(spirals, key=lambda spiral: spiral.first_turn), is_quiet)
 
 
-def _watch(turns: Sequence[Turn]) -> _Sightings:
-    guard, seen = Spiral(), _Sightings()
-    answered, by_result = dict[str, ToolCall](), dict[tuple[str, int], ToolCall]()
+def _watch(turns: Sequence[Turn]) -> tuple[list[_StaleStretch], list[FoundSpiral], bool]:
+    """Where `spiral` sees calls that bring nothing, where it sees replies that repeat, and whether it is quiet."""
+    guard, answered = Spiral(), dict[str, ToolCall]()
+    stretches, in_replies, is_quiet = [_StaleStretch()], list[FoundSpiral](), True
+    alike, last_failures = dict[tuple[str, int], list[ToolCall]](), dict[str, list[ToolCall]]()
     for at, turn in enumerate(turns):
         guard.after_turn(turn)
-        seen.is_quiet &= guard.stop_for_replies() is None
-        _note_reply(seen.in_replies, guard, turns, at)
+        is_quiet &= guard.stop_for_replies() is None
+        _note_reply(in_replies, guard, turns, at)
         for call, verdict in [(call, guard.before_call(call)) for call in turn.calls]:
-            seen.is_quiet &= verdict is None
+            is_quiet &= verdict is None
             if guard.ramble and guard.ramble.is_in(call):
                 continue
-            before = answered.get(call.signature)
+            refusals = [_Refusal(call.name, last_failures.get(call.name, []))] if verdict else []
             if call.result is not None and not call.refused:
                 answered[call.signature] = call
             # A call that did not run is taken to give what it gave before.
             if as_run := answered.get(call.signature):
                 guard.after_call(as_run)
-                seen.is_quiet &= as_run is call and call.delivered  # or a trial would show the guard other results
-                if as_run.went_wrong:
-                    before = before or by_result.get((call.name, gist_mark(as_run)))
-                    by_result[call.name, gist_mark(as_run)] = call
+                is_quiet &= as_run is call and call.delivered  # or a trial would show the guard other results
+            if as_run and fails_in_detail(as_run):
+                last_failures[call.name] = alike.setdefault((call.name, gist_mark(as_run)), [])
+                last_failures[call.name].append(call)
             if as_run and guard.stale_results:
                 if guard.stale_results == 1:
-                    seen.stretches.append(_StaleStretch())
-                seen.stretches[-1].calls.append(call)
-                seen.stretches[-1].marks.add(gist_mark(as_run) if as_run.went_wrong else call.signature)
-                seen.repeated |= {call.place: before} if before else {}
-            seen.stretches[-1].is_refused |= verdict is not None
-    seen.stretches = [each for each in seen.stretches if each.calls]
-    return seen
+                    stretches.append(_StaleStretch())
+                stretches[-1].calls.append(call)
+                stretches[-1].marks.add(gist_mark(as_run) if as_run.went_wrong else call.signature)
+            stretches[-1].refusals += refusals
+    return stretches, in_replies, is_quiet
+
+
+def _spirals_of_calls(run: Run, turns: Sequence[Turn], stretches: Sequence[_StaleStretch]) -> list[FoundSpiral]:
+    """What each refusal is about: the stale calls before it, or else a failure that comes back between other work."""
+    spirals, recurring = [], dict[Place, list[ToolCall]]()
+    for stretch in _joined(stretches):
+        stale, is_spiral = Counter(call.name for call in stretch.calls), False
+        for tool, failures in stretch.refusals:
+            if stale[tool] < 2 and len(failures) >= FEWEST_FAILURES:
+                recurring[failures[0].place] = failures
+            else:
+                is_spiral |= tool in stale
+        if is_spiral:
+            spirals.append(_named_spiral(run, _first_lap(turns, stretch.calls), stretch.calls))
+    taken = {turn for spiral in spirals for turn in spiral.turns}
+    for failures in recurring.values():
+        if len(rest := [call for call in failures if call.turn not in taken]) >= FEWEST_FAILURES:
+            spirals.append(_named_spiral(run, rest[:1], rest[1:]))
+    return spirals
 
 
 def _note_reply(found: list[FoundSpiral], guard: Spiral, turns: Sequence[Turn], at: int) -> None:
@@ -143,7 +155,7 @@ def _note_reply(found: list[FoundSpiral], guard: Spiral, turns: Sequence[Turn], 
 
 def _named_spiral(run: Run, lap: list[ToolCall], stale: list[ToolCall]) -> FoundSpiral:
     """A spiral begins with the turn of the first call that it is named after. What comes before only led up to it."""
-    calls = [*lap, *stale]
+    calls = sorted([*lap, *stale], key=lambda call: call.place)
     named = _most_telling(calls, stale)
     wasted = dict.fromkeys(call.turn for call in stale if call.turn >= named[0].turn)
     from_there = [call for call in calls if call.turn >= named[0].turn]
@@ -176,19 +188,22 @@ def _joined(stretches: Sequence[_StaleStretch]) -> list[_StaleStretch]:
         ):
             joined[-1].calls += each.calls
             joined[-1].marks |= each.marks
-            joined[-1].is_refused |= each.is_refused
+            joined[-1].refusals += each.refusals
         else:
             joined.append(each)
     return joined
 
 
 def _first_lap(turns: Sequence[Turn], stale: list[ToolCall]) -> list[ToolCall]:
-    """The calls just before a standstill that it goes on to repeat."""
+    """The calls that were still news when they came, and that a standstill goes on to repeat."""
     signatures, failing = {call.signature for call in stale}, {call.name for call in stale if is_error(call)}
-    end = bisect_right(turns, stale[0].turn, key=lambda turn: turn.number)
-    recent = (call for turn in turns[max(end - len(signatures) - 1, 0) : end] for call in turn.calls)
+    first, last = (bisect_right(turns, call.turn, key=lambda turn: turn.number) for call in (stale[0], stale[-1]))
+    places = {call.place for call in stale}
+    recent = (call for turn in turns[max(first - len(signatures) - 1, 0) : last] for call in turn.calls)
     return [
         call
         for call in recent
-        if call.place < stale[0].place and (call.signature in signatures or (is_error(call) and call.name in failing))
+        if call.place < stale[-1].place
+        and call.place not in places
+        and (call.signature in signatures or (call.place < stale[0].place and is_error(call) and call.name in failing))
     ]

@@ -68,11 +68,10 @@ class Rambles:
 
 
 def _in_words(turn: Turn) -> Ramble | None:
-    answer = turn.text.strip()
-    if len(answer) > MARKER:
+    if len(turn.text) > MARKER:
         return _in_text(turn.text)
     thought = _in_text(turn.thinking)
-    return thought._replace(in_thinking=True) if thought and (thought.is_broken or not answer) else None
+    return thought._replace(in_thinking=True) if thought and (thought.is_broken or not turn.text.strip()) else None
 
 
 def _in_call(call: ToolCall) -> Ramble | None:

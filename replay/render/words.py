@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from replay.guards.calls import fails_in_detail
 from replay.guards.curate import tokens_spared
 from replay.guards.finding import FoundSpiral
 from replay.guards.rambling import Ramble
@@ -106,7 +107,7 @@ def _what_repeats(loop: FoundSpiral) -> str:
     elif all(call.signature == main.signature for call in named):
         what = f"{main} {len(named)} times"
     else:
-        all_failed = all(call.went_wrong or call.refused for call in named)
+        all_failed = all(call.went_wrong or call.refused or fails_in_detail(call) for call in named)
         what = f"{clip(main.name)} {'failed alike' if all_failed else 'brought nothing new'} {len(named)} times"
     others = len(loop.calls) - len(named)
     return f"{what}, with {plural(others, 'other call')}" if others else what

@@ -197,10 +197,9 @@ class SpiralCase(NamedTuple):
 def _case_of(spiral: FoundSpiral, price: Price | None) -> SpiralCase:
     main, wasted = spiral.main_call, totals(spiral.wasted, price)
     failed = next((call for call in spiral.named if _tells_an_error(call)), None)
-    error = RAMBLES if spiral.ramble else failed and clip(error_line(failed.result or ""), 200)
-    return SpiralCase(
-        main.name if main else NO_CALL, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost
-    )
+    error = clip(error_line(failed.result or ""), 200) if failed else None
+    tool, error = main.name if main else NO_CALL, RAMBLES if spiral.ramble else error
+    return SpiralCase(tool, error, spiral.first_turn, wasted.turns, wasted.tokens, wasted.cost)
 
 
 def _tells_an_error(call: ToolCall) -> bool:
