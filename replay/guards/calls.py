@@ -21,6 +21,11 @@ LOOKING_PROGRAMS = lazy_regex(
     "|diff|log|show|status|blame|view"
 )
 CHANGING_TOOLS = lazy_regex("and|replace|write|edit|update|create|delete|remove|add|set|save|run|execute|send")
+DEEDS = lazy_regex("create|send|post|place|submit|publish|reply|book|buy|purchase|pay|charge|refund")
+# These take the next thing, or move about. Equal calls are meant to bring a new id each time.
+STEPS = lazy_regex(
+    "next|pop|dequeue|take|claim|lease|receive|consume|pull|poll|get|generate|allocate|random|scroll|click|press|keys?"
+)
 WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 QUOTED = lazy_regex(r"""'[^']*'|"[^"]*"|\d?>&\d|\d?> ?/dev/null""")
 WRITES = lazy_regex(r">|\$\(|`|\s-(?:delete|exec|ok)\b")
@@ -29,6 +34,9 @@ COMMENT = lazy_regex(r"^[ \t]*# .*\n?", re.MULTILINE)
 PAUSE = lazy_regex(r"(?:^|[\s;&|(.'\"])(?:sleep[ (]\s?\.?\d|start-sleep\b|wait(?: +[$%\d-]|$)|watch\b)", re.IGNORECASE)
 WAITING = {"sleep", "wait", "pause"}
 PROSE = lazy_regex(r"[^\W\d][\w ,.'?!:-]* [\w ,.'?!:-]+")
+UNSPACED = lazy_regex(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2,}")  # scripts that put no space between words
+LONG_WORD = lazy_regex(r"[^\W\d_]{4,}")
+QUOTED_PROSE = lazy_regex(r"""'[^' ]* [^']*'|"[^" ]* [^"]*\"""")
 NUMBER = lazy_regex(r"\d+")
 LONGEST_PHRASE = 300
 
@@ -36,8 +44,18 @@ LONGEST_PHRASE = 300
 SHORT = 600  # characters. A longer text is content, and says nothing of the call itself
 NOT_THERE = lazy_regex(
     r"not found|no such|not exist|n't (?:exist|find)|not find|nothing|\A\W*(?:none|null)?\W*\Z"
-    r"|\b(?:no|0|zero) (?:\w+ )?(?:match|result|file|record|hit|item)",
+    r"|\b(?:no|0|zero) (?:\w+ )?(?:match|result|file|record|hit|item|output)",
     re.IGNORECASE,
+)
+STATUS_ONE = lazy_regex(r"\b1\b")
+# "Error: ..." in other languages. Nothing in the structure of such a text tells it from an answer.
+ERROR_LABEL = lazy_regex(
+    r"""(?:\A\W{0,4}|["'])
+        (?: (?:erreur|échec|fehler|errore|erro|fout|fel|feil|fejl|virhe|błąd|chyba|hiba|eroare|hata|lỗi|kesalahan
+              |ошибка|помилка|σφάλμα|خطأ|خطا|שגיאה|त्रुटि|ข้อผิดพลาด)(?!\w)[^:\n"',.]{0,30}
+          | [^\0-\x7f]{0,8}?(?<![无無没沒有])(?:错误|錯誤|失败|失敗|エラー|오류|실패)[^\0-\x7f]{0,8}? )
+        ["']?\ ?[:\uff1a]\ ?["']?(?!null|none|false)[^\W\d]""",
+    re.VERBOSE | re.IGNORECASE,
 )
 # For harnesses that give no exit status.
 COMPLAINTS = ("FAILED", "ERROR", "Error:", "Exception:", "Failure:", "Traceback")
@@ -84,18 +102,44 @@ def _in_order(value: Json) -> Json:
 def only_looks(call: ToolCall) -> bool:
     """Whether it reads, searches or thinks, and changes nothing."""
     if command := _command(call):
-        plain = QUOTED.sub("", COMMENT.sub("", command))
-        programs = PROGRAM.findall(plain)
-        return not WRITES.search(plain) and all(map(LOOKING_PROGRAMS.fullmatch, programs))
+        plain = _plain(command)
+        return not WRITES.search(plain) and all(map(LOOKING_PROGRAMS.fullmatch, PROGRAM.findall(plain)))
     words = _name_words(call.name)
     return any(map(LOOKING_TOOLS.fullmatch, words)) and not any(map(CHANGING_TOOLS.fullmatch, words))
+
+
+@once_per_signature
+def is_deed(call: ToolCall) -> bool:
+    """Whether it says that it makes or sends something, such as an order, a ticket or a mail."""
+    return _hands_over(call) and any(map(DEEDS.fullmatch, _purpose(call)))
+
+
+@once_per_signature
+def may_be_deed(call: ToolCall) -> bool:
+    """Whether it is a deed, or gives a tool of any name more than a queue's name: a text, or several values."""
+    if is_deed(call) or _command(call):
+        return is_deed(call)
+    values = [text for _, text in texts_in(call.args)]
+    return _hands_over(call) and (len(values) > 1 or any(map(_is_phrase, values)))
+
+
+def _hands_over(call: ToolCall) -> bool:
+    return bool(call.args) and not (only_looks(call) or pauses(call) or any(map(STEPS.fullmatch, _purpose(call))))
+
+
+@once_per_signature
+def _purpose(call: ToolCall) -> set[str]:
+    """The words that say what a call does: those of its tool, its action or method, and its command's first line."""
+    args = call.args if isinstance(call.args, dict) else {}
+    command = QUOTED_PROSE.sub("", _command(call)[:LONGEST_PHRASE].partition("\n")[0])
+    return words_in(f"{call.name} {args.get('action')} {args.get('method')} {command}")
 
 
 @once_per_signature
 def pauses(call: ToolCall) -> bool:
     """Whether it lets time pass: a tool or an action that waits, or a command with a sleep in it."""
     action = call.args.get("action") if isinstance(call.args, dict) else None
-    if _words(f"{call.name} {action}") & WAITING:
+    if words_in(f"{call.name} {action}") & WAITING:
         return True
     return PAUSE.search(_command(call)) is not None
 
@@ -143,20 +187,25 @@ def counts_on(now: ToolCall, before: Json) -> bool:
 
 
 def _is_phrase(text: str) -> bool:
-    return len(text) <= LONGEST_PHRASE and PROSE.fullmatch(text) is not None
+    return len(text) <= LONGEST_PHRASE and bool(PROSE.fullmatch(text) or UNSPACED.search(text))
 
 
 def _stems(text: str) -> set[str]:
-    return {word[:5] for word in _words(text) if len(word) > 3}
+    pieces = {run[at : at + 3] for run in UNSPACED.findall(text) for at in range(len(run) - 1)}
+    return pieces | {word[:5] for word in LONG_WORD.findall(UNSPACED.sub(" ", text).lower())}
 
 
-def _words(text: str) -> set[str]:
+def words_in(text: str) -> set[str]:
     return {word.lower() for word in WORD.findall(text)}
 
 
 @lru_cache(maxsize=1000)
 def _name_words(name: str) -> frozenset[str]:
-    return frozenset(_words(name))
+    return frozenset(words_in(name))
+
+
+def _plain(command: str) -> str:
+    return QUOTED.sub("", COMMENT.sub("", command))
 
 
 def _command(call: ToolCall) -> str:
@@ -172,12 +221,32 @@ def _command(call: ToolCall) -> str:
 
 
 @once_per_call
+def fails(call: ToolCall) -> bool:
+    """Whether a call went wrong, or its result says so in another language."""
+    text = call.result or ""
+    return call.went_wrong or (len(text) < SHORT and not _finds_text(call) and ERROR_LABEL.search(text) is not None)
+
+
+def _finds_text(call: ToolCall) -> bool:
+    """Whether a command only prints what is in files, which may be any old error."""
+    return bool(_command(call)) and only_looks(call)
+
+
+@once_per_call
 def is_error(call: ToolCall) -> bool:
-    """Whether a call went wrong. A search that finds nothing did not: all fail alike, yet each is an answer."""
-    if not call.went_wrong:
+    """Whether a call fails. A search that finds nothing does not: all fail alike, yet each is an answer."""
+    if not fails(call):
         return False
     text = call.result or ""
-    return not (found_nothing(text) or (says_not_there(text) and only_looks(call)))
+    return not (found_nothing(text) or (says_not_there(text) and only_looks(call)) or _silently_says_no(call))
+
+
+def _silently_says_no(call: ToolCall) -> bool:
+    """Whether a search ends with status 1, in any harness's words. A program with a complaint would give its name."""
+    text = without_frame(call.result or "")
+    if len(text) > DETAILED or not _finds_text(call) or not STATUS_ONE.search(text):
+        return False
+    return not any(f"{name}: " in text for name in ["sh", "fatal", *PROGRAM.findall(_plain(_command(call)))])
 
 
 @once_per_call
@@ -208,7 +277,13 @@ def changed_something(call: ToolCall) -> bool:
 def fails_in_detail(call: ToolCall) -> bool:
     """Whether a result tells of a failure at such length that the same text again must mean the same cause."""
     text = without_frame(call.result or "")
-    return len(text) > DETAILED and (call.went_wrong or _complains(text))
+    return len(text) > DETAILED and tells_of_failure(call)
+
+
+@once_per_call
+def tells_of_failure(call: ToolCall) -> bool:
+    """Whether a call fails, or reads like a failed check from a harness that gives no exit status."""
+    return fails(call) or (not only_looks(call) and _complains(without_frame(call.result or "")))
 
 
 @once_per_text

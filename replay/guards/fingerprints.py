@@ -58,6 +58,7 @@ REMINDER = lazy_regex(r"<system[-_](?:reminder|warning)>[^\0]{0,4000}?</system[-
 COUNTER = lazy_regex(r"\b(?:attempt|tr(?:y|ies)|call|turn|step|iteration|token|budget|context)s?\b", re.IGNORECASE)
 LONGEST_FOOTER = 120
 DIGITS = lazy_regex(r"\d[\d,.]*")
+WITH_A_DIGIT = lazy_regex(r"(?<![A-Za-z0-9])[A-Za-z]*+[0-9][A-Za-z0-9.,_-]*")
 # A quotation or an option. Each branch starts with a plain character, which lets `re` skip to those.
 QUOTED = lazy_regex("|".join([*(rf"{mark}(?<!\w.)(.{{1,400}}?){mark}" for mark in "'\"`"), r"--?[A-Za-z][\w-]*"]))
 SPACING = lazy_regex(r"(?:\\[ntr]|[\s\\])+")
@@ -218,6 +219,11 @@ def error_gist(text: str, arguments: tuple[str, ...]) -> str:
     for argument in sorted(map(str.strip, arguments), key=len, reverse=True)[:8]:
         text = text.replace(argument, "") if len(argument) >= SHORTEST_QUOTED_ARGUMENT else text
     return " ".join(_without(ERROR_NOISE, text).split())
+
+
+def without_figures(text: str) -> str:
+    """A text without any number or code, whatever its label. An image or a file counts in full."""
+    return WITH_A_DIGIT.sub("", text) + "".join(found[0] for found in LABEL.finditer(text))
 
 
 def message_gist(text: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from replay.guards import calls, fingerprints
+from replay.guards import calls, fingerprints, receipts
 from replay.guards.calls import SHORT, fails_in_detail, is_error, is_waiting, says_not_there
 from replay.guards.fingerprints import Latest, Recent, fingerprint, line_fingerprints, once_per_call
 from replay.model.patterns import lazy_regex
@@ -32,6 +32,7 @@ class ResultNews(NamedTuple):
     is_error: bool
     answer: int  # the result's fingerprint
     as_last_time: bool  # the same call gave this when it was last made
+    is_deed_again: bool  # it did so but for a new id
 
 
 @once_per_call
@@ -63,6 +64,9 @@ class News:
         self._told, self._lines = Recent(2000), Recent(10_000)
         self._answers: Latest[list[int]] = Latest()  # what each recent call gave last, with and without noise
         self._last: tuple[str, Json, int] = ("", None, 0)  # the last call's tool and arguments, and its answer
+        self._failures: Latest[tuple[int, int]] = Latest(CALLS_KEPT)  # by call: with no figures, and as it first came
+        self._receipts: Latest[receipts.Receipt] = Latest(CALLS_KEPT)
+        self._handles = receipts.FreshHandles()
         self._unread: list[str] = []  # replies that are not yet among what was told
         self._old_replies = 0
 
@@ -87,21 +91,43 @@ class News:
 
     def in_result(self, call: ToolCall, identity: int) -> ResultNews:
         text, before = call.result or "", self._answers.get(identity)
-        if failed := is_error(call) or (call.failed and calls.counts_on(call, self._last[1])):
-            answers = [_error_mark(call)]
+        if self._failures and not (before and calls.fails(call)) and calls.changed_something(call):
+            self._failures.clear()
+        failed = is_error(call) or (call.failed and calls.counts_on(call, self._last[1]))
+        page, renamed = self._handles.marks(call, asked_before=bool(before))
+        if calls.fails(call):
+            answers = [self._first_form(call, identity, _error_mark(call) if failed else gist_mark(call))]
         elif before or len(text) < WORTH_CLEANING:
             answers = [gist_mark(call), _exact_mark(text)]
         else:
             answers = [_exact_mark(text)]
+        answers += [page] if page else []
         self._answers.put(identity, answers)
-        is_news, marks = (
-            self._in_error(answers[0]) if failed else self._in_answer(call, identity, answers, bool(before))
-        )
+        as_last_time = not set(answers).isdisjoint(before or ())
+        if is_deed_again := self._is_deed_again(call, identity):
+            is_news, marks, as_last_time = False, {identity}, True
+        elif failed:
+            is_news, marks = not self._told.seen(answers[0]), {answers[0]}
+        else:
+            is_news, marks = self._in_answer(call, identity, answers, bool(before))
+            if renamed and self._told.seen(renamed) and not as_last_time:
+                is_news, marks = False, {renamed}
         self._last = call.name, call.args, answers[0]
-        return ResultNews(is_news, marks, failed, answers[0], not set(answers).isdisjoint(before or ()))
+        return ResultNews(is_news, marks, failed, answers[0], as_last_time, is_deed_again)
 
-    def _in_error(self, error: int) -> tuple[bool, set[int]]:
-        return not self._told.seen(error), {error}
+    def _first_form(self, call: ToolCall, identity: int, failure: int) -> int:
+        """While nothing is changed, a call's failure with other figures is the failure that it had before."""
+        form = fingerprint(fingerprints.without_figures(call.result or ""))
+        if identity not in self._failures or self._failures[identity][0] != form:
+            self._failures.put(identity, (form, failure))
+        return self._failures[identity][1]
+
+    def _is_deed_again(self, call: ToolCall, identity: int) -> bool:
+        before, receipt = self._receipts.pop(identity, None), receipts.receipt_of(call)
+        if receipt is None:
+            return False
+        self._receipts.put(identity, receipt)
+        return before is not None and receipt.only_renumbers(before)
 
     def _in_answer(
         self, call: ToolCall, identity: int, answers: list[int], asked_before: bool
@@ -126,43 +152,49 @@ class News:
 
 
 class Setbacks:
-    """Failures that keep coming back while other calls in between bring news.
+    """Failures and deeds that keep coming back while other calls in between bring news.
 
-    It counts one call's error while nothing is changed, and one detailed failure whatever is changed.
+    It counts one call's error, or one deed, while nothing else is changed, and one detailed failure whatever is.
     """
 
     def __init__(self, patience: int) -> None:
         self._patience = patience
         self._errors: Latest[tuple[int, int]] = Latest(CALLS_KEPT)  # by call: its error, and how often in a row
-        self._detailed: Latest[float] = Latest()  # by failure: how often it has come
+        self._deeds: Latest[int] = Latest(CALLS_KEPT)  # by call: how often it has been done again
+        self._detailed: Latest[int] = Latest()  # by failure: how often it has come
         self._worn_out: set[str] = set()  # tools whose next call is refused
 
     @property
     def is_stuck(self) -> bool:
         """Whether a call is refused until something is changed."""
-        return any(count > self._patience for _, count in self._errors.values())
+        return any(count > self._patience for _, count in self._errors.values()) or any(map(self.is_done, self._deeds))
 
     @property
-    def has_errors(self) -> bool:
+    def has_counts(self) -> bool:
         """Whether `note_change` has anything to forget."""
-        return bool(self._errors)
+        return bool(self._errors or self._deeds)
 
     def note_change(self) -> None:
         self._errors.clear()
+        self._deeds.clear()
 
     def forgive(self, tool: str) -> None:
         self._worn_out.discard(tool)
 
     def add(self, call: ToolCall, identity: int, news: ResultNews) -> None:
         error, count = self._errors.pop(identity, (None, 0))
-        if news.is_error:
+        if calls.fails(call):
             self._errors.put(identity, (news.answer, count + 1 if error == news.answer else 1))
+        if news.is_deed_again:
+            self._deeds.put(identity, self._deeds.get(identity, 0) + 1)
         if fails_in_detail(call) and not calls.only_looks(call) and not is_waiting(call):
-            # Running a check again after an edit is how things are mended, so that counts half.
-            times = self._detailed.get(news.answer, 0) + (0.5 if news.as_last_time else 1)
-            self._detailed.put(news.answer, times)
-            if times > self._patience + 0.5:
+            self._detailed.put(news.answer, self._detailed.get(news.answer, 0) + 1)
+            if self._detailed[news.answer] > 2 * self._patience:
                 self._worn_out.add(call.name)
+
+    def is_done(self, identity: int, under_way: int = 0) -> bool:
+        """Whether a deed has been done as often as may be, counting those that the same reply already asks for."""
+        return identity in self._deeds and 1 + self._deeds[identity] + under_way >= self._patience
 
     def reason_to_refuse(self, call: ToolCall, identity: int) -> str | None:
         if identity in self._errors and self._errors[identity][1] > self._patience:

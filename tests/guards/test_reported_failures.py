@@ -92,7 +92,7 @@ def test_spiral_and_the_views_see_reported_failures_and_no_retry_does_not():
     assert "16 failed" in report(["show", path]).output
     assert not any(call["failed"] for turn in as_json(["show", path])["turns"] for call in turn["calls"])
     assert replay.actions(path, "no-retry") == []
-    assert next(action.turn for action in replay.actions(path, "spiral") if action.acts) == 5
+    assert next(action.turn for action in replay.actions(path, "spiral") if action.acts) == 8
 
 
 def test_commands_of_one_reply_that_fail_alike_are_one_mistake():

@@ -66,50 +66,53 @@ TEST = sh("pytest", "Error: 1 failed")
 LONG_FAILURE = "Exit code 1\n" + "a line of the traceback\n" * 8 + "KeyError: 'total'"
 WORDS = ["cart", "tax", "money", "rates", "coupons", "shipping", "orders", "users", "stock", "bills"]
 IDS = [str(uuid.uuid5(uuid.NAMESPACE_DNS, word)) for word in WORDS]
-QUESTIONS = [
-    "refund policy",
-    "policy on refunds",
-    "how refunds work",
-    "refund rules",
-    "rules for a refund",
-    "refund terms",
-]
+TOPICS = ["policy", "rules", "terms", "period", "limits", "details", "process", "window", "steps", "guide"]
+QUESTIONS = [f"refund {topic}" for topic in TOPICS]
 SPIRALS = {
-    "a repeated block": ([A, B] * 3, 6),
-    "a cycle of three": ([A, step("edit", "Error: no match", old="x"), step("test", "1 failed")] * 4, 7),
+    "a repeated block": ([A, B] * 6, 10),
+    "a cycle of three": ([A, step("edit", "Error: no match", old="x"), step("test", "1 failed")] * 4, 8),
     "a cycle of nine": ([step("read", path=number) for number in range(9)] * 3, 19),
-    "new message ids": ([step("send", f'{{"message_id": "m{n}7", "ok": true}}') for n in range(6)], 3),
-    "new times": ([step("send", f"sent at 2026-01-01T10:00:{n:02}Z") for n in range(6)], 3),
-    "new durations": ([sh("make", f'{{"output": "ok", "durationMs": {n}, "pid": {n}}}') for n in range(6)], 3),
-    "whole seconds": ([sh("make", f"Nothing to build. Finished in {n}s") for n in range(6)], 3),
-    "a new reason": ([step("hand_over", to="billing", handoffReason=word) for word in WORDS], 3),
-    "a note that counts": ([step("read", f"text\n[read {n} times]") for n in range(6)], 3),
-    "a footer that counts": ([step("read", f"text\n-- step {n} of 50 --") for n in range(6)], 3),
-    "a reminder": ([sh("ls", f"a\n<system-reminder>\n{n} left\n</system-reminder>") for n in range(6)], 3),
-    "long and noisy": ([sh("cat log", "a line\n" * 500 + f"took {n}.5s") for n in range(6)], 4),
-    "places in a parse error": ([step("put", f"Error: bad JSON at line 1 column {n}", v=n) for n in range(8)], 5),
-    "an error that quotes": ([step("edit", f"Error: no match for {w!r}", old=w) for w in WORDS], 5),
-    "one error, whatever the arguments": ([step("login", "Error: denied", flag=n) for n in range(8)], 5),
-    "a new explanation": ([step("bash", command="ls", description=word) for word in WORDS], 3),
-    "a new comment": ([sh(f"# look for {word}\nls") for word in WORDS], 3),
-    "reordering": ([step("search", words=WORDS[n:] + WORDS[:n]) for n in range(6)], 3),
-    "a reworded question": ([step("search", "Within 30 days.", query=each) for each in QUESTIONS], 6),
-    "guessing ids": ([step("get", f"Error: plan with id P{n} not found", id=f"P{n}") for n in range(8)], 6),
+    "new request ids": ([step("ping", f'{{"request_id": "m{n}7", "ok": true}}') for n in range(10)], 9),
+    "new times": ([step("ping", f"seen at 2026-01-01T10:00:{n:02}Z") for n in range(10)], 9),
+    "new durations": ([sh("make", f'{{"output": "ok", "durationMs": {n}, "pid": {n}}}') for n in range(10)], 9),
+    "whole seconds": ([sh("make", f"Nothing to build. Finished in {n}s") for n in range(10)], 9),
+    "a new reason": ([step("hand_over", to="billing", handoffReason=word) for word in WORDS], 9),
+    "a note that counts": ([step("read", f"text\n[read {n} times]") for n in range(10)], 9),
+    "a footer that counts": ([step("read", f"text\n-- step {n} of 50 --") for n in range(10)], 9),
+    "a reminder": ([sh("ls", f"a\n<system-reminder>\n{n} left\n</system-reminder>") for n in range(10)], 9),
+    "long and noisy": ([sh("cat log", "a line\n" * 500 + f"took {n}.5s") for n in range(10)], 10),
+    "places in a parse error": ([step("put", f"Error: bad JSON at line 1 column {n}", v=n) for n in range(9)], 8),
+    "an error that quotes": ([step("edit", f"Error: no match for {w!r}", old=w) for w in WORDS], 8),
+    "one error, whatever the arguments": ([step("login", "Error: denied", flag=n) for n in range(9)], 8),
+    "a search that is broken": (
+        [sh(f"grep -r {w} src", "Exit code 1\ngrep: src: Permission denied") for w in WORDS],
+        8,
+    ),
+    "a missing file": ([sh("cat a", f"Exit code 1\ncat: a: No such file\njob {n}") for n in range(5)], 3),
+    "a failed check with no status": ([sh("test", "FAILED test_total")] * 5, 3),
+    "two failures by turns": (laps(4, lambda n: [sh(w, f"Exit code 2\n{w} on pty{n}") for w in ("up", "down")]), 7),
+    "a new explanation": ([step("bash", command="ls", description=word) for word in WORDS], 9),
+    "a new comment": ([sh(f"# look for {word}\nls") for word in WORDS], 9),
+    "reordering": ([step("search", words=WORDS[n:] + WORDS[:n]) for n in range(10)], 9),
+    "a reworded question": ([step("search", "Within 30 days.", query=each) for each in QUESTIONS], 9),
+    "one in Russian": ([step("search", "30 дней.", query=f"возврат {'да' * n}") for n in range(1, 11)], 9),
+    "one in Chinese": ([step("search", "三十天。", query=f"退款政策{each}") for each in "吗呢啊呀吧么嘛哦啦咧"], 9),
+    "guessing ids": ([step("get", f"Error: plan with id P{n} not found", id=f"P{n}") for n in range(10)], 9),
     "reads between failures": (laps(8, lambda n: [TEST, sh(f"cat {WORDS[n]}.py | head", WORDS[n])]), 9),
     "edits that change nothing": (laps(8, lambda n: [TEST, step("edit", "ok", old=n, new=n)]), 9),
     "edits that say so": (laps(8, lambda n: [TEST, step("edit", "No changes were made.", new=n)]), 9),
     "edits that undo each other": (laps(8, lambda n: [step("edit", "ok", old=n % 2, new=1 - n % 2), TEST]), 8),
     "paging from a shifted offset": (
         laps(5, lambda n: [page(n + at, min(n + at + 40, 120)) for at in (0, 40, 80)]),
-        10,
+        13,
     ),
-    "one long failure, whatever the fix": (laps(6, lambda n: [sh(f"fix {n} && test", LONG_FAILURE), sh(f"x {n}")]), 8),
+    "one long failure, whatever the fix": (laps(9, lambda n: [sh(f"fix {n} && test", LONG_FAILURE), sh(f"x {n}")]), 14),
     "one long failure after many edits": (laps(9, lambda n: [sh("test", LONG_FAILURE), sh(f"edit {n}")]), 14),
     "the same batch": ([[("read", {"path": word}, "Error: relative") for word in WORDS]] * 4, 3),
     "one search in one reply": ([A * 30], 1),
     "an error while running": ([step("read", "An error occurred while running the tool.")] * 6, 3),
     "a failure in building": ([sh("make", "Exit code 2\nbuilding a.o: no rule")] * 6, 3),
-    "polling a job that is done": ([sh("job status", "finished")] * 6, 3),
+    "polling a job that is done": ([sh("job status", "finished")] * 10, 9),
     "waiting for ever": ([sh("sleep 5; job status", "no news")] * 80, 63),
 }
 HONEST = {
@@ -135,6 +138,12 @@ HONEST = {
     "a file whole and then in parts": [page(0, 200), *(page(at, at + 20) for at in range(20, 200, 20))],
     "everything read once more": [step("read", word, path=word) for word in WORDS] * 2,
     "seven clicks in one reply": [step("click", "ok", x=1) * 7],
+    "eight scrolls, and then back": [step("scroll", "ok", to="down")] * 8 + [step("scroll", "ok", to="up")] * 8,
+    "a poll in German": [step("auftrag", "Läuft noch.", id=7)] * 7 + [step("auftrag", "Fertig.", id=7)],
+    "no output, in a harness's words": [
+        sh(f"rg {word}", "Error: terminó con el código 1, sin salida") for word in WORDS
+    ],
+    "a fixer that brings a count down": laps(7, lambda n: [sh("fix", "ok"), sh("lint", f"Exit code 1\n{9 - n} left")]),
     "a long text in parts": [f"Part {number}." for number in range(9)],
 }
 
@@ -170,7 +179,7 @@ def test_only_news_from_the_user_is_progress(turns, messages, turn):
 
 
 def test_patience_can_be_raised():
-    assert [first_act([A, B] * 6, guard) for guard in ("spiral=5", "spiral,patience=5")] == [8, 8]
+    assert [first_act([A, B] * 8, guard) for guard in ("spiral=5", "spiral,patience=5")] == [14, 14]
 
 
 def test_a_failing_call_between_reads_ends_in_a_stop():
@@ -208,19 +217,6 @@ def test_noise_goes_and_content_stays(time, pid, count):
     ]
 
 
-# Kinds that `spiral` was not built on. The manual gives the score, and these must never become more.
-MISJUDGED_CASES = [
-    "same-ticket-created-again.json",
-    "error-in-another-language.json",
-    "wait-in-another-language.json",
-    "one-reply-repeats-itself.json",
-    "same-click-fresh-refs.json",
-    "scroll-with-constant-receipt.json",
-    "page-past-the-end.json",
-    "greps-say-no-output.json",
-]
-
-
 @needs_data
 def test_the_cases_from_bug_reports_are_judged_as_the_manual_says():
     with (SHARED / "cases" / "expected.tsv").open() as file:
@@ -232,8 +228,8 @@ def test_the_cases_from_bug_reports_are_judged_as_the_manual_says():
         )
         is_right = turn is None if case["expect"] == "quiet" else turn is not None and turn <= int(case["by_turn"])
         wrong += [] if is_right else [case["file"]]
-    assert wrong == MISJUDGED_CASES
-    assert f"{len(cases) - len(wrong)} of {len(cases)}" in (ROOT / "docs" / "backtest.md").read_text()
+    assert wrong == []
+    assert f"all {len(cases)}" in (ROOT / "docs" / "backtest.md").read_text()
 
 
 CALLS = st.builds(
@@ -264,7 +260,7 @@ def test_a_run_that_makes_progress_scans_as_quiet():
 @pytest.mark.parametrize("shell", [in_gemini_cli, in_qwen_code])
 def test_what_a_coding_agent_says_of_every_command_is_neither_news_nor_a_failure(shell):
     assert first_act([shell("make", "no rule", 2, 800 + n) for n in range(6)]) == 3
-    assert first_act([shell("ls", "a.py", 0, 800 + n) for n in range(6)]) == 3
+    assert first_act([shell("ls", "a.py", 0, 800 + n) for n in range(10)]) == 9
     assert first_act([shell(f"grep -r {word} .", "", 1, 800) for word in WORDS]) is None
     passes = shell("test", "ok\n" * 90 + "9 passed", 0, 800)
     assert first_act(laps(30, lambda n: [sh(f"sed -i {n}d a"), passes])) is None
