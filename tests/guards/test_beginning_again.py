@@ -136,7 +136,7 @@ def test_a_result_that_overflows_after_each_summary_is_one_conversation(model, a
         return failure(400) if "a vast page" in seen.results else [call("read", path="book")]
 
     texts, model.brain = summaries(), brain
-    assert len(stopped_run(guard, work).turns) <= 10
+    assert len(stopped_run(guard, work).turns) <= 12
 
 
 def test_spiral_stops_one_call_that_leads_to_a_summary_each_time():

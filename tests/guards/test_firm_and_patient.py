@@ -100,10 +100,13 @@ def test_the_same_deed_is_refused_the_fourth_time_with_no_way_round(deed, receip
 @given(DEEDS, RECEIPTS, IDS)
 def test_a_deed_after_each_change_and_different_deeds_are_no_repeats(deed, receipt, new_id):
     name, args = deed
-    receipts = [receipt.replace("@", new_id(n)) for n in range(12)]
-    edits = [("edit", {"new": word}, "ok") for word in WORDS]
-    assert first_refusal([call for edit, text in zip(edits, receipts, strict=False) for call in (edit, (name, args, text))]) is None
-    assert first_refusal([(name, args | {"for": word}, text) for word, text in zip(WORDS, receipts, strict=False)]) is None
+    after_edits, different = [], []
+    for n, word in enumerate(WORDS):
+        text = receipt.replace("@", new_id(n))
+        after_edits += [("edit", {"new": word}, "ok"), (name, args, text)]
+        different.append((name, args | {"for": word}, text))
+    assert first_refusal(after_edits) is None
+    assert first_refusal(different) is None
 
 
 @given(st.sampled_from(["pop_message", "claimJob", "siguiente", "work"]), IDS, st.booleans())
