@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from replay.errors import GuardError
 from replay.guards.session import OnAction
 from replay.guards.spec import GuardLike
 from replay.integrations.frameworks import needing
@@ -21,6 +22,10 @@ def guards(
     Each run gets guards of its own. A stop raises `replay.Stopped`. Give run hooks of your own as `hooks`.
     """
     referee = Referee(*guards, error_pattern=error_pattern, on_action=on_action)
+    if guard := referee.withholding_guard:
+        raise GuardError(
+            f"guard {guard!r} cannot run in OpenAI Agents, whose hooks cannot withhold a tool. Drop withhold=true"
+        )
     with needing("openai-agents"):
         from replay.integrations.openai_agents import GuardHooks
     return GuardHooks(referee, hooks)

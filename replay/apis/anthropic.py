@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from types import MappingProxyType
 
-from replay.apis.base import Dialect, HistoryCopy, Stream, event_type, typed_event
+from replay.apis.base import Dialect, Flagged, HistoryCopy, Stream, event_type, typed_event
 from replay.apis.parts import Editor, WireResult, in_call_order, masked, text_of, tidy, tidy_content, tidy_settings
 from replay.model.entries import Event, Exchange
 from replay.model.turns import Part, ServerCall
@@ -24,6 +24,8 @@ THREAD_FIELDS = ("system", "tools", "thread")  # what the server keeps beside th
 KNOWN_PASSES = ("message", "compaction", "advisor_message")
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+TAKES_TOOL_CHANGES = "claude-opus-5"  # how the names of such models begin
 THINKING = ("thinking", "redacted_thinking")
 
 
@@ -139,6 +141,17 @@ class Anthropic(Dialect):
         if isinstance(system, list):
             return {**body, "system": [*system, self.text_part(text)]}
         return {**body, "system": f"{system}\n\n{text}" if system else text}
+
+    def restricted(self, body: Object, withheld: list[str], left: list[str], host: str | None) -> Flagged | None:
+        messages = self.history(body)
+        blocks = (block for message in messages if message.get("role") == "system" for block in _blocks(message))
+        agent_does_so = any(block.get("type") in ("tool_addition", "tool_removal") for block in blocks)
+        is_supported = host == "api.anthropic.com" and as_text(body.get("model")).startswith(TAKES_TOOL_CHANGES)
+        if not (agent_does_so or is_supported):
+            return None
+        removals = [{"type": "tool_removal", "tool": {"type": "tool_reference", "name": name}} for name in withheld]
+        flag = None if agent_does_so else TOOL_CHANGES_BETA
+        return {**body, "messages": [*messages, {"role": "system", "content": removals}]}, flag
 
     def after_rewrite(self, body: Object) -> tuple[Object, str | None]:
         # A thinking block's signature is bound to all that came before it.

@@ -5,6 +5,7 @@ A reply is a list of *parts*: content blocks, tool calls or output items, as the
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from urllib.parse import urlsplit
 
 from replay.apis.parts import Editor, WireResult, text_of, tidy
 from replay.model.builder import Draft, calls_in
@@ -15,6 +16,7 @@ from replay.model.usage import Extras, Usage, terms_in_path
 from replay.values import SHAPE_ERRORS, Json, Object, as_count, as_text
 
 Key = tuple[str, ...]  # what tells one reply from others
+Flagged = tuple[Object, str | None]  # a body, and the beta flag that it needs
 SYSTEM_FIELDS = ("instructions", "system")  # the settings that hold a system prompt
 
 
@@ -69,7 +71,9 @@ class Requests(ABC):
     def callable_tools(self, settings: Object) -> list[str]:
         """The tools that the model may call: those on offer, as far as the request's choice of tool allows."""
         chosen = self.chosen_tools(settings)
-        return [name for name in self.setup(settings).tools if chosen is None or name in chosen]
+        # A deferred tool is unknown to the model until a search finds it.
+        shown = (name for name, tool in self.setup(settings).tools.items() if not tool.get("defer_loading"))
+        return [name for name in shown if chosen is None or name in chosen]
 
     def chosen_tools(self, settings: Object) -> list[str] | None:
         """The only tools that the request lets the model call, if it narrows them down."""
@@ -78,16 +82,23 @@ class Requests(ABC):
             return [] if choice == "none" else None
         return [tool_name(each) for each in choice.get("allowed_tools", choice).get("tools", [choice])]
 
-    def withholding(self, body: Object, names: Collection[str], server: str | None = None) -> Object:
+    def withholding(self, body: Object, names: Collection[str], server: str | None = None) -> Flagged:
         """The body with which the model cannot call these tools, unless that leaves it none. `server` is a URL."""
         allowed = self.callable_tools(self.split(body)[0])
         left = [name for name in allowed if name not in names]
-        return self.with_only(body, names, left, server) if 0 < len(left) < len(allowed) else body
+        if not 0 < len(left) < len(allowed):
+            return body, None
+        withheld = [name for name in allowed if name in names]
+        host = urlsplit(server or "").hostname
+        return self.restricted(body, withheld, left, host) or (self.without_named_tools(body, withheld), None)
 
-    def with_only(self, body: Object, withheld: Collection[str], left: list[str], server: str | None) -> Object:
-        """The body that lets the model call what is `left`. Where the API has no restriction, the others are cut."""
+    def restricted(self, body: Object, withheld: list[str], left: list[str], host: str | None) -> Flagged | None:
+        """The body with the API's own restriction, which keeps the prompt cache. None unless the host surely has it."""
+        return None
+
+    def without_named_tools(self, body: Object, names: list[str]) -> Object:
         lists = {field: body[field] for field in ("tools", "functions") if body.get(field)}
-        return body | {field: tools_without(tools, withheld) for field, tools in lists.items()}
+        return body | {field: tools_without(tools, names) for field, tools in lists.items()}
 
     def secrets(self, body: Object) -> list[str]:
         """Credentials in the body."""
@@ -121,12 +132,22 @@ class Requests(ABC):
         return False
 
 
-def tool_name(tool: Object) -> str:
+def tool_name(tool: Object | str) -> str:
+    if isinstance(tool, str):  # a Python function, which some SDKs take as a tool
+        return tool
     return as_text(_definition_in(tool).get("name") or tool.get("type"))
 
 
 def tools_without(tools: list[Object], names: Collection[str]) -> list[Object]:
-    return [tool for tool in tools if tool_name(tool) not in names]
+    """A list of tools without those named, also in its namespaces. One that is left empty goes too."""
+    kept = []
+    for tool in tools:
+        if isinstance(tool, dict) and tool.get("type") == "namespace":
+            inner = tools_without(tool.get("tools") or [], names)
+            kept += [tool | {"tools": inner}] if inner else []
+        elif tool_name(tool) not in names:
+            kept.append(tool)
+    return kept
 
 
 def _definition_in(tool: Object) -> Object:

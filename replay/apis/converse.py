@@ -3,6 +3,7 @@
 import base64
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 
 from replay.apis.anthropic import BINDING_BETA
 from replay.apis.base import Dialect, Stream
@@ -154,6 +155,16 @@ class Converse(Dialect):
     def without_tools(self, settings: Object) -> Object:
         config = _without(settings.get("toolConfig") or {}, "tools")
         return _without(settings, "toolConfig") | ({"toolConfig": config} if config else {})
+
+    def chosen_tools(self, settings: Object) -> list[str] | None:
+        choice = (settings.get("toolConfig") or {}).get("toolChoice") or {}
+        return [as_text(choice["tool"].get("name"))] if "tool" in choice else None
+
+    def without_named_tools(self, body: Object, names: list[str]) -> Object:
+        kept = [tool for tool in body["toolConfig"]["tools"] if (tool.get("toolSpec") or {}).get("name") not in names]
+        # A cache point must follow a tool.
+        tools = list(dropwhile(lambda tool: "cachePoint" in tool, kept))
+        return body | {"toolConfig": body["toolConfig"] | {"tools": tools}}
 
     def append_system(self, body: Object, text: str) -> Object:
         return {**body, "system": [*(body.get("system") or ()), self.text_part(text)]}

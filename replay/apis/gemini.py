@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby, takewhile
 from urllib.parse import unquote
 
-from replay.apis.base import Dialect, HistoryCopy, Key, Stream
+from replay.apis.base import Dialect, Flagged, HistoryCopy, Key, Stream
 from replay.apis.gemini_pieces import with_whole_calls
 from replay.apis.parts import Editor, ResultEdit, WireResult, in_call_order
 from replay.model.entries import Event
@@ -34,6 +34,7 @@ RESUMES = "resumes"  # our name for it, in a request whose history ends with the
 
 # Google's Cloud clients ask for enums as numbers.
 AT_THE_LIMIT, MUST_CALL = ("MAX_TOKENS", "2"), ("ANY", "2")
+NEVER_CALLS = ("NONE", "3")
 MODALITIES = {"2": "IMAGE", "4": "AUDIO"}
 VERTEX_TIERS = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
 
@@ -172,8 +173,32 @@ class Gemini(Dialect):
         signed = [{**each, "parts": first_call_signed(each["parts"])} for each in self.history(body)]
         return {**body, "contents": signed}, None
 
+    def callable_tools(self, settings: Object) -> list[str]:
+        holder = camel(settings.get("config") or settings)
+        names, calling = [], _calling(holder)
+        for tool in listed(holder.get("tools")):
+            if isinstance(tool, str) and not tool.isidentifier():
+                return []  # the SDK's session with an MCP server, whose tools we are not shown
+            # Google's own tools, such as its search, are not called by name. Its SDK also takes Python functions.
+            functions = listed(camel(tool).get("functionDeclarations")) if isinstance(tool, dict) else [{"name": tool}]
+            names += [as_text(function.get("name")) for function in functions]
+        chosen = listed(calling.get("allowedFunctionNames")) or names
+        return [] if as_text(calling.get("mode")).upper() in NEVER_CALLS else [name for name in names if name in chosen]
+
+    def restricted(self, body: Object, withheld: list[str], left: list[str], host: str | None) -> Flagged | None:
+        holder = camel(body.get("config") or body)
+        calling = _calling(holder)
+        # The usual mode takes no list of names. VALIDATED does, and also lets the model answer in text.
+        mode = calling["mode"] if as_text(calling.get("mode")).upper() in MUST_CALL else "VALIDATED"
+        calling |= {"mode": mode, "allowedFunctionNames": left}
+        config = camel(holder.get("toolConfig") or {}) | {"functionCallingConfig": calling}
+        if "config" in body:  # the SDK's arguments
+            rest = {name: value for name, value in body["config"].items() if name != "toolConfig"}
+            return body | {"config": rest | {"tool_config": config}}, None
+        return holder | {"toolConfig": config}, None
+
     def needs_structure(self, settings: Object) -> bool:
-        calling = camel(camel(settings.get("toolConfig") or {}).get("functionCallingConfig") or {})
+        calling = _calling(settings)
         as_plain_text = _generation(settings).get("responseMimeType", "text/plain") == "text/plain"
         return as_text(calling.get("mode")).upper() in MUST_CALL or not as_plain_text
 
@@ -318,6 +343,10 @@ class Gemini(Dialect):
 def _generation(settings: Object) -> Object:
     # In the user's own loop, the settings are the SDK's arguments.
     return camel(settings.get("generationConfig") or settings.get("config") or {})
+
+
+def _calling(settings: Object) -> Object:
+    return camel(camel(settings.get("toolConfig") or {}).get("functionCallingConfig") or {})
 
 
 def _by_modality(usage: Object, side: str) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from replay.apis.base import Key, Stream
+from replay.apis.base import Flagged, Key, Stream
 from replay.apis.openai_chat import Chat
 from replay.apis.parts import Editor, WireResult, in_call_order, text_of
 from replay.model.entries import Event
@@ -94,8 +94,11 @@ class Ollama(Chat):
 
     def split(self, body: Object) -> tuple[Object, list[Object]]:
         # In the user's own loop, a tool may be a Python function, which only the SDK can describe.
-        tools = [tool for tool in body.get("tools") or () if isinstance(tool, dict)]
+        tools = [tool if isinstance(tool, dict) else {"function": {"name": tool}} for tool in body.get("tools") or ()]
         return super().split({**body, "tools": tools or None})
+
+    def restricted(self, body: Object, withheld: list[str], left: list[str], host: str | None) -> Flagged | None:
+        return None
 
     def secrets(self, body: Object) -> list[str]:
         return []

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from itertools import takewhile
 
-from replay.apis.base import Dialect
+from replay.apis.base import Dialect, Flagged, tool_name
 from replay.apis.parts import masked, tidy_settings
 from replay.model.turns import SYSTEM_ROLES
 from replay.model.usage import Extras, Usage, reported
@@ -41,6 +41,20 @@ class OpenAI(Dialect, ABC):
         if isinstance(choice, dict):  # one tool, or a choice of some
             choice = choice.get("allowed_tools", choice).get("mode", "required")
         return form.get("type", "text") != "text" or choice not in ("auto", "none")
+
+    def restricted(self, body: Object, withheld: list[str], left: list[str], host: str | None) -> Flagged | None:
+        choice, tools = body.get("tool_choice") or "auto", body.get("tools") or []
+        if isinstance(choice, dict):  # the agent's own list of allowed tools, which its server must therefore know
+            allowed = choice.get("allowed_tools", choice)
+            fewer = allowed | {"tools": [tool for tool in allowed["tools"] if tool_name(tool) in left]}
+            return body | {"tool_choice": fewer if allowed is choice else choice | {"allowed_tools": fewer}}, None
+        # Servers that copy the API ignore `allowed_tools`, or reject it.
+        named = {tool_name(tool): _reference_to(tool) for tool in tools if tool.get("type") in ("function", "custom")}
+        if not f".{host}".endswith(".api.openai.com") or not named.keys() >= {*left, *map(tool_name, tools)}:
+            return None
+        allowed = {"mode": choice, "tools": [named[name] for name in named if name not in withheld]}
+        spelt = {"allowed_tools": allowed} if self.history_field == "messages" else allowed
+        return body | {"tool_choice": {"type": "allowed_tools", **spelt}}, None
 
     def usage(self, reply: Object) -> Usage | None:
         usage = reply.get("usage")
@@ -89,6 +103,11 @@ class OpenAI(Dialect, ABC):
 def _number(value: Json) -> float:
     """A figure that servers spell in their own ways. What is no plain amount counts as none."""
     return value if type(value) in (int, float) and 0 < value < 1e15 else 0
+
+
+def _reference_to(tool: Object) -> Object:
+    kind, name = tool["type"], {"name": tool_name(tool)}
+    return {"type": kind, kind: name} if kind in tool else {"type": kind, **name}
 
 
 def leading_system(history: list[Object]) -> list[Object]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from replay.apis.base import Key, Stream, event_type, typed_event
+from replay.apis.base import Key, Stream, event_type, tools_without, typed_event
 from replay.apis.openai import (
     ADDITIONAL_TOOLS,
     OpenAI,
@@ -139,6 +139,14 @@ class Responses(OpenAI):
         rest = {name: value for name, value in super().without_tools(settings).items() if name != "system"}
         prompts = [each for each in settings.get("system", ()) if each.get("type") != ADDITIONAL_TOOLS]
         return rest | ({"system": prompts} if prompts else {})
+
+    def without_named_tools(self, body: Object, names: list[str]) -> Object:
+        items = [
+            item | {"tools": tools_without(item["tools"], names)} if item.get("type") == ADDITIONAL_TOOLS else item
+            for item in self.history(body)
+        ]
+        kept = [item for item in items if item.get("type") != ADDITIONAL_TOOLS or item["tools"]]
+        return super().without_named_tools(body, names) | ({} if kept == self.history(body) else {"input": kept})
 
     def append_system(self, body: Object, text: str) -> Object:
         history = self.history(body)

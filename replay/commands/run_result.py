@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from replay.runner.proxied_run import ProxiedRun
 
 SHOWN_PER_GUARD = 6
-PREPOSITIONS = {"advise": " on", "stop": " at"}  # between an action's verb and its call
+PREPOSITIONS = {"advise": " on", "stop": " at", "withhold": " after"}  # between an action's verb and its call
 
 
 @dataclass(frozen=True)

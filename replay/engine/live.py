@@ -184,15 +184,17 @@ class LiveModel:
             body = dialect.append_system(body, plan.append_system)
         if plan.model is not None:
             body = {**body, "model": plan.model}
+        flag = None
         if withheld := self._journal.history.withheld_from(request):
-            body = dialect.withholding(body, withheld, request.incoming.base)
+            body, flag = dialect.withholding(body, withheld, request.incoming.base)
         if body is not request.body:
             previous = request.previous_turn
             body = dialect.in_accepted_order(body, previous.model if previous and plan.model is None else "")
         if not plan.rewrites and not self._journal.history.is_rewritten(request.conversation):
             return body, None
         earlier = (turn.exchange for step in request.ancestry() for turn in step.turns if turn.exchange)
-        return dialect.after_rewrite(dialect.with_defaults(body, earlier))
+        body, beta = dialect.after_rewrite(dialect.with_defaults(body, earlier))
+        return body, ",".join(filter(None, (flag, beta))) or None
 
     def summary(self, request: AgentRequest, curation: Action) -> LiveCall:
         """The call that asks for a curation's summary."""
@@ -302,6 +304,8 @@ def admit_model_call(plan: Plan, request: AgentRequest, demand: Demand) -> str |
             f"the agent made a model call with {demand.unbounded}, so nothing bounds its cost. Spending is limited, "
             "so it was refused. Change that, or run without a budget and caps on spending"
         )
+    if request.acts_in_text and any(spec.withholds for spec in plan.guards):
+        return "The agent's calls are written in text, so withhold=true has no tool to withhold."
     if plan.guards and request.dialect.choices(settings) != 1:
         return "The agent asked for several choices, and the guards judged only the first."
     return None

@@ -44,6 +44,10 @@ class ModelHistory:
         """Whether a reply in the history may follow something else than it did when the model made it."""
         return self.unlike_recording or conversation in self._rewritten
 
+    def note_rewrite(self, conversation: int) -> None:
+        """For a withheld tool. Thinking is bound to the tools too, both now and when they are back."""
+        self._rewritten.add(conversation)
+
     def add_turn(self, turn: Turn) -> None:
         self._latest_turn[turn.conversation] = turn.number
 
@@ -57,7 +61,7 @@ class ModelHistory:
             self._refusals.setdefault(place, text_for(action))
         elif action.action == "withhold":
             self._withholdings.add(place)
-            self._rewritten.add(action.conversation)  # thinking is bound to the tools too, now and when they are back
+            self.note_rewrite(action.conversation)
         elif action.action == "advise":
             self._notes[place] = "\n".join(filter(None, (self._notes.get(place), advice_text(action.message))))
             if self._is_past(action.conversation, action.turn):

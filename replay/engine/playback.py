@@ -22,6 +22,7 @@ from replay.guards.trials import (
     PLAY_ENDS,
     TAPE_END,
     Disagreement,
+    as_told,
     by_user,
     decisions,
     disagreement,
@@ -373,13 +374,15 @@ class Playback:
         turn, recorded = self._recorded_at(request, point)
         shown = [*(point.actions if self._plan.guards else recorded), *edits]
         self.reported += [replace(action, turn=turn or action.turn, exact=self._exact) for action in shown]
-        replayed = [self._renumbered(action, request) for action in recorded]
+        replayed = [self._renumbered(as_told(action, self.tape.run), request) for action in recorded]
         if not self._plan.guards and not edits:
             return replayed
         fresh = [*edits, *([*by_user(replayed), *point.actions] if self._plan.guards else replayed)]
         if turn is None or request not in self._places:
             return fresh
         decided = [action for action in replayed if self._plan.forks or not only_ended_a_play(action)]
+        if self.is_play:  # no model reads a refusal, so today's words for it make no difference
+            decided = [replace(action, told=None) for action in decided]
         found = disagreement(fresh, decided, self._plan.masks.same_text)
         if found is None:
             return replayed
@@ -434,13 +437,7 @@ class Playback:
     def _renumbered(self, action: Action, request: AgentRequest) -> Action:
         edits = {(self._own_turn.get(turn, 0), call): text for (turn, call), text in action.edits.items()}
         turn = self._own_turn.get(action.turn, len(self._own_turn) + 1)
-        return replace(action, turn=turn, conversation=request.conversation, edits=edits, told=self._told(action))
-
-    def _told(self, action: Action) -> str | None:
-        """The words that the recorded model got for a refusal. They stand, whatever a guard would say today."""
-        turns = self.tape.run.turns[action.turn - 1 : action.turn] if action.action == "refuse" else ()
-        calls = (call for turn in turns for call in turn.calls)
-        return next((call.result for call in calls if call.position == action.call and call.refused), None)
+        return replace(action, turn=turn, conversation=request.conversation, edits=edits)
 
     def is_replayed(self, request: AgentRequest) -> bool:
         return request in self._places

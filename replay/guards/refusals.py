@@ -10,14 +10,13 @@ MOST_NAMED = 8  # other tools. A longer list only repeats what the model was off
 PLAIN_NAME = lazy_regex(r"[\w.:/-]{1,128}")  # any other name could pass for words of ours
 
 REFUSED = "Error: this call was refused and did not run. {message}"
-NO_WAY_ROUND = "Do not make this call again, and do not try to get round the refusal."
 TOOL_FAILS = "Error: {message} Do not call {tool} again. Use one of these instead: {others}."
 CALL_FAILS = "Do not make this call again. {ways}, or stop and explain what is blocking you."
 
 
 def refusal_text(message: str) -> str:
     """For a user's own refusal, a repeated deed, a limit or a stop. It suggests no other way."""
-    return f"{REFUSED.format(message=message)} {NO_WAY_ROUND}"
+    return REFUSED.format(message=message)
 
 
 def dead_end_text(message: str, tool: str, offered: Sequence[str] | None, has_other_uses: bool) -> str:
@@ -37,9 +36,9 @@ def dead_end_text(message: str, tool: str, offered: Sequence[str] | None, has_ot
 
 def offered_in(turn: Turn) -> list[str] | None:
     """The tools that the agent let the model call in a turn. None if the source does not say."""
-    if any(call.in_text for call in turn.calls) or not (turn.setup and turn.setup.tools):
+    if any(call.in_text for call in turn.calls):
         return None
     if turn.exchange and turn.exchange.request.api in DIALECTS:
         request = turn.exchange.request  # the agent's own, from which no tool was withheld
-        return DIALECTS[request.api].callable_tools(request.settings)
-    return list(turn.setup.tools)
+        return DIALECTS[request.api].callable_tools(request.settings) or None
+    return list(turn.setup.tools) if turn.setup and turn.setup.tools else None

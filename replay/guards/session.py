@@ -7,7 +7,7 @@ from typing import cast
 from replay.errors import GuardError, ReplayError, Stopped
 from replay.guards.base import Advise, Curate, Guard, NextTurn, Refuse, Stop, advice_text
 from replay.guards.refusals import dead_end_text, offered_in, refusal_text
-from replay.guards.spec import Spec, crash_report
+from replay.guards.spec import BUILT_IN, Spec, crash_report
 from replay.guards.withholding import Toolbox
 from replay.model.run import Action, Kind, Moment
 from replay.model.turns import ToolCall, Turn
@@ -110,8 +110,7 @@ class GuardSession:
             # Only its result showed it to be a call. That is too late for a verdict, but guards must count it.
             self.memory.with_calls.add(conversation)
             self._verdicts_on("before_call", call, call.turn, conversation)
-        if not call.went_wrong:
-            self._toolbox(conversation).worked.add(call.name)
+        self._toolbox(conversation).note_result(call)
         return self.take(self._verdicts_on("after_call", call, call.turn, conversation))
 
     def recorded_turn(self, upcoming: NextTurn, turn: Turn) -> Iterator[Action]:
@@ -222,9 +221,12 @@ class GuardSession:
         edits, summary = (dict(verdict.edits), verdict.summary) if isinstance(verdict, Curate) else ({}, None)
         where = (conversation, cast(Moment, method), call.position if call else None)
         message, told = str(verdict.message), None
-        if call and isinstance(verdict, Refuse) and verdict.dead_end:
+        if call and isinstance(verdict, Refuse):
             toolbox = self._toolbox(conversation)
-            told = dead_end_text(message, call.name, toolbox.offered, toolbox.has_other_uses(call))
+            if verdict.dead_end:
+                told = dead_end_text(message, call.name, toolbox.suggestible, toolbox.has_other_uses(call))
+            elif type(guard) not in BUILT_IN.values():
+                toolbox.forbidden.add(call.name)
         return Action(turn, spec.label, KINDS[type(verdict)], message, *where, edits, summary, told=told)
 
 

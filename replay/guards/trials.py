@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from replay.errors import Diverged, NotReachedError
 from replay.guards.base import NextTurn
-from replay.guards.session import GuardSession, refusals_in, stop_in
+from replay.guards.session import GuardSession, refusals_in, stop_in, text_for
 from replay.guards.spec import Spec
 from replay.model.entries import Bound, Exchange, SpendEstimate
 from replay.model.marks import matches_recorded
@@ -16,7 +16,13 @@ from replay.model.turns import Turn
 from replay.values import group_by
 
 MOMENTS = ("before_turn", "before_call", "after_call")
-PAST = {"refuse": "refused a call", "stop": "stopped the run", "advise": "gave advice", "curate": "curated"}
+PAST = {
+    "refuse": "refused a call",
+    "stop": "stopped the run",
+    "advise": "gave advice",
+    "curate": "curated",
+    "withhold": "withheld a tool",
+}
 
 # What stands in the place of a guard's name, in an action that no guard took.
 BUDGET = "--budget"  # the command had spent its money
@@ -80,7 +86,7 @@ def try_guards(run: Run, specs: Sequence[Spec]) -> GuardTrial:
         return GuardTrial(list(run.actions))
     actions: list[Action] = []
     diverged, exact, acted_anew = None, True, False
-    for turn, _, fresh, found in _compared(run, specs):
+    for turn, _, fresh, found in _compared(run, specs, run.actions):
         actions += [replace(action, exact=exact) for action in fresh]
         if found is not None:
             exact, acted_anew = False, acted_anew or bool(found.new)
@@ -91,19 +97,28 @@ def try_guards(run: Run, specs: Sequence[Spec]) -> GuardTrial:
 
 def first_departure(run: Run, specs: Sequence[Spec]) -> Departure | None:
     """None if the guards decide throughout as the recording's did."""
-    for turn, moment, _, found in _compared(run, specs):
+    for turn, moment, _, found in _compared(run, specs, [as_told(action, run) for action in run.actions]):
         if found is not None:
             return Departure(turn + (moment != "before_turn"), stop_in(found.new) is not None)
     return None
 
 
-def _compared(run: Run, specs: Sequence[Spec]) -> Iterator[tuple[int, str, list[Action], Disagreement | None]]:
+def as_told(action: Action, run: Run) -> Action:
+    """A recorded refusal with the words that the model got, whatever a guard would say today."""
+    turns = run.turns[action.turn - 1 : action.turn] if action.action == "refuse" else ()
+    results = (call.result for turn in turns for call in turn.calls if call.position == action.call and call.refused)
+    return replace(action, told=next(results, None))
+
+
+def _compared(
+    run: Run, specs: Sequence[Spec], actions: Sequence[Action]
+) -> Iterator[tuple[int, str, list[Action], Disagreement | None]]:
     """Each turn and moment at which these guards or the recorded ones act, with what these do."""
 
     def when(action: Action) -> tuple[int, int]:
         return action.turn, MOMENTS.index(action.moment)
 
-    fresh, recorded = group_by(decisions(run, specs), when), group_by(run.actions, when)
+    fresh, recorded = group_by(decisions(run, specs), when), group_by(actions, when)
     for turn, moment in sorted(fresh.keys() | recorded.keys()):
         now, then = fresh.get((turn, moment), []), recorded.get((turn, moment), [])
         yield turn, MOMENTS[moment], now, disagreement([*by_user(then), *now], then, matches_recorded)
@@ -155,6 +170,8 @@ def _same(recorded: Action, fresh: Action, same_text: SameText) -> bool:
         return False
     if fresh.action == "curate":
         return _same_curation(recorded, fresh, same_text)
+    if recorded.told and fresh.guard != USER and not same_text(recorded.told, text_for(fresh)):
+        return False
     return fresh.action == "stop" or same_text(recorded.message, fresh.message)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from replay.guards.calls import COMMAND_KEYS, identity
+from replay.guards.calls import COMMAND_KEYS, identity, is_error
 from replay.model.turns import ToolCall
 
 
@@ -12,6 +12,7 @@ class Toolbox:
 
     offered: list[str] | None = None  # in the latest turn. None where the host cannot tell
     worked: set[str] = field(default_factory=set)
+    forbidden: set[str] = field(default_factory=set)  # a user's own guard has refused a call of each
     refused_in: dict[int, int] = field(default_factory=dict)  # by a call's identity: the turn of its first refusal
     due: dict[str, str] = field(default_factory=dict)  # by tool: the label of the guard that withholds it
     withheld: dict[str, str] = field(default_factory=dict)  # the same, for the latest turn
@@ -23,6 +24,18 @@ class Toolbox:
         if not set(offered or ()) - self.withheld.keys():
             self.withheld = {}
         self.had_chance |= bool(self.withheld)
+
+    @property
+    def suggestible(self) -> list[str] | None:
+        return (
+            None
+            if self.offered is None
+            else [name for name in self.offered if name not in self.forbidden | self.due.keys()]
+        )
+
+    def note_result(self, call: ToolCall) -> None:
+        if call.name not in self.worked and not is_error(call):  # "no such file" is an answer too
+            self.worked.add(call.name)
 
     def has_other_uses(self, call: ToolCall) -> bool:
         """Whether the tool may well work with other arguments: it runs commands, or has worked before."""

@@ -60,6 +60,9 @@ def usable_specs(guards: Sequence[str]) -> list[Spec]:
     """Read the guards, and refuse any that would silently go wrong for want of what a hook is not shown."""
     specs = specs_for(guards)
     for spec in specs:
+        if spec.withholds:
+            reason = "a hook cannot change the tools that the model is offered. Drop withhold=true"
+            raise GuardError(f"guard {spec.label!r} cannot run in Claude Code: {reason}")
         kind = type(spec.make())
         if kind.calls_suffice or (kind.before_turn is Guard.before_turn and kind.after_turn is Guard.after_turn):
             continue

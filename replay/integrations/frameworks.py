@@ -4,6 +4,7 @@ All of them read results from the history just before the next model call. There
 calls however the tools raced, and are what the model gets, so the guards see what they would see in a recording.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from replay.integrations.referee import Referee
 from replay.model.turns import ToolCall
 from replay.model.usage import Usage
 
+THINKS_UNASKED = re.compile(r"claude-[a-z]+-[5-9]")
 NOT_HELD_BACK = "A guard refused this call, but it could not be held back. Do not make it again."
 
 
@@ -30,10 +32,20 @@ class FrameworkRun:
     def __init__(self, template: Referee) -> None:
         self.referee = template.for_new_run()
         self.refusals: dict[str, str] = {}  # of the last reply
+        self.tools: list[str] = []  # those that the agent offered last. Empty where the framework does not tell
         self._calls: list[ToolCall] = []
 
+    def tools_to_cut(self, model: str, has_thinking: bool) -> list[str]:
+        """The withheld tools that can be left out of the next request. A call of any other is only refused.
+
+        Claude's thinking is signed for the list of tools, and a framework's request cannot be mended for that.
+        """
+        withheld = self.referee.withheld
+        is_bound = "claude" in model.lower() and (has_thinking or THINKS_UNASKED.search(model))
+        return [] if is_bound or set(self.tools) <= set(withheld) else withheld
+
     def judge(self, calls: Iterable[ToolCall], text: str, usage: Usage | None, model: str = "") -> None:
-        rulings = self.referee.judge(calls, text=text, usage=usage, model=model)
+        rulings = self.referee.judge(calls, text=text, usage=usage, model=model, tools=self.tools)
         self._calls = [ruling.call for ruling in rulings]
         self.refusals = {call.id: refusal for call, refusal in rulings if refusal}
 

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.channels import UntrackedValue
 
+from replay.apis.base import tool_name
 from replay.apis.parts import ResultEdit
 from replay.errors import Stopped
 from replay.guards.refusals import refusal_text
@@ -93,10 +94,16 @@ def _since_reply(state: Any) -> list[Any]:
 
 
 def _checked_by_guards(request: Any) -> Any:
-    """The request, with the output limit that the caps need. Raises `Stopped`."""
+    """The request, without withheld tools, and with the output limit that the caps need. Raises `Stopped`."""
     if "replay_run" not in request.state:  # resumed at the model, so `after_model` begins the run
         return request
-    referee, model = request.state["replay_run"].run.referee, request.model
+    run, model = request.state["replay_run"].run, request.model
+    name = str(getattr(model, "model_name", None) or getattr(model, "model", None) or getattr(model, "model_id", ""))
+    run.tools = _callable_tools(request)
+    if run.referee.withheld:
+        blocks = (block for each in request.messages if isinstance(each, AIMessage) for block in each.content_blocks)
+        cut = run.tools_to_cut(name, any(block["type"] == "reasoning" for block in blocks))
+        request = request.override(tools=[each for each in request.tools if _name_of(each) not in cut])
     said = [each.text for each in _since_reply(request.state) if isinstance(each, HumanMessage)]
     field = next((name for name in ("max_tokens", "max_output_tokens") if hasattr(model, name)), "")
 
@@ -105,13 +112,23 @@ def _checked_by_guards(request: Any) -> Any:
         tools = [each if isinstance(each, dict) else convert_to_openai_tool(each) for each in request.tools]
         return request.system_message, tools, history
 
-    limit = referee.before_turn(
+    limit = run.referee.before_turn(
         "\n".join(said) if said else None,
-        model=str(getattr(model, "model_name", None) or getattr(model, "model", "")),
+        model=name,
         request=sent,
         max_tokens=request.model_settings.get(field or "max_tokens") or getattr(model, field, None),
     )
     return request.override(model_settings={**request.model_settings, field: limit}) if field and limit else request
+
+
+def _name_of(tool: Any) -> str:
+    return tool_name(tool) if isinstance(tool, dict) else str(tool.name)
+
+
+def _callable_tools(request: Any) -> list[str]:
+    names, choice = list(map(_name_of, request.tools)), request.tool_choice
+    forced = tool_name(choice) if isinstance(choice, dict) else choice
+    return [forced] if forced in names else names
 
 
 def _usage(reply: Any) -> Usage | None:

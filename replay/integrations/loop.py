@@ -31,7 +31,7 @@ from replay.model.entries import Exchange, Response, Result, SpendEstimate
 from replay.model.failures import error_text_for
 from replay.model.run import Action
 from replay.model.turns import ToolCall, Turn
-from replay.values import Json, Object, as_text
+from replay.values import Json, Object, as_text, canonical
 
 CAP_SHARE = 4  # a call with no output limit gets this part of a cap's rest, so that other threads can go on
 UNCOUNTED_RETRIES = 2  # as many as the SDKs make. Further ones may follow replies that the loop threw away
@@ -76,7 +76,7 @@ class Guards:
         self._lock = threading.RLock()
 
     def prepare(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments to send for the next model call, curated and limited as the guards say. Raises `Stopped`."""
+        """The arguments to send for the next model call, as the guards have changed them. Raises `Stopped`."""
         request = {name: list(value) if isinstance(value, Iterator) else value for name, value in request.items()}
         with self._lock:
             asked = self._read(plain(request))
@@ -85,12 +85,16 @@ class Guards:
                 request = asked.dialect.with_output_limit(request, limit)
             if not self._history.is_rewritten(asked.conversation):
                 return dict(request)
-            dialect = asked.dialect
-            curated, beta = dialect.after_rewrite(self._history.body_for(asked))
+            dialect, body, flag = asked.dialect, self._history.body_for(asked), None
+            if withheld := self._session.withheld_next(asked.conversation):
+                offered, (body, flag) = body, dialect.withholding(body, withheld)
+                request = _with_changes(request, offered, body)
+            earlier = (turn.exchange for step in asked.ancestry() for turn in step.turns if turn.exchange)
+            curated, beta = dialect.after_rewrite(dialect.with_defaults(body, earlier))
         changed = {name: curated[name] for name in (dialect.history_field, *THINKING_FIELDS) if name in curated}
-        if beta and (header := PROVIDERS[dialect.provider].beta_header):
+        if (flag or beta) and (header := PROVIDERS[dialect.provider].beta_header):
             headers = dict(request.get("extra_headers") or {})
-            flags = (headers.get(header), *request.get("betas", ()), beta)
+            flags = (headers.get(header), *request.get("betas", ()), flag, beta)
             changed["extra_headers"] = headers | {header: ",".join(filter(None, flags))}
         return {**request, **changed}
 
@@ -125,6 +129,8 @@ class Guards:
             judged, stop = self._session.judge(turn), self._session.stop
             if stop and stop.turn == turn.number and not stop_in(judged):  # the reply was cut
                 judged = [*judged, stop]
+            if self._session.withheld_next(turn.conversation):
+                self._history.note_rewrite(turn.conversation)
         batch = ToolBatch(turn, judged, self._after_call, lambda answers: _results_for(dialect, message, answers))
         return batch.run_async(run_tool) if inspect.iscoroutinefunction(run_tool) else batch.run(run_tool)
 
@@ -222,6 +228,23 @@ class Guards:
         if self._summarise is None:
             raise GuardError(f"{action.guard} needs a model: pass summarise=, a function from a prompt to a summary")
         return with_summary(action, self._summarise(self._history.summary_prompt(action, self._conversations.calls)))
+
+
+def _with_changes(given: Any, before: Object, after: Object) -> dict[str, Any]:
+    """The user's arguments, changed as their JSON was. What is kept stays as it is, such as a Python function."""
+    own = dict(given) if isinstance(given, Mapping) else {name: value for name, value in given if value is not None}
+    for name, value in after.items():
+        if value == before.get(name):
+            continue
+        if name == "config":  # Gemini's SDK
+            own[name] = _with_changes(own[name], before[name], value)
+            own[name].pop("toolConfig", None)
+        elif name == "tools":
+            originals = {canonical(plain(tool)): tool for tool in own[name]}
+            own[name] = [originals.get(canonical(tool), tool) for tool in value]
+        else:
+            own[name] = value
+    return own
 
 
 # Reading requests and replies

@@ -4,7 +4,7 @@ from itertools import takewhile
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from agents import FunctionTool, ItemHelpers, RunHooks, ToolGuardrailFunctionOutput, ToolInputGuardrail
+from agents import FunctionTool, Handoff, ItemHelpers, RunHooks, ToolGuardrailFunctionOutput, ToolInputGuardrail
 from agents.models import get_default_model
 
 from replay.apis.parts import ResultEdit, text_of
@@ -62,6 +62,11 @@ class GuardHooks(RunHooks):
         said = [text_of(item["content"]) for item in new if item.get("role") == "user"]
         tools = [each for each in agent.tools if isinstance(each, FunctionTool)]
         definitions = [(each.name, each.description, each.params_json_schema) for each in tools]
+        # A hook is not shown the tools of MCP servers, nor which tools are switched on just now.
+        is_known = not agent.mcp_servers and all(each.is_enabled is True for each in tools)
+        names = [*(each.name for each in agent.tools), *map(_handoff_name, agent.handoffs)]
+        forced = agent.model_settings.tool_choice
+        run.tools = [forced] if forced in names else names if is_known else []
         model = str(getattr(agent.model, "model", agent.model) or get_default_model())
         run.referee.before_turn(
             "\n".join(said) if said else None,
@@ -99,6 +104,10 @@ class GuardHooks(RunHooks):
         if context not in self._runs:
             self._runs[context] = _RunWithNotes(self._template)
         return self._runs[context]
+
+
+def _handoff_name(target: Any) -> str:
+    return str(target.tool_name if isinstance(target, Handoff) else Handoff.default_tool_name(target))
 
 
 def _add_gates(agent: Any) -> None:

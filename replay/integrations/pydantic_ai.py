@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelResponse, ToolReturnPart, UserPromptPart
+from pydantic_ai.messages import ModelResponse, ThinkingPart, ToolReturnPart, UserPromptPart
 
 from replay.integrations.frameworks import FrameworkRun, ResultInHistory
 from replay.integrations.referee import Referee
@@ -47,6 +47,7 @@ class GuardCapability(AbstractCapability):
         messages = request_context.messages
         parts = [part for message in _since_reply(messages) for part in message.parts]
         said = [_prompt_text(part) for part in parts if isinstance(part, UserPromptPart)]
+        self._withhold(request_context)
 
         def sent() -> object:
             setup = request_context.model_request_parameters
@@ -65,6 +66,18 @@ class GuardCapability(AbstractCapability):
             limited = {"max_tokens": min(limit, UNSTREAMED_TOKENS) if is_claude else limit}
             request_context.model_settings = {**(request_context.model_settings or {}), **limited}
         return request_context
+
+    def _withhold(self, request_context: Any) -> None:
+        setup, messages = request_context.model_request_parameters, request_context.messages
+        choice = (request_context.model_settings or {}).get("tool_choice")
+        chosen = choice if isinstance(choice, list) else getattr(choice, "function_tools", None)
+        shown = [name for name, tool in setup.tool_defs.items() if not tool.defer_loading]
+        self._run.tools = [name for name in shown if chosen is None or name in chosen]
+        if self._run.referee.withheld and chosen is None:  # a choice of tools must not name one that is absent
+            has_thinking = any(isinstance(part, ThinkingPart) for message in messages for part in message.parts)
+            cut = self._run.tools_to_cut(request_context.model.model_name, has_thinking)
+            kept = [tool for tool in setup.function_tools if tool.name not in cut]
+            request_context.model_request_parameters = replace(setup, function_tools=kept)
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         calls = [ToolCall(part.tool_name, part.args or {}, part.tool_call_id) for part in response.tool_calls]

@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from inspect import isroutine
 from typing import Any, NamedTuple
 
 from replay.commands.python_messages import python_messages
@@ -57,7 +58,17 @@ class Referee:
         self._turns = 0
         self._cleared: NextTurn | None = None  # the turn that may be made, until its reply comes
         self._prompt: str | None = None
+        self._tools: dict[str, None] | None = None
         self._running: dict[Place, list[Action]] = {}  # the calls with no result yet, and what was said of their turn
+
+    @property
+    def withheld(self) -> list[str]:
+        """The tools to leave out of the next model call, under `withhold=true`. A call of one is refused."""
+        return self._session.withheld_next(CONVERSATION)
+
+    @property
+    def withholding_guard(self) -> str | None:
+        return next((spec.label for spec in self._specs if spec.withholds), None)
 
     def for_new_run(self) -> "Referee":
         """A referee with the same guards and options, which remembers nothing."""
@@ -102,14 +113,26 @@ class Referee:
         text: str = "",
         usage: Usage | None = None,
         model: str = "",
+        tools: Iterable[str] | None = None,
     ) -> list[Ruling]:
-        """Judge the calls of one reply, in order. Each is a `ToolCall`, or a name and arguments (or their JSON)."""
+        """Judge the calls of one reply, in order. Each is a `ToolCall`, or a name and arguments (or their JSON).
+
+        `tools` are the names of all the agent's tools, also any that is `withheld`. They hold until others are given.
+        """
+        names = None if tools is None else list(tools)
+        if isinstance(tools, str) or not all(isinstance(name, str) for name in names or ()):
+            raise UsageError(f'give tools as a list of names, such as ["read", "search"], not as {clip(repr(tools))}')
         if usage is not None and not isinstance(usage, Usage):
             raise UsageError(f"give usage as replay.Usage(input_tokens, output_tokens), not {type(usage).__name__}")
         with self._lock:
             self.raise_if_stopped()
             number = self._turns + 1
             made = tuple(_call(each, number, position) for position, each in enumerate(calls))
+            self._tools = self._tools if names is None else dict.fromkeys(names)
+            if made and self._tools is None and (guard := self.withholding_guard):
+                raise GuardError(
+                    f"guard {guard!r} must know the agent's tools: give their names, as judge(calls, tools=)"
+                )
             if self._cleared is None:
                 self.before_turn(model=model)
             estimate = self._cleared.outlook if self._cleared else None
@@ -117,7 +140,7 @@ class Referee:
             # A cap counts a turn with no usage at its bound, which it finds in the exchange.
             exchange = Exchange(NO_REQUEST, Response(), CONVERSATION, outlook=estimate) if estimate else None
             turn = Turn(number, CONVERSATION, text or "", made, self._prompt, usage, model or asked_for)
-            turn = replace(turn, setup=Setup(asked_for), exchange=exchange)
+            turn = replace(turn, setup=Setup(asked_for, tools=self._tools or {}), exchange=exchange)
             self._turns, self._cleared, self._prompt = number, None, None
             if self._estimator:
                 self._estimator.count(turn)
@@ -184,6 +207,8 @@ def plain(value: Any) -> Json:
             return value.model_dump(mode="json", **options)
         except (ValueError, RuntimeError):  # it holds what is no JSON, as Gemini's config holds functions
             return plain(value.model_dump(**options))
+    if isroutine(value):  # a tool, in the SDKs of Gemini and Ollama
+        return value.__name__
     return value if isinstance(value, str | int | float | None) else str(value)
 
 

@@ -55,10 +55,10 @@ def played(task):
     return actions
 
 
-def run_in(host, tasks, monkeypatch):
+def run_in(host, tasks, monkeypatch, script="guarded.py"):
     """The framework's own packages come first, and ours after them."""
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), os.environ["PYTHONPATH"]]))
-    script = str(ROOT / "tests" / "agents" / "guarded.py")
+    script = str(ROOT / "tests" / "agents" / script)
     start = f"import runpy, site; site.addsitedir({sysconfig.get_path('purelib')!r}); runpy.run_path({script!r})"
     done = subprocess.run([python_with(*FRAMEWORKS), "-c", start, host, *tasks], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -153,3 +153,22 @@ def test_mcp_tools_of_openai_agents_are_guarded_beside_the_users_own_hooks(resul
 def test_a_cap_under_openai_agents_makes_no_call_whose_longest_reply_would_pass_it(results_in):
     outcomes, _ = results_in("openai_agents")
     assert outcomes["unlimited"]["stopped"] == [1, "max-cost=0.1"]  # 16,384 tokens of gpt-4o cost $0.16
+
+
+def test_a_framework_names_its_other_tools_and_withholds_one(model, monkeypatch):
+    def offered(seen):
+        return [tool.get("function", tool)["name"] for tool in seen.body["tools"]]
+
+    def blinkered(seen):
+        if len(seen.steps) > 3:
+            return [say("Done.")]
+        return [call("read", path="bad") if "read" in offered(seen) else call("fetch", path="copy")]
+
+    model.brain = blinkered
+    outcomes = run_in("all", [], monkeypatch, "withholding.py")
+    for host in HOSTS:
+        requests = [seen for seen in model.seen if seen.prompts == [host]]
+        assert "fetch" in requests[2].results[1], host
+        if host != "openai_agents":
+            assert list(map(offered, requests[2:])) == [["read", "fetch"], ["fetch"], ["read", "fetch"]], host
+            assert outcomes[host] == [[2, "refuse"], [3, "refuse"], [3, "withhold"]], host

@@ -49,24 +49,28 @@ def client_for(api, **options):
     return openai.OpenAI(**options)
 
 
-def request_for(api, history, system="Be brief.", model="claude-haiku-4-5"):
+def request_for(api, history, system="Be brief.", model="claude-haiku-4-5", names=("read",), settings=None):
+    return _request_for(api, history, system, model, names) | (settings or {})
+
+
+def _request_for(api, history, system, model, names):
     if api == "anthropic":
-        tools = [{"name": "read", "description": "Read a file.", "input_schema": SCHEMA}]
+        tools = [{"name": name, "description": "Read a file.", "input_schema": SCHEMA} for name in names]
         return {"model": model, "max_tokens": 200, "system": system, "tools": tools, "messages": history}
-    tool = {"name": "read", "description": "Read a file.", "parameters": SCHEMA}
+    tools = [{"name": name, "description": "Read a file.", "parameters": SCHEMA} for name in names]
     if api in ("chat", "ollama"):
         messages = [{"role": "system", "content": system}, *history]
         return {
             "model": model,
             **({"max_completion_tokens": 200} if api == "chat" else {"options": {"num_predict": 200}}),
-            "tools": [{"type": "function", "function": tool}],
+            "tools": [{"type": "function", "function": tool} for tool in tools],
             "messages": messages,
         }
     return {
         "model": model,
         "max_output_tokens": 200,
         "instructions": system,
-        "tools": [{"type": "function", **tool}],
+        "tools": [{"type": "function", **tool} for tool in tools],
         "input": history,
     }
 

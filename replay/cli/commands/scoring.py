@@ -17,6 +17,7 @@ from replay.guards.spec import BUILT_IN, usage_of
 T = TypeVar("T")
 MORE = """\
 Every guard also takes exempt=TOOL+TOOL, and one that is kept per conversation takes reset=user.
+With withhold=true, spiral, no-retry and repeat keep a tool from the model for a turn if it makes a refused call again.
 For a guard of your own, give file.py:Name, a subclass of replay.Guard."""
 
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...", shell_complete=completion.paths)
