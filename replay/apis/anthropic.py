@@ -56,6 +56,17 @@ class AnthropicStream(Stream):
                     break
         return None
 
+    def cut_arguments(self, events: Sequence[Event], reply: Object) -> str:
+        if reply.get("stop_reason") != "max_tokens":
+            return ""
+        pieces: list[str] = []
+        for event in events:
+            if event_type(event) == "content_block_start":
+                pieces = []
+            elif event_type(event) == "content_block_delta":
+                pieces.append(as_text(event.data["delta"].get("partial_json")))
+        return "".join(pieces)
+
     def is_last(self, event: Event) -> bool:
         return event_type(event) == "message_stop"
 

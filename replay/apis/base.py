@@ -369,6 +369,10 @@ class Stream(ABC):
     def assemble(self, events: Sequence[Event]) -> Object | None:
         """The reply that a stream adds up to, or None if it broke off or carried an error."""
 
+    def cut_arguments(self, events: Sequence[Event], reply: Object) -> str:
+        """The unfinished arguments of a reply's last call, where `assemble` has to leave them out."""
+        return ""
+
     @abstractmethod
     def is_last(self, event: Event) -> bool: ...
 
@@ -473,5 +477,6 @@ class Dialect(Requests, Messages, Replies, Metering, ServerState):
             parts=parts,
             exchange=exchange,
             attachments=(*given, *made),
+            cut_arguments=self.stream.cut_arguments(exchange.response.events or (), exchange.reply),
         )
         return draft.finished(calls_in(parts, exchange.turn), setup)

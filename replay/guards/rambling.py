@@ -63,7 +63,7 @@ class Rambles:
         if turn.prompt and (prompt := turn.prompt[-PROMPT_LENGTH:]) not in self._prompts:
             self._prompts.append(prompt)
         # A model that went on to a whole call has found its own way out.
-        ramble = _in_call(turn.calls[-1]) if turn.calls else _in_words(turn)
+        ramble = _in_call(turn.calls[-1], turn.cut_arguments) if turn.calls else _in_words(turn)
         return None if ramble is None or any(_asks_for(each, ramble) for each in self._prompts) else ramble
 
 
@@ -74,11 +74,12 @@ def _in_words(turn: Turn) -> Ramble | None:
     return thought._replace(in_thinking=True) if thought and (thought.is_broken or not turn.text.strip()) else None
 
 
-def _in_call(call: ToolCall) -> Ramble | None:
-    if len(call.signature) < SHORTEST:
+def _in_call(call: ToolCall, cut_arguments: str) -> Ramble | None:
+    if len(cut_arguments or call.signature) < SHORTEST:
         return None
-    if isinstance(call.args, str) and call.args.lstrip().startswith("{"):  # JSON that was never closed
-        ramble = _in_text(ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", call.args))
+    written = call.args or cut_arguments
+    if isinstance(written, str) and written.lstrip().startswith("{"):  # JSON that was never closed
+        ramble = _in_text(ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", written))
         return ramble and ramble._replace(call=call)
     # Whole arguments may be a file of equal lines, or filler. Some clients do close the JSON of a call that was cut.
     text = max((text for _, text in texts_in(call.args)), key=len, default="")

@@ -35,6 +35,7 @@ class Draft:
     exchange: Exchange | None = None
     attachments: tuple[str, ...] = ()
     asides: tuple[Aside, ...] = ()
+    cut_arguments: str = ""
 
     def finished(self, calls: tuple[ToolCall, ...], setup: Setup | None = None) -> Turn:
         return Turn(
@@ -54,6 +55,7 @@ class Draft:
             extras=self.extras,
             attachments=self.attachments,
             asides=self.asides,
+            cut_arguments=self.cut_arguments,
         )
 
 

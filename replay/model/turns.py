@@ -126,6 +126,8 @@ class Turn:
     # What a log has that a cassette keeps in its requests. Images are base64, by the digest in their label.
     asides: tuple[Aside, ...] = field(default=(), repr=False, compare=False)
     images: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    # What the last call's arguments had come to when the output limit cut them, if the call itself does not keep that.
+    cut_arguments: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.usage and not reported(self.usage):

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replay
+from replay.apis.anthropic import AnthropicStream
 from replay.guards.rambling import Rambles
-from replay.model.turns import Turn
+from replay.model.turns import ToolCall, Turn
 
 from harness import ROOT, as_json, report
 
@@ -160,6 +161,17 @@ def test_the_guard_acts_and_show_names_it(messages, action, name):
 def test_a_reply_that_gets_somewhere_is_left_alone(messages):
     assert saved(*messages) == []
     assert as_json("show run.json")["spirals"] == []
+
+
+def test_a_stream_tells_the_arguments_that_anthropics_reply_leaves_out():
+    stream, call = AnthropicStream(), {"type": "tool_use", "id": "c1", "name": "write", "input": {"text": LINE * 400}}
+    events = stream.events({"content": [{"type": "text", "text": "Here."}, call], "stop_reason": "max_tokens"})
+    delta = events[-4].data["delta"]
+    delta["partial_json"] = cut(delta["partial_json"])
+    reply = stream.assemble(events)
+    assert reply["content"][-1]["input"] == {}
+    turn = Turn(1, calls=(ToolCall("write", {}),), cut_arguments=stream.cut_arguments(events, reply))
+    assert Rambles().in_turn(turn).text == LINE.strip()
 
 
 def test_one_ramble_given_again_and_again_is_one_spiral():

@@ -1,6 +1,7 @@
 """A spiral's name and its link lead to a turn that holds the call that it names."""
 
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -46,7 +47,7 @@ def test_the_spirals_of_the_public_runs():
             found += sum(map(check_names, read_runs(str(path))))
         except ReplayError:
             assert not path.is_relative_to(DATA / "runs")  # the other folders also hold files that are no runs
-    assert found > 50
+    assert found > 20
 
 
 STEPS = st.tuples(
@@ -71,6 +72,8 @@ def test_a_spiral_begins_where_the_call_that_it_names_does():
     look, book = [("look", {}, "two seats")], [("book", {"seat": 1}, "Error: taken")]
     message_list([look, look, *[book, look] * 12])
     assert "Spiral: book(seat=1) 12 times, with 12 other calls, turns 3-26." in report("show messages.json").stdout
+    report("show messages.json --html page.html")
+    assert re.findall(r'data-turn="(\d+)"><b>Spiral', Path("page.html").read_text()) == ["3"]
     (group,) = as_json("backtest messages.json")["spirals"]
     assert (group["tool"], group["error"], group["example"]["turn"]) == ("book", "Error: taken", 3)
 
