@@ -17,15 +17,14 @@ LOOKING_TOOLS = lazy_regex(
     "read|get|list|search|view|find|show|look|lookup|fetch|query|describe|inspect|status|glob|grep|ls|cat|browse|think"
 )
 LOOKING_PROGRAMS = lazy_regex(
-    "sed -n|e?grep|rg|ag|find|ls|tree|cat|head|tail|less|nl|wc|pwd|cd|echo|which|stat|sort|uniq|cut|awk|ps|du|df"
+    "sed -n|[efp]?grep|rg|ag|ack|find|ls|tree|cat|head|tail|less|nl|wc|pwd|cd|echo|which|stat|sort|uniq|cut|awk|ps|du|df"
     "|diff|log|show|status|blame|view"
 )
 CHANGING_TOOLS = lazy_regex("and|replace|write|edit|update|create|delete|remove|add|set|save|run|execute|send")
-DEEDS = lazy_regex("create|send|post|place|submit|publish|reply|book|buy|purchase|pay|charge|refund")
-# These take the next thing, or move about. Equal calls are meant to bring a new id each time.
-STEPS = lazy_regex(
-    "next|pop|dequeue|take|claim|lease|receive|consume|pull|poll|get|generate|allocate|random|scroll|click|press|keys?"
-)
+DEEDS = lazy_regex("create|send|post|place|submit|publish|reply|book|buy|purchase|pay|checkout|charge|refund")
+# Equal calls of these are meant to bring a new id each time: they take the next thing, or move about.
+TAKES = lazy_regex("next|pop|dequeue|take|claim|lease|receive|consume|poll|get|keys")
+MOVES = lazy_regex("pull|generate|allocate|random|scroll|click|press|key")
 WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 QUOTED = lazy_regex(r"""'[^']*'|"[^"]*"|\d?>&\d|\d?> ?/dev/null""")
 WRITES = lazy_regex(r">|\$\(|`|\s-(?:delete|exec|ok)\b")
@@ -53,8 +52,10 @@ ERROR_LABEL = lazy_regex(
     r"""(?:\A\W{0,4}|["'])
         (?: (?:erreur|échec|fehler|errore|erro|fout|fel|feil|fejl|virhe|błąd|chyba|hiba|eroare|hata|lỗi|kesalahan
               |ошибка|помилка|σφάλμα|خطأ|خطا|שגיאה|त्रुटि|ข้อผิดพลาด)(?!\w)[^:\n"',.]{0,30}
-          | [^\0-\x7f]{0,8}?(?<![无無没沒有])(?:错误|錯誤|失败|失敗|エラー|오류|실패)[^\0-\x7f]{0,8}? )
-        ["']?\ ?[:\uff1a]\ ?["']?(?!null|none|false)[^\W\d]""",
+          | (?:\w{1,8}?\ ?)??(?<![无無有])(?:错误|錯誤|失败|失敗|エラー|오류|실패)\w{0,8}? )
+        ["']?\ ?[]:\uff1a】]\ ?["']?
+        (?:[^\W\d][\w'\u2019-]*\ \w|\w*[\u3040-\u9fff]{4})  # a sentence follows, and no mere "none"
+    """,
     re.VERBOSE | re.IGNORECASE,
 )
 # For harnesses that give no exit status.
@@ -117,14 +118,14 @@ def is_deed(call: ToolCall) -> bool:
 @once_per_signature
 def may_be_deed(call: ToolCall) -> bool:
     """Whether it is a deed, or gives a tool of any name more than a queue's name: a text, or several values."""
-    if is_deed(call) or _command(call):
+    if is_deed(call) or _command(call) or any(map(MOVES.fullmatch, _purpose(call))):
         return is_deed(call)
     values = [text for _, text in texts_in(call.args)]
     return _hands_over(call) and (len(values) > 1 or any(map(_is_phrase, values)))
 
 
 def _hands_over(call: ToolCall) -> bool:
-    return bool(call.args) and not (only_looks(call) or pauses(call) or any(map(STEPS.fullmatch, _purpose(call))))
+    return bool(call.args) and not (only_looks(call) or pauses(call) or any(map(TAKES.fullmatch, _purpose(call))))
 
 
 @once_per_signature
@@ -166,17 +167,17 @@ def texts_in(value: Json, path: str = "") -> Iterator[tuple[str, str]]:
 def rewords(now: ToolCall, before: Json) -> bool:
     """Whether a call says in other words what the last one said.
 
-    That is a question that keeps a word of the last, or a list in which an item does so while others stay as they
+    That is a question that keeps a word of the last, or a list in which an item is reworded while others stay as they
     were. Anything else with other words is another deed, like a second message.
     """
     old, new = list(texts_in(before)), list(texts_in(now.args))
     if _command(now) or [path for path, _ in old] != [path for path, _ in new]:
         return False
     changed = [(path, was, text) for (path, was), (_, text) in zip(old, new, strict=True) if was != text]
-    if not all(_is_phrase(was) and _is_phrase(text) and _stems(was) & _stems(text) for _, was, text in changed):
+    if not all(_is_phrase(was) and _is_phrase(text) for _, was, text in changed):
         return False
     if only_looks(now):
-        return all(NUMBER.findall(was) == NUMBER.findall(text) for _, was, text in changed)
+        return all(_asks_the_same(was, text) for _, was, text in changed)
     kept = {path for (path, was), (_, text) in zip(old, new, strict=True) if was == text and "[]" in path}
     return all(path in kept for path, _, _ in changed)
 
@@ -190,8 +191,15 @@ def _is_phrase(text: str) -> bool:
     return len(text) <= LONGEST_PHRASE and bool(PROSE.fullmatch(text) or UNSPACED.search(text))
 
 
+def _asks_the_same(one: str, other: str) -> bool:
+    stems, other_stems = _stems(one), _stems(other)
+    # Without spaces, one word makes several stems, and a shared "Ltd" must not be enough.
+    enough = min(len(stems), len(other_stems)) // 2 if UNSPACED.search(one) else 0
+    return len(stems & other_stems) > enough and NUMBER.findall(one) == NUMBER.findall(other)
+
+
 def _stems(text: str) -> set[str]:
-    pieces = {run[at : at + 3] for run in UNSPACED.findall(text) for at in range(len(run) - 1)}
+    pieces = {run[at : at + 3] for run in UNSPACED.findall(text) for at in range(len(run) - 2)}
     return pieces | {word[:5] for word in LONG_WORD.findall(UNSPACED.sub(" ", text).lower())}
 
 

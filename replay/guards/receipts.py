@@ -17,9 +17,10 @@ FEWEST_HANDLES = 3
 SHORT_PAGE = 2000  # characters. A longer result is searched for handles only if there is a reason to expect them
 
 TOKEN = lazy_regex(r"[A-Za-z0-9]+(?:[_.-][A-Za-z0-9]+)*")
+TOKEN_PART = lazy_regex(r"[A-Za-z0-9]+")
 RANDOM = lazy_regex(r"\d|[a-z][A-Z]")
 AMOUNT = lazy_regex(r"[\d.]+[A-Za-z]{0,3}")
-DATE = lazy_regex(r"\d{4}-\d\d-\d\d")
+CLOCK = lazy_regex(r"\b(?:\d\d?:\d\d|\d{4}-\d\d-\d\d)\b")
 ID_LABEL = lazy_regex(
     r"""(?:(?:(?<![a-z])(?i:id|key|code|ref|reference|number|n[or])|Id|Number)["']?[:=. ] ?["']?|[#№]|[a-z]/)\Z"""
 )
@@ -34,6 +35,7 @@ POSITION = lazy_regex(
         [^\s"',&}\]]+""",
     re.VERBOSE | re.IGNORECASE,
 )
+LIST_OF_OBJECTS = lazy_regex(r"\[\s*\{")
 LIST_WITH_ITEMS = lazy_regex(r"""\[\s*[\[{"'\d]""")
 
 
@@ -45,42 +47,43 @@ class Receipt(NamedTuple):
     numbers: tuple[int, ...]  # those with no label to say whether they are ids or amounts
 
     def only_renumbers(self, before: "Receipt") -> bool:
-        """Whether it is the receipt before, with a new id."""
-        steps = (0 < now - was < SERIAL_STEP * was for was, now in zip(before.numbers, self.numbers, strict=False))
-        return self.form == before.form and (self.ids != before.ids or any(steps))
+        """Whether it is the receipt before, with a new id. An amount that has changed, such as a backlog, is news."""
+        changes = [(was, now) for was, now in zip(before.numbers, self.numbers, strict=False) if was != now]
+        are_serial = all(0 < now - was < SERIAL_STEP * was for was, now in changes)
+        return self.form == before.form and are_serial and (self.ids != before.ids or bool(changes))
 
 
 @once_per_call
 def receipt_of(call: ToolCall) -> Receipt | None:
     """The receipt of a call that may have ordered, filed or sent something, or None for any other call."""
-    text = call.result or ""
-    if len(text) > LONGEST_RECEIPT or DIGEST in text or not calls.may_be_deed(call) or calls.fails(call):
+    result = call.result or ""
+    if len(result) > LONGEST_RECEIPT or DIGEST in result or not calls.may_be_deed(call) or calls.fails(call):
         return None
-    # A scroll may come with the id of its request. Only for a sure deed does such an id name something made.
-    text = text if calls.is_deed(call) else gist(text)
-    ids, numbers = list[str](), list[int]()
+    text, ids, numbers = CLOCK.sub("", gist(result)), list[str](), list[str]()
 
     def taken_out(found: re.Match[str]) -> str:
         token, before = found[0], text[max(found.start() - 16, 0) : found.start()]
-        is_code = RANDOM.search(token) is not None
-        if not (is_code or (before.endswith(('"', "'", ": ", "=")) and ID_LABEL.search(before))):
-            return token
         if _is_id(token, before, call.name):
             ids.append(token)
         elif token.isdigit():
-            numbers.append(int(token))
+            numbers.append(token)
+        else:
+            return token
         return "0"
 
-    return Receipt(fingerprint(TOKEN.sub(taken_out, text)), fingerprint(*ids), tuple(numbers))
+    form, all_ids = fingerprint(TOKEN.sub(taken_out, text)), set(TOKEN_PART.findall(" ".join(ids)))
+    # A scroll may come with the id of its request. Only for a sure deed does such noise name something that was made.
+    named = [result] if calls.is_deed(call) else ids
+    return Receipt(form, fingerprint(*named), tuple(0 if each in all_ids else int(each) for each in numbers))
 
 
 def _is_id(token: str, before: str, tool: str) -> bool:
-    """Whether a code names something. In "ticket 7" it does, if the tool is `create_ticket`."""
-    if ID_LABEL.search(before) or calls.words_in(tool).intersection(before.lower().split()[-1:]):
+    """Whether a word or number names something. In "ticket 7" it does, if the tool is `create_ticket`."""
+    if not RANDOM.search(token):
+        return before.endswith(('"', "'", ": ", "=")) and ID_LABEL.search(before) is not None
+    if ID_LABEL.search(before) or calls.words_in(tool).intersection(TOKEN_PART.findall(before.lower())[-1:]):
         return True
-    if AMOUNT.fullmatch(token):
-        return len(token.partition(".")[0]) > LONGEST_AMOUNT
-    return not DATE.match(token)
+    return not AMOUNT.fullmatch(token) or len(token.partition(".")[0]) > LONGEST_AMOUNT
 
 
 class FreshHandles:
@@ -123,7 +126,7 @@ def _rows_mark(call: ToolCall) -> int | None:
     text = call.result or ""
     if not POSITION.search(call.signature[: calls.LONGEST_PHRASE]):
         return None
-    has_rows = LIST_WITH_ITEMS.search(text) or (text.count("\n") > 1 and "[]" not in text)
+    has_rows = LIST_OF_OBJECTS.search(text) if "[]" in text else LIST_WITH_ITEMS.search(text) or text.count("\n") > 1
     if not has_rows or calls.says_not_there(text):
         return None
     return fingerprint(POSITION.sub("", call.signature), gist(POSITION.sub("", text)))

@@ -144,6 +144,8 @@ STUCK = {
     "a page in an address": ([("sh", {"command": f"curl 'h/a?page={n}'"}, "[1, 2]") for n in range(12)], 9),
     "a small ticket number": ([("create_ticket", {"title": "Leak"}, f"Made ticket {n}.") for n in range(6)], 4),
     "a message's id": ([("send", {"to": "a"}, f'{{"message_id": "m{n}"}}') for n in range(6)], 4),
+    "a pull request": ([("create_pull_request", {"head": "a"}, f'{{"request": {n}}} 9:0{n}') for n in range(6)], 4),
+    "a list that is only reworded": ([("plan", {"steps": [f"Do {w} it", "Test it"]}, "ok") for w in WORDS], 9),
     "two deeds by turns": ([(name, ORDER, f"#{n}") for n in range(6) for name in ("book", "pay")], 7),
     **{
         f"an error in {language}": ([("lookup", {"name": word}, text) for word in WORDS], 8)
@@ -158,6 +160,12 @@ STUCK = {
 }
 HONEST = {
     "empty pages": pages(lambda n: []),
+    "empty pages that quote a filter": [("scan", {"page": n}, '{"rows": [], "where": ["late"]}') for n in range(12)],
+    "a backlog that falls": [("send_batch", {"size": 50}, f"batch b{n}x, {900 - 50 * n} left") for n in range(12)],
+    "no errors, in Chinese": [("save", {"name": word}, '{"状态": "成功", "错误": "无"}') for word in WORDS],
+    "firms that are not found": [
+        ("lookup", {"name": f"{each * 4}有限公司"}, "未找到") for each in "甲乙丙丁戊己庚辛壬癸"
+    ],
     "pages with new rows": pages(lambda n: [n]),
     "one page after another is handled": [("render", {"page": n}, f"Page {n} is done.") for n in range(12)],
     "records that are alike": [("get", {"id": n}, json.dumps({"id": n, "roles": ["user"]})) for n in range(12)],
