@@ -17,8 +17,8 @@ LOOKING_TOOLS = lazy_regex(
     "read|get|list|search|view|find|show|look|lookup|fetch|query|describe|inspect|status|glob|grep|ls|cat|browse|think"
 )
 LOOKING_PROGRAMS = lazy_regex(
-    "sed -n|[efp]?grep|rg|ag|ack|find|ls|tree|cat|head|tail|less|nl|wc|pwd|cd|echo|which|stat|sort|uniq|cut|awk|ps|du|df"
-    "|diff|log|show|status|blame|view"
+    "sed -n|[efp]?grep|rg|ag|ack|find|ls|tree|cat|head|tail|less|nl|wc|pwd|cd|echo|which|stat|sort|uniq|cut|awk|ps"
+    "|du|df|diff|log|show|status|blame|view"
 )
 CHANGING_TOOLS = lazy_regex("and|replace|write|edit|update|create|delete|remove|add|set|save|run|execute|send")
 DEEDS = lazy_regex("create|send|post|place|submit|publish|reply|book|buy|purchase|pay|checkout|charge|refund")

@@ -106,7 +106,7 @@ class Spiral(Guard):
         if self._is_asked_for(call):
             return None
         if self._setbacks.is_done(identity, twins):
-            return Refuse(f"{call.name} has already done this, more than once. Another call would only do it again.")
+            return Refuse(f"{call.name} has already done this, more than once. Do not repeat it.")
         if identity in still.calls and self._has_had_its_chance(identity):
             reason = f"{call.name} keeps giving the same result for these arguments, and nothing else has changed."
             return Refuse(reason, dead_end=still.calls[identity] or calls.only_looks(call))
