@@ -31,6 +31,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/bisect_simulation.py
 	$(BIN)/python benchmarks/flaky_check_simulation.py
 	$(BIN)/python benchmarks/verdict_simulation.py
+	$(BIN)/python benchmarks/tune_simulation.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

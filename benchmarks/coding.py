@@ -19,12 +19,13 @@ from measuring import DATA, REPLAY, ROOT, Row, own_use, side_by_side
 
 from replay.commands.corpus import Corpus
 from replay.commands.options import Options
-from replay.commands.tune.calibration import profile_of, recommend
+from replay.commands.tune.calibration import recommend
+from replay.commands.tune.profiles import profile_of
 
 CODING = DATA / "coding"
 MILLION, CORES = 1_000_000, 16
 SAMPLED = 3  # every third run, so that ten copies of them take under a minute
-SEARCHED_COPIES = 300
+CALIBRATED_COPIES = 300
 PARSE = """
 import glob, gzip, json, sys
 for name in glob.glob(sys.argv[1] + "/*/*.gz"):
@@ -70,8 +71,8 @@ def million_runs() -> Iterator[Row]:
     runs = list(_one_to_a_file())[::SAMPLED]
     _lay_out("once", runs, 1)
     _lay_out("tenfold", runs, 10)
-    search_seconds = _search_seconds_a_run("once") * MILLION
-    for command, after_reading in (("backtest --guard spiral", 0), ("tune", search_seconds)):
+    calibration_seconds = _calibration_seconds_a_run("once") * MILLION
+    for command, after_reading in (("backtest --guard spiral", 0), ("tune", calibration_seconds)):
         one, ten = (_load(f"{command} {name} --labels {name}/labels.csv --json") for name in ("once", "tenfold"))
         # What the further runs added, so that start-up is not multiplied.
         million = Load(*((large - small) / (9 * len(runs)) * MILLION for small, large in zip(one, ten, strict=True)))
@@ -116,12 +117,12 @@ def _load(arguments: str) -> Load:
     return Load(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, *main)
 
 
-def _search_seconds_a_run(folder: str) -> float:
-    """`tune` searches on one core once all is read. Few runs are shuffled more often, so it is timed on many."""
+def _calibration_seconds_a_run(folder: str) -> float:
+    """`tune` calibrates on one core once all is read. That is too quick to time on few runs."""
     corpus = Corpus([folder], Options(labels=Path(folder, "labels.csv")), print)
     saved = pickle.dumps(list(corpus.map(profile_of)))
     profiles = [
-        each._replace(task=f"{copy}-{each.task}") for copy in range(SEARCHED_COPIES) for each in pickle.loads(saved)
+        each._replace(task=f"{copy}-{each.task}") for copy in range(CALIBRATED_COPIES) for each in pickle.loads(saved)
     ]
     started = time.process_time()
     recommend(profiles, Fraction(2, 100))

@@ -444,9 +444,9 @@ def tune(
     text_calls: str | None = None,
     jobs: int = 1,
 ) -> "TuneResult":
-    """Find the guards that would cut the most turns from unsolved runs. `paths` and `jobs` are as for `backtest`.
+    """Find a cap on cost or turns that leaves most solved runs alone. `paths` and `jobs` are as for `backtest`.
 
-    `false_alarms` is the share of solved runs that the guards may refuse or stop, as "2%" or 0.02.
+    `false_alarms` is the share of solved runs that the cap may stop, as "2%" or 0.02.
     """
     from replay.commands.tune import tune
 

@@ -39,7 +39,7 @@ QUESTIONS = {
     },
     "Would it have broken my good runs?": {
         "backtest": "Score guards on many recorded runs.",
-        "tune": "Find the guards and settings that suit your runs.",
+        "tune": "Find the cap on cost or turns that suits your runs.",
     },
     "How do I ship it?": {
         "guards": "List the built-in guards and their options.",

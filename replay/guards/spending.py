@@ -55,17 +55,21 @@ class Cap(Guard, ABC):
     @abstractmethod
     def amount(self, value: float) -> str: ...
 
-    def before_turn(self, turn: NextTurn) -> Stop | None:
+    def spent_and_ahead(self, turn: NextTurn) -> tuple[float, float]:
+        """What is spent before a turn, and the most that its call and those with no answer could add."""
         if turn.outlook is None:
             raise UnknownUsageError(f"turn {turn.number} has no token counts, so a spending cap cannot judge this run")
         bound, settled, in_flight = turn.outlook
         # On a recording, turns that were still in flight when this one began may have been seen already.
         spent = self.spent_after[min(settled, len(self.spent_after) - 1)]
         spent += sum(self.at_most(each) for each in in_flight if not each.output)  # embeddings
-        unanswered = [each for each in in_flight if each.output]
-        ahead = sum(map(self.at_most, (bound, *unanswered)))
+        return spent, sum(map(self.at_most, (bound, *(each for each in in_flight if each.output))))
+
+    def before_turn(self, turn: NextTurn) -> Stop | None:
+        spent, ahead = self.spent_and_ahead(turn)
         if spent + ahead <= self.limit:
             return None
+        unanswered = turn.outlook and any(each.output for each in turn.outlook.in_flight)
         calls = "the next call and those with no answer" if unanswered else "the next call"
         return Stop(
             f"The cap is {self.amount(self.limit)}: {self.amount(spent)} spent, "

@@ -1,11 +1,7 @@
-"""The `stall` guard, and where it would stop a run at every limit."""
-
-from collections import defaultdict
-from typing import NamedTuple
+"""The `stall` guard."""
 
 from replay.guards.base import Advise, Guard, Stop, at_least
 from replay.guards.progress import TURN_WEIGHT, Waste
-from replay.model.run import Run
 from replay.model.turns import ToolCall
 
 LOWEST_LIMIT = TURN_WEIGHT + 1  # more than one turn can add, so that there is room for advice
@@ -18,7 +14,7 @@ class Stall(Guard):
     A turn is wholly wasted if every line of its call and its result has come before. Otherwise up to half is wasted by
     the share of the call's lines that are old, and up to half by the amount of old text in both, up to 2,000
     characters. Waiting for a job does not count, nor does the call after a sleep. The model is advised at three
-    quarters of the limit. The default is cautious, and `replay tune` finds the limit for your agent.
+    quarters of the limit. The default is cautious. Try a lower limit with `replay backtest` first.
     """
 
     def __init__(self, limit: int = 70) -> None:
@@ -41,27 +37,3 @@ class Stall(Guard):
             "Much of your recent work repeats earlier calls and results, and the run will be stopped if that goes on. "
             "Take stock of what you know, then change the approach or finish."
         )
-
-
-class Rise(NamedTuple):
-    """`stall=N` stops the run in this turn, for each N up to `limit` that no earlier rise covers.
-
-    The stop follows a result, so the turn itself is spent: `turns_after(run.turns, turn, False)` are at stake.
-    """
-
-    limit: int
-    turn: int
-
-
-def stall_rises(run: Run) -> list[Rise]:
-    """Where every `stall=N` stops a run. Limits and turns both rise, and an N above the last limit never stops it."""
-    wastes: defaultdict[int, Waste] = defaultdict(Waste)
-    rises: list[Rise] = []
-    highest = LOWEST_LIMIT - 1
-    for turn in run.turns:
-        answered = (call for call in turn.calls if call.result is not None and call.delivered and not call.refused)
-        reached = int(max(map(wastes[turn.conversation].add, answered), default=0))
-        if reached > highest:
-            rises.append(Rise(reached, turn.number))
-            highest = reached
-    return rises

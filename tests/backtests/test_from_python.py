@@ -57,7 +57,8 @@ def test_a_backtest_is_what_the_command_prints_for_paths_and_loaded_runs(runs, c
 def test_tuning_is_what_the_command_prints_and_its_guards_can_be_tried(runs):
     result = replay.tune(map(replay.load, runs), false_alarms=0.1, solved="good*", unsolved=["long*"])
     assert result.to_dict() == as_json("tune runs --false-alarms 10% --labels labels.csv")
-    assert (result.guards, result.false_alarms) == (["max-turns=5"], 0)
+    # The solved runs are copies of four, and the longest is stopped while it is held out.
+    assert (result.guards, result.false_alarms) == (["max-turns=5"], 7 / 30)
     assert replay.backtest("runs", guards=result.guards, labels="labels.csv").guards[0].turns_at_stake == 70
     assert "--guard max-turns=5" in result._repr_html_()
 

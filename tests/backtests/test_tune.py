@@ -3,30 +3,23 @@
 import json
 import random
 import re
+import runpy
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from statistics import fmean
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import replay
 from replay.commands.backtest.score import Scorer
-from replay.commands.corpus import Corpus
-from replay.commands.options import Options
-from replay.commands.tune import calibration
-from replay.commands.tune import calibration as validation
-from replay.commands.tune.calibration import Family, Line, LineFigures, Profile, fit, profile_of, recommend
-from replay.commands.tune.report import TuneResult
-from replay.guards.spec import specs_for
-from replay.guards.stall import LOWEST_LIMIT
-from replay.guards.trials import decisions
-from replay.importers import load_run, read_runs
-from replay.model.prices import turns_after
+from replay.commands.tune.calibration import Line, LineFigures, Ranking, solved_needed
+from replay.commands.tune.profiles import profile_of
+from replay.importers import load_run
 from replay.model.run import Run
 from replay.model.turns import ToolCall, Turn
-from replay.render.console import Terminal
+from replay.model.usage import Usage
 
 from harness import DATA, ROOT, as_json, needs_data, refusal, report
 
@@ -46,145 +39,178 @@ def messages(results):
     return said
 
 
-def write_runs(solved=60, unsolved=20, looping=True, tasks=1000, path="runs.jsonl"):
-    """Unsolved runs either go round in circles, or learn all the way and are long."""
+def write_runs(solved=60, unsolved=20, tasks=1000):
+    """A log with no costs. Unsolved runs go round in circles, and so does one solved run in twenty."""
     dice, lines = random.Random(1), []
     for number in range(solved + unsolved):
         results = ["".join(dice.choices("ghijklmnop", k=12)) for _ in range(dice.randint(3, 30))]
-        if number >= solved:
-            more = ["".join(dice.choices("ghijklmnop", k=12)) for _ in range(30)]
-            results = results[:2] * 12 if looping else results + more
-        elif number % 20 == 0:
-            results += results[-1:] * 6
+        if number >= solved or number % 20 == 0:
+            results = results[:1] * 32
         lines.append({"task": f"t{number % tasks}", "solved": number < solved, "messages": messages(results)})
-    Path(path).write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return path
+    Path("runs.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return "runs.jsonl"
 
 
-def driven(run, guards):
-    """The turns at stake when the real driver has all of the guards at once."""
-    first = next((action for action in decisions(run, specs_for(guards)) if action.acts), None)
-    return None if first is None else len(turns_after(run.turns, first.turn, first.moment == "before_turn"))
+def run_of(turns, solved, prompt="Go.", tokens=None, model="gpt-4o", task=None):
+    usage = tokens and Usage(tokens, 50)
+    made = (
+        Turn(at + 1, text=f"{tokens}", prompt=None if at else prompt, usage=usage, model=model) for at in range(turns)
+    )
+    return Run(tuple(made), solved=solved, task=task)
 
 
-def test_the_printed_line_acts_on_the_runs_that_tune_says():
+def runs_with_costs(unsolved_tokens=9000):
+    dice = random.Random(1)
+    solved = [run_of(dice.randint(2, 9), True, f"s{at}", dice.randint(2000, 9000)) for at in range(40)]
+    return solved + [run_of(dice.randint(5, 15), False, f"u{at}", unsolved_tokens) for at in range(10)]
+
+
+def agrees_with_backtest(runs, guard, figures):
+    [scored] = replay.backtest(runs, guards=guard).guards
+    return figures["given"] == {"acted_on_solved": scored.acted_on_solved, "turns_at_stake": scored.turns_at_stake}
+
+
+def test_runs_with_no_costs_get_a_turn_cap_and_learn_what_spiral_would_add():
     command = f"tune {write_runs()} --false-alarms 10%"
     document, printed = as_json(command), report(command).stdout
-    guards = printed.splitlines()[-1].split()[1::2]
-    assert guards == document["guards"] != [document["cap"]["guard"]]
-    stakes = [(run.solved, driven(run, guards)) for run in read_runs("runs.jsonl")]
-    assert document["given"] == {
-        "acted_on_solved": sum(stake is not None for solved, stake in stakes if solved),
-        "turns_at_stake": sum(stake or 0 for solved, stake in stakes if not solved),
-    }
-    assert 0 < document["given"]["acted_on_solved"] <= 6
-    assert document["at_stake"] > 2 * document["cap"]["at_stake"]
+    assert printed.splitlines()[-1].split()[1::2] == document["guards"] == [document["cap"]["guard"]]
+    assert agrees_with_backtest("runs.jsonl", document["guards"], document)
+    assert 0 < document["given"]["acted_on_solved"] < 6
     assert document["interval"]["low"] < document["false_alarms"] < document["interval"]["high"]
+    assert document["cost_cap"] is document["money_at_stake"] is None
+    assert document["with_spiral"]["guards"] == [*document["guards"], "spiral"]
+    assert document["with_spiral"]["at_stake"] > 2 * document["at_stake"] > 0
+    assert printed == report(command.replace("10%", "0.1")).stdout
 
 
-STEPS = st.tuples(st.integers(1, 2), st.lists(st.sampled_from(["apple", "pear", "Error: no"]), max_size=2))
-LIMITS = st.none() | st.integers(LOWEST_LIMIT, LOWEST_LIMIT + 6)
+def test_runs_with_costs_get_the_lowest_cost_cap_that_keeps_the_aim():
+    runs = runs_with_costs()
+    result = replay.tune(runs, false_alarms="10%")
+    document = result.to_dict()
+    assert result.guards == [document["cost_cap"]["guard"]]
+    for cap in (document["cost_cap"], document["cap"]):
+        assert agrees_with_backtest(runs, cap["guard"], cap)
+    assert result.money_at_stake > document["cap"]["money_at_stake"] > 0
+    a_step_lower = f"max-cost={float(result.guards[0].partition('=')[2]) - 0.001}"
+    assert [each.acted_on_solved for each in replay.backtest(runs, guards=[*result.guards, a_step_lower]).guards] == [
+        3,
+        4,
+    ]
+    assert "whole output limit" in document["cautions"][0]
+    assert result.page().count("<polyline") == 2
+    assert replay.tune(runs[::-1], false_alarms="10%").guards == result.guards
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.lists(STEPS, min_size=4, max_size=25), st.builds(Line, LIMITS, LIMITS, st.booleans()))
-def test_a_profile_agrees_with_the_driver_and_with_backtest(steps, line):
+def test_the_cap_is_on_turns_when_failed_runs_are_long_and_cheap():
+    result = replay.tune(runs_with_costs(unsolved_tokens=100), false_alarms="10%")
+    assert result.guards == ["max-turns=9"]
+    assert result.money_at_stake > result.to_dict()["cost_cap"]["money_at_stake"] == 0
+
+
+@pytest.mark.parametrize("lack", [{}, {"tokens": 10, "model": "our-own"}], ids=["no tokens", "no price"])
+def test_one_run_that_max_cost_cannot_judge_puts_the_cap_on_turns(lack):
+    result = replay.tune([*runs_with_costs(), run_of(3, True, **lack)], false_alarms="10%")
+    assert result.guards == ["max-turns=9"]
+    assert "for 1 of the 51 runs" in result.verdict()
+    assert result.money_at_stake > 0
+
+
+def test_runs_that_cost_nothing_get_a_turn_cap():
+    runs = [run_of(3 if at else 9, at > 0, str(at), 100, "qwen/qwen3-8b:free") for at in range(11)]
+    assert replay.tune(runs, false_alarms="10%").guards == ["max-turns=3"]
+
+
+STEPS = st.tuples(st.integers(1, 2), st.integers(1, 9000), st.lists(st.sampled_from(["ok", "Error: no"]), max_size=2))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(STEPS, min_size=1, max_size=12), st.integers(1, 12), st.integers(1, 150), st.booleans())
+def test_a_profile_agrees_with_backtest(steps, turn_limit, mills, spiral):
     turns = []
-    for number, (conversation, texts) in enumerate(steps, 1):
+    for number, (conversation, tokens, texts) in enumerate(steps, 1):
         calls = (ToolCall("read", {"a": text}, "c", number, at, text, "Error" in text) for at, text in enumerate(texts))
-        turns.append(Turn(number, conversation, calls=tuple(calls)))
+        turns.append(Turn(number, conversation, calls=tuple(calls), usage=Usage(tokens, 100), model="gpt-4o"))
     run = Run(tuple(turns), solved=False)
-    alone = [each.stake.turns for each in Scorer(line.guards, None).score(run).verdicts if each.first_turn]
-    assert line.stake(profile_of(run)) == driven(run, line.guards) == max(alone, default=None)
+    profile = profile_of(run)
+    lines = [Line("max-turns", turn_limit, spiral), Line("max-cost", mills / 1000, spiral)]
+    for line in (*lines, Line("max-cost", profile.needs["max-cost"].highest)):
+        stakes = [each.stake for each in Scorer(line.guards, None).score(run).verdicts]
+        figures = LineFigures().add(line, [profile])
+        assert figures.turns_at_stake == max(stake.turns for stake in stakes)
+        assert figures.cost_at_stake == pytest.approx(max(stake.cost.known for stake in stakes))
+
+
+def test_a_cassette_needs_room_for_each_calls_worst_case():
+    run = replace(load_run(str(ROOT / "cassettes" / "invoices-spiral.jsonl")), solved=True)
+    need = profile_of(run).needs["max-cost"].highest
+    caps = replay.backtest([run], guards=[f"max-cost={need}", f"max-cost={need * 0.99}"]).guards
+    assert [each.acted_on_solved for each in caps] == [0, 1]
+    assert need > run.cost
 
 
 def test_a_cap_counts_the_turn_that_a_guard_kept_from_being_made():
     report(["play", ROOT / "cassettes" / "invoices-spiral.jsonl", "--guard", "max-turns=3", "-o", "stopped.jsonl"])
-    run = replace(load_run("stopped.jsonl"), solved=True)
-    stakes = [Line(cap).stake(profile_of(run)) for cap in (2, 3, 4)]
-    assert stakes == [driven(run, [f"max-turns={cap}"]) for cap in (2, 3, 4)] == [1, 0, None]
+    profile = profile_of(replace(load_run("stopped.jsonl"), solved=True))
+    assert [Line("max-turns", limit).turns_made(profile) for limit in (2, 3, 4)] == [2, 3, None]
 
 
-def drawn(dice, solved):
-    """No family is much better than another, so a choice that saw the calibrating runs would follow their luck."""
-    cap, stall = (range(dice.randint(50, 400 if solved else 430), 0, -1) for _ in range(2))
-    return Profile(solved, None, 500, cap, stall, 100 if dice.random() < 0.03 else None)
+TASK = st.lists(st.tuples(st.integers(1, 9), st.booleans()), max_size=4).map(lambda runs: [(3, True), *runs])
 
 
-def chance_of_alarm(line):
-    quiet = 0.97 if line.spiral else 1
-    for limit in filter(None, (line.cap, line.stall)):
-        quiet *= min((limit - 50) / 351, 1)
-    return 1 - quiet
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(TASK, min_size=2, max_size=8), st.integers(1, 50))
+def test_each_task_meets_the_cap_that_the_other_tasks_give(lengths, aim):
+    tasks, target = [[profile_of(run_of(*run)) for run in task] for task in lengths], Fraction(aim, 100)
+    expected = LineFigures()
+    for task in tasks:
+        expected.add(Ranking("max-turns", [other for other in tasks if other is not task]).line(target), task)
+    assert Ranking("max-turns", tasks).held_out(target) == expected
 
 
-def simulated(trials, line_for):
-    dice = random.Random(2)
-    lines = [line_for([drawn(dice, at < 39) for at in range(59)]) for _ in range(trials)]
-    assert len({(bool(line.cap), bool(line.stall)) for line in lines}) == 3
-    return fmean(map(chance_of_alarm, lines))
+@pytest.mark.parametrize("prompt", ["Task {}.", "Go.", ""], ids=["five prompts", "one prompt", "no prompt"])
+def test_copies_of_five_runs_count_as_five(prompt):
+    runs = [run_of(turns, True, prompt.format(turns)) for turns in range(3, 8)] * 30
+    document = replay.tune([*runs, run_of(20, False)]).to_dict()
+    assert (document["guards"], document["solved_tasks"], document["false_alarms"]) == (["max-turns=7"], 5, 0.2)
+    assert document["interval"]["high"] > 0.6
+    assert "The aim is missed" in document["cautions"][0]
 
 
-def test_the_share_holds_on_new_runs_whichever_guards_are_chosen():
-    def line_for(runs):
-        return fit([[run] for run in runs], Fraction(1, 10)).line
-
-    assert 0.08 < simulated(1000, line_for) < 0.102
-
-    def peeking_line_for(runs):
-        solved, unsolved = runs[:39], runs[39:]
-        lines = [family.line(family.needs(solved)[3]) for family in calibration._families(solved)]
-        return max(lines, key=lambda line: LineFigures().add(line, unsolved).turns_at_stake)
-
-    assert simulated(400, peeking_line_for) > 0.11
+def test_a_task_name_comes_before_the_prompt_and_the_cap_is_set_on_runs():
+    runs = [run_of(at + 1, at < 39, f"p{at % 3}") for at in range(40)]
+    by_prompt = replay.tune(runs, false_alarms="10%").to_dict()
+    by_name = replay.tune([replace(run, task=str(at)) for at, run in enumerate(runs)], false_alarms="10%").to_dict()
+    assert (by_prompt["solved_tasks"], by_name["solved_tasks"]) == (3, 39)
+    assert by_prompt["guards"] == by_name["guards"] == ["max-turns=36"]
+    assert by_prompt["interval"]["high"] > 2 * by_name["interval"]["high"]
 
 
-def test_the_share_holds_when_the_cap_may_take_over(monkeypatch):
-    monkeypatch.setattr(validation, "MOST_SHUFFLES", 1)
-    assert simulated(200, lambda runs: recommend(runs, Fraction(1, 10)).best.line) < 0.105
+def test_one_large_task_does_not_narrow_the_interval():
+    runs = [run_of(3, True, str(at)) for at in range(30)] + [run_of(3, True)] * 200 + [run_of(9, False)]
+    assert replay.tune(runs).to_dict()["interval"]["high"] > 0.5
 
 
-@settings(max_examples=100, derandomize=True)
-@given(st.builds(Family, st.booleans(), st.integers(100, 400), st.integers(0, 30)), st.randoms())
-def test_a_family_acts_on_a_run_at_just_the_settings_below_its_need(family, dice):
-    run = Profile(True, None, 40, (1,) * dice.randint(0, 39), (1,) * dice.randint(0, 20), dice.choice([None, 0]))
-    acting = [setting for setting in range(LOWEST_LIMIT, 60) if family.line(setting).stake(run) is not None]
-    assert acting == list(range(LOWEST_LIMIT, family.needed_by(run)))
-
-
-def test_no_run_meets_a_line_that_its_task_had_a_part_in(monkeypatch):
-    dice, seen, met = random.Random(3), [], []
-    runs = [drawn(dice, at % 4 > 0)._replace(task=str(at % 25)) for at in range(100)]
-
-    def watched_fit(tasks, target):
-        seen[:] = [run.task for task in tasks for run in task]
-        return fit(tasks, target)
-
-    monkeypatch.setattr(validation, "fit", watched_fit)
-    monkeypatch.setattr(LineFigures, "add", lambda self, line, runs: met.extend(run.task in seen for run in runs))
-    validation.cross_validate(validation._tasks(runs), Fraction(1, 10))
-    assert met
-    assert not any(met)
-
-
-def test_the_cap_is_recommended_when_it_wins():
-    command = f"tune {write_runs(looping=False, tasks=20)} --false-alarms 0.1"
-    document, printed = as_json(command), report(command).stdout
-    assert document["guards"] == [document["cap"]["guard"]]
-    assert document["at_stake"] == document["cap"]["at_stake"] > 0.2
-    assert "A turn cap wins" in printed
-    assert "The solved runs come from 20 tasks" in printed
-    assert printed == report(command.replace("0.1", "10%")).stdout
+@pytest.mark.slow
+@pytest.mark.parametrize("world", ["No costs", "Prices vary widely", "Failed runs have cheaper turns"])
+def test_the_aim_holds_on_new_runs_and_a_turn_cap_saves_no_more(world, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    script = runpy.run_path(str(ROOT / "benchmarks" / "tune_simulation.py"))
+    trials = script["Trials"](script["made_up_splits"](script["WORLDS"][world], 150), Fraction(5, 100))
+    assert 0.03 < trials.mean("false_alarms") < 0.055
+    assert sum(best.cost_at_stake - 0.95 * turn_cap.cost_at_stake for best, turn_cap in trials.pairs) >= 0
 
 
 def test_too_few_solved_runs_are_told_how_many_are_needed():
-    message = refusal(f"tune {write_runs(solved=65)}")
-    assert "2% false alarms needs at least 66 solved runs (49 to calibrate" in message
-    assert "these have 65. Add runs, or use --false-alarms 3%" in message
+    message = refusal(f"tune {write_runs(solved=49)}")
+    assert (
+        "2% false alarms needs at least 50 solved runs, and these have 49. Add runs, or use --false-alarms 3%"
+        in message
+    )
+    assert refusal(f"tune {write_runs(solved=0)}").rstrip(".\n").endswith("these have 0. Add runs")
 
 
 def test_as_many_solved_runs_as_were_asked_for_are_enough():
-    assert as_json(f"tune {write_runs(solved=66)}")["given"]["acted_on_solved"] <= 1
+    assert as_json(f"tune {write_runs(solved=50)}")["given"]["acted_on_solved"] == 0
 
 
 @pytest.mark.parametrize(
@@ -223,9 +249,9 @@ def test_unlabelled_runs_and_damaged_files_are_left_out_and_named(once):
     assert "&lt;b&gt;.jsonl" in Path("page.html").read_text()
 
 
-def test_the_page_has_both_curves_and_the_printed_line(once):
+def test_the_page_has_the_curve_and_the_printed_line(once):
     printed, page = once(tune_a_mixed_folder), Path("page.html").read_text()
-    assert [len(points.split()) for points in re.findall(r'points="(.*?)"', page)] == [6, 6]
+    assert [len(points.split()) for points in re.findall(r'points="(.*?)"', page)] == [7]
     assert printed.splitlines()[-1] in page
 
 
@@ -235,37 +261,13 @@ def test_a_page_is_not_overwritten_without_force(once):
 
 
 def test_the_manual_says_how_many_runs_are_needed():
-    needed = " | ".join(str(validation.solved_needed(Fraction(aim, 100))) for aim in (1, 2, 5, 10))
+    needed = " | ".join(str(solved_needed(Fraction(aim, 100))) for aim in (1, 2, 5, 10))
     assert f"| Solved runs needed | {needed} |" in (ROOT / "docs" / "tune.md").read_text()
-
-
-def public_figures():
-    """The example, the table's rows and the average, as docs/tune.md has them."""
-    rows, ratios, example = [], [], None
-    for name, labels in (("swebench-mini", DATA / "coding" / "swebench-mini" / "labels.csv"), ("terminal-bench", None)):
-        corpus = Corpus([str(DATA / "coding" / name)], Options(labels=labels), lambda warning: None)
-        runs = list(corpus.map(profile_of))
-        for aim in (2, 5):
-            tuning = recommend(runs, Fraction(aim, 100))
-            _, search, cap = tuning.validation
-            example = example or TuneResult(tuning, runs, 0, {})
-            ratios.append(search.at_stake / cap.at_stake)
-            shares = " | ".join(f"{each.false_alarms:.1%} | {each.at_stake:.1%}" for each in (search, cap))
-            rows.append(f"| `{name}` | {aim}% | {shares} | {ratios[-1]:.2f} | `{' '.join(tuning.best.line.guards)}` |")
-    return example, "\n".join(rows), f"The mean of the four ratios is {fmean(ratios):.2f}."
 
 
 @pytest.mark.outside
 @needs_data
-def test_the_figures_in_the_manual_are_current(capsys):
-    example, rows, mean = public_figures()
-    example.show(Terminal())
-    manual = (ROOT / "docs" / "tune.md").read_text()
-    for text in (rows, mean, capsys.readouterr().out):
-        assert text in manual, text
-
-
-def test_with_many_runs_a_guard_is_not_chosen_for_what_it_does_beyond_the_aim():
-    dice = random.Random(4)
-    runs = [drawn(dice, at % 3 > 0) for at in range(15_000)]  # spiral acts on 3% of them
-    assert 0.012 < chance_of_alarm(fit([[run] for run in runs], Fraction(1, 50)).line) < 0.024
+def test_the_example_in_the_manual_is_current():
+    folder = DATA / "coding" / "swebench-mini"
+    printed = report(["tune", folder, "--labels", folder / "labels.csv"]).stdout
+    assert printed in (ROOT / "docs" / "tune.md").read_text(), printed

@@ -1,10 +1,11 @@
-"""The `stall` guard, and `stall_rises`, which must say what the guard does."""
+"""The `stall` guard."""
 
 import json
 import os
 import pickle
 import subprocess
 import sys
+from bisect import bisect_left
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from replay.errors import GuardError
 from replay.guards.spec import specs_for
-from replay.guards.stall import LOWEST_LIMIT, Stall, stall_rises
+from replay.guards.stall import LOWEST_LIMIT, Stall
 from replay.guards.trials import decisions
 from replay.model.run import Run
 from replay.model.turns import ToolCall, Turn
@@ -34,20 +35,24 @@ def actions(run, guard):
     return [(action.action, action.turn) for action in decisions(run, specs_for(guard))]
 
 
+def highest_limit(run):
+    """The highest limit that stops the run, or one below the lowest if none does."""
+    limits = range(LOWEST_LIMIT, 101)
+    return LOWEST_LIMIT - 1 + bisect_left(limits, True, key=lambda n: "stop" not in dict(actions(run, f"stall={n}")))
+
+
 TEXTS = st.lists(st.sampled_from(["a", "b", "c", "make", "sleep 5", "Error: no", ""]), max_size=4).map("\n".join)
 REPLIES = st.lists(st.lists(st.tuples(TEXTS, st.none() | TEXTS), max_size=3), min_size=8, max_size=25)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(REPLIES, st.integers(1, 2))
-def test_the_rises_are_the_drivers_stops_and_each_follows_advice_in_an_earlier_turn(replies, conversations):
+def test_each_stop_follows_advice_in_an_earlier_turn(replies, conversations):
     run = run_of(replies, conversations)
-    rises = stall_rises(run)
-    for limit in range(LOWEST_LIMIT, max((rise.limit for rise in rises), default=LOWEST_LIMIT) + 2):
+    for limit in range(LOWEST_LIMIT, highest_limit(run) + 1):
         done = actions(run, f"stall={limit}")
-        stop = next((turn for action, turn in done if action == "stop"), None)
-        assert stop == next((rise.turn for rise in rises if rise.limit >= limit), None)
-        assert stop is None or any(action == "advise" and turn < stop for action, turn in done)
+        stop = next(turn for action, turn in done if action == "stop")
+        assert any(action == "advise" and turn < stop for action, turn in done)
 
 
 def page(name, lines=100):
@@ -94,16 +99,16 @@ WAITS = {
 
 @pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
 def test_waiting_neither_counts_nor_makes_up_for_waste(wait):
-    assert stall_rises(run_of(wait * 100)) == []
+    assert actions(run_of(wait * 100), f"stall={LOWEST_LIMIT}") == []
     with_waits = run_of([SAME] * 10 + wait * 50 + [SAME] * 30)
-    assert stall_rises(with_waits)[-1].limit in (53, 54)  # 39 wasted turns, or 38 if one follows a sleep
+    assert highest_limit(with_waits) in (53, 54)  # 39 wasted turns, or 38 if one follows a sleep
 
 
 def test_a_result_in_json_has_lines_too():
-    def rises(wrap):
-        return stall_rises(run_of([[(f"run {n}", wrap(f"{n}\n{page('log')}\n{n}!"))] for n in range(30)]))
+    def limit(wrap):
+        return highest_limit(run_of([[(f"run {n}", wrap(f"{n}\n{page('log')}\n{n}!"))] for n in range(30)]))
 
-    assert rises(lambda text: json.dumps({"output": text})) == rises(str) != []
+    assert limit(lambda text: json.dumps({"output": text})) == limit(str) > LOWEST_LIMIT
 
 
 def test_a_run_that_recovers_is_advised_afresh():

@@ -85,7 +85,7 @@ def backtest(paths: tuple[str, ...], listed: bool, html: Path | None, as_json: b
     "--false-alarms",
     default="2%",
     metavar="SHARE",
-    help="The share of solved runs that the guards may refuse or stop, as 2% (the default) or 0.02.",
+    help="The share of solved runs that the cap may stop, as 2% (the default) or 0.02.",
 )
 @_labels
 @_solved
@@ -96,13 +96,13 @@ def backtest(paths: tuple[str, ...], listed: bool, html: Path | None, as_json: b
 @options.force
 @options.as_json
 def tune(paths: tuple[str, ...], false_alarms: str, html: Path | None, as_json: bool, **common: Any) -> None:
-    """Find the guards that would cut the most turns from your unsolved runs, and print the --guard options to paste.
+    """Find a cap that leaves nearly all your solved runs alone, and print the --guard option to paste.
 
     Example: replay tune runs/ --labels labels.csv --false-alarms 2%
 
-    It needs runs that are labelled as solved or not. A false alarm is a solved run that the guards would interrupt, and
-    the settings are chosen so that their share should hold on new runs too. The report compares the guards with a plain
-    limit on turns, by cross-validation. A damaged file or run is named and left out, and the exit status is then 2.
+    It needs runs that are labelled as solved or not. The cap is on cost if the runs have costs, and otherwise on turns.
+    A false alarm is a solved run that the cap would stop. The report cross-validates both caps, and says what adding
+    spiral would do. A damaged file or run is named and left out, and the exit status is then 2.
     """
     from replay.commands.tune import tune
 

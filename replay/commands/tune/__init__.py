@@ -1,11 +1,12 @@
-"""`tune`: the guards that suit a set of labelled runs."""
+"""`tune`: the cap that suits a set of labelled runs."""
 
 import re
 from fractions import Fraction
 
 from replay.commands.corpus import Corpus, Progress, Sources
 from replay.commands.options import Options, Warn
-from replay.commands.tune.calibration import HIGHEST_PERCENT, profile_of, recommend
+from replay.commands.tune.calibration import HIGHEST_PERCENT, recommend
+from replay.commands.tune.profiles import profile_of
 from replay.commands.tune.report import TuneResult
 from replay.errors import UsageError
 
@@ -15,11 +16,10 @@ SHARE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})\s*(%?)")
 def tune(
     sources: Sources, false_alarms: str | float, options: Options, warn: Warn, progress: Progress | None = None
 ) -> TuneResult:
-    """Choose guards that act on at most the share `false_alarms` of solved runs."""
+    """Find a cap that stops at most the share `false_alarms` of solved runs."""
     target = _share(str(false_alarms))
     corpus = Corpus(sources, options, warn, progress)
-    profiles = list(corpus.map(profile_of))
-    return TuneResult(recommend(profiles, target), profiles, corpus.skipped, corpus.damaged)
+    return TuneResult(recommend(list(corpus.map(profile_of)), target), corpus.skipped, corpus.damaged)
 
 
 def _share(text: str) -> Fraction:

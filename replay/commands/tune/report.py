@@ -1,26 +1,28 @@
 """What `tune` found: as JSON, in the terminal and as a page."""
 
 import math
-from collections.abc import Sequence
 
 from replay.commands.corpus import unread_files
-from replay.commands.tune.calibration import FOLDS, LineFigures, Profile, Recommendation, Tuning, curve, percent
+from replay.commands.tune.calibration import Scored, Tuning, percent
+from replay.commands.tune.profiles import COST_CAP, TURN_CAP
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
 from replay.values import Object, plural
 
-HEAD = ("on held-out runs", "false alarms", "95% interval", "turns at stake")
+HEAD = ("on held-out runs", "false alarms", "95% interval", "turns at stake", "money at stake")
+CAP_NAMES = {COST_CAP: "a cost cap", TURN_CAP: "a turn cap"}
 MOST_STEPS = 6
 
 
 class TuneResult:
-    """The guards to use, and their shares of false alarms and of turns at stake on held-out runs."""
+    """The guards to use, and their shares of false alarms, and of turns and money at stake, on held-out runs."""
 
-    def __init__(self, tuning: Tuning, profiles: Sequence[Profile], skipped: int, damaged: dict[str, str]) -> None:
-        self.tuning, self._profiles, self._skipped, self.damaged = tuning, profiles, skipped, damaged
+    def __init__(self, tuning: Tuning, skipped: int, damaged: dict[str, str]) -> None:
+        self.tuning, self._skipped, self.damaged = tuning, skipped, damaged
         self.guards = tuning.best.line.guards
         self.false_alarms = tuning.best.held_out.false_alarms
         self.at_stake = tuning.best.held_out.at_stake
+        self.money_at_stake = tuning.best.held_out.money_at_stake
 
     def to_dict(self) -> Object:
         """What `replay tune --json` prints."""
@@ -29,10 +31,12 @@ class TuneResult:
             {
                 "guards": self.guards,
                 **_figure_keys(tuning.best),
-                "cap": {"guard": tuning.cap.line.guards[0], **_figure_keys(tuning.cap)},
-                "search": _share_keys(tuning.validation.search),
-                "target": float(tuning.validation.target),
-                "runs": tuning.solved + tuning.unsolved + tuning.unlabelled,
+                "cap": _cap_keys(tuning.turn_cap),
+                "cost_cap": _cap_keys(tuning.cost_cap) if tuning.cost_cap else None,
+                "with_spiral": {"guards": tuning.with_spiral.line.guards, **_figure_keys(tuning.with_spiral)},
+                "cautions": self.cautions(),
+                "target": float(tuning.target),
+                "runs": len(tuning.runs) + tuning.unlabelled,
                 "solved": tuning.solved,
                 "unlabelled": tuning.unlabelled,
                 "solved_tasks": tuning.solved_tasks,
@@ -46,7 +50,8 @@ class TuneResult:
         head, *rows = self.table()
         out.table(head, rows)
         out.line()
-        out.line(self.verdict())
+        for line in (self.verdict(), *self.cautions()):
+            out.line(line)
         out.line()
         for line in self.remarks():
             out.line((line, "dim"))
@@ -54,16 +59,16 @@ class TuneResult:
         out.line((self.guard_line, "bold"))
 
     def page(self) -> str:
-        """The report, with a plot of turns at stake against false alarms for several aims."""
+        """The report, with a plot of what is at stake against false alarms for several aims."""
         from replay.render.html import page_templates
 
-        target = self.tuning.validation.target
-        points = curve(self._profiles, target)
-        figures = [each for point in points for each in (point.search, point.cap)]
-        across = _ticks(max(float(target), *(each.false_alarms for each in figures)))
-        up = _ticks(max(each.at_stake for each in figures))
-        template = page_templates().get_template("tune.html")
-        return template.render(report=self, curve=points, target=target, across=across, up=up, percent=percent)
+        curve = dict(self.tuning.curve())
+        figures = [each for by_cap in curve.values() for each in by_cap.values()]
+        unit, stake = ("money", "money_at_stake") if self.tuning.cost_cap else ("turns", "at_stake")
+        across = _ticks(max(float(self.tuning.target), *(each.false_alarms for each in figures)))
+        up = _ticks(max(getattr(each, stake) for each in figures))
+        plot = {"curve": curve, "unit": unit, "stake": stake, "across": across, "up": up, "names": CAP_NAMES}
+        return page_templates().get_template("tune.html").render(plot, report=self, percent=percent)
 
     def _repr_html_(self) -> str:
         from replay.render.html import notebook_frame
@@ -74,10 +79,6 @@ class TuneResult:
         return f"<Tuned guards {self.guards}: {self.false_alarms:.1%} false alarms, {self.at_stake:.1%} at stake>"
 
     @property
-    def target(self) -> str:
-        return percent(self.tuning.validation.target)
-
-    @property
     def guard_line(self) -> str:
         return " ".join(f"--guard {guard}" for guard in self.guards)
 
@@ -86,69 +87,81 @@ class TuneResult:
         counts = ((tuning.unlabelled, "unlabelled run"), (len(self.damaged), "damaged file"))
         left_out = " and ".join(plural(count, noun) for count, noun in counts if count)
         text = (
-            f"{plural(tuning.solved + tuning.unsolved, 'run')}: {tuning.solved:,} solved, "
-            f"{tuning.unsolved:,} not solved. The aim is at most {self.target} false alarms."
+            f"{plural(len(tuning.runs), 'run')}: {tuning.solved:,} solved, {len(tuning.runs) - tuning.solved:,} not "
+            f"solved. The aim is at most {percent(tuning.target)} false alarms."
         )
         return f"{text} Left out {left_out}." if left_out else text
 
     def table(self) -> list[list[str]]:
-        """A row for each way to choose guards. Each fold chooses its own, so the figures are of no one choice."""
-        methods = {} if self.tuning.cap_wins else {"tuned guards": self.tuning.best}
-        rows = []
-        for name, result in (methods | {"a turn cap alone": self.tuning.cap}).items():
-            alarms, low, high = result.interval
-            figures = f"{alarms:.1%}", f"{low:.1%} to {high:.1%}", f"{result.held_out.at_stake:.1%}"
-            rows.append([name, *figures])
-        return [list(HEAD), *rows]
+        rows = [list(HEAD)]
+        for line, held_out, (alarms, low, high), _ in self._scored():
+            shares = f"{alarms:.1%}", f"{low:.1%} to {high:.1%}", f"{held_out.at_stake:.1%}"
+            rows.append([" + ".join(line.guards), *shares, f"{held_out.money_at_stake or 0:.1%}"])
+        return [row[:-1] for row in rows] if self.money_at_stake is None else rows
 
     def verdict(self) -> str:
-        _, search, cap = self.tuning.validation
-        if not (search.turns_at_stake or cap.turns_at_stake):
-            return "Nothing is at stake: no guard tells the unsolved runs from the solved. A turn cap is a safety net."
-        if search.turns_at_stake <= cap.turns_at_stake:
-            return f"A turn cap wins. The search among all guards put {search.at_stake:.1%} at stake, which is no more."
-        if self.tuning.cap_wins:
-            return (
-                f"A turn cap wins on this split of the runs. Others chose other guards, for {search.at_stake:.1%} at "
-                "stake on average, so tune again when you have more runs."
-            )
-        if not cap.turns_at_stake:
-            return "A turn cap alone puts nothing at stake."
+        tuning = self.tuning
+        if tuning.best is tuning.cost_cap:
+            return "The runs have costs, so the cap is on cost."
+        if tuning.cost_cap:
+            return "The cap is on turns, because that puts clearly more money at stake in these runs."
+        if not tuning.without_cost:
+            return "The cap is on turns, because the unsolved runs cost nothing."
         return (
-            f"On average, tuning puts {search.at_stake / cap.at_stake:.2f} times as much at stake as a turn cap alone."
+            f"The cap is on turns, because max-cost lacks token counts or a listed price for {tuning.without_cost:,} "
+            f"of the {len(tuning.runs):,} runs."
         )
+
+    def cautions(self) -> list[str]:
+        """What to know before using the cap."""
+        tuning, lines = self.tuning, []
+        if not self.at_stake:
+            lines.append("Nothing is at stake: the unsolved runs end as early as solved ones. The cap is a safety net.")
+        if self.false_alarms > tuning.target + 0.005:
+            lines.append(
+                f"The aim is missed on held-out tasks: the solved runs come from only {tuning.solved_tasks:,} tasks, "
+                "and a task's runs are alike. Add runs of other tasks."
+            )
+        if tuning.best is tuning.cost_cap and any(run.is_log for run in tuning.runs):
+            lines.append(
+                "Logs keep no requests. Live, max-cost also keeps room for the next call's whole output limit, so add "
+                f"the price of that, or use {tuning.turn_cap.line.guards[0]}."
+            )
+        return lines
 
     def remarks(self) -> list[str]:
         tuning = self.tuning
-        lines = [
+        return [
             "False alarms: the share of solved runs that are refused or stopped.",
-            "At stake: the share of the unsolved runs' turns that come after a guard first acts.",
-            f"Held out: each run met guards that were tuned without its task ({FOLDS} folds, "
-            f"{plural(tuning.shuffles, 'shuffle')}).",
+            "At stake: the share of the unsolved runs' turns, or money, that comes after a guard first acts.",
+            f"Held out: each run met a cap that was set without its task. The solved runs have {tuning.solved_tasks:,} "
+            "tasks.",
+            *(
+                f"On the runs given, {' + '.join(line.guards)} acts on {given.alarms:,} of {given.solved:,} solved "
+                f"runs, and puts {plural(given.turns_at_stake, 'turn')} at stake."
+                for line, _, _, given in self._scored()
+            ),
         ]
-        lines += [
-            f"On the runs given, {' + '.join(line.guards)} acts on {given.alarms:,} of {given.solved:,} solved runs, "
-            f"and puts {given.at_stake:.1%} at stake."
-            for line, _, given in ([tuning.cap] if tuning.cap_wins else [tuning.best, tuning.cap])
-        ]
-        if tuning.solved_tasks < tuning.solved:
-            lines.append(
-                f"The solved runs come from {plural(tuning.solved_tasks, 'task')}. Runs of one task are alike, so new "
-                f"tasks may see more than {self.target}, and the interval is too narrow."
-            )
-        else:
-            lines.append("Each solved run counts as a task of its own. Runs of one task would weaken these figures.")
-        return lines
+
+    def _scored(self) -> list[Scored]:
+        """The recommended cap, the other cap, and the first with `spiral`."""
+        tuning = self.tuning
+        others = (cap for cap in (tuning.cost_cap, tuning.turn_cap) if cap and cap is not tuning.best)
+        return [tuning.best, *others, tuning.with_spiral]
 
 
-def _share_keys(figures: LineFigures) -> Object:
-    return {"false_alarms": figures.false_alarms, "at_stake": figures.at_stake}
+def _cap_keys(cap: Scored) -> Object:
+    return {"guard": cap.line.guards[0], **_figure_keys(cap)}
 
 
-def _figure_keys(result: Recommendation) -> Object:
-    return _share_keys(result.held_out) | {
-        "interval": {"low": result.interval.low, "high": result.interval.high},
-        "given": {"acted_on_solved": result.given.alarms, "turns_at_stake": result.given.turns_at_stake},
+def _figure_keys(scored: Scored) -> Object:
+    _, held_out, interval, given = scored
+    return {
+        "false_alarms": held_out.false_alarms,
+        "at_stake": held_out.at_stake,
+        "money_at_stake": held_out.money_at_stake,
+        "interval": {"low": interval.low, "high": interval.high},
+        "given": {"acted_on_solved": given.alarms, "turns_at_stake": given.turns_at_stake},
     }
 
 
