@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from replay.guards.fingerprints import fingerprint, once_per_call, once_per_signature
-from replay.model.failures import found_nothing, without_frame
+from replay.model.failures import error_line, found_nothing, sounds_like_an_error, without_frame
 from replay.model.patterns import lazy_regex
 from replay.model.turns import ToolCall
 from replay.values import Json, canonical, once_per_text
@@ -254,6 +254,8 @@ def _silently_says_no(call: ToolCall) -> bool:
     text = without_frame(call.result or "")
     if len(text) > DETAILED or not _finds_text(call) or not STATUS_ONE.search(text):
         return False
+    if sounds_like_an_error(text) and not STATUS_ONE.search(error_line(text)):
+        return False  # the trouble is in another line than the harness's own
     return not any(f"{name}: " in text for name in ["sh", "fatal", *PROGRAM.findall(_plain(_command(call)))])
 
 

@@ -125,7 +125,7 @@ def error_line(text: str) -> str:
 
 @once_per_text
 def sounds_like_an_error(text: str) -> bool:
-    """For logs that kept no exit status. It is too loose for a guard, and only names a spiral in a report."""
+    """For logs that kept no exit status. It is too loose to make a call count as failed."""
     return len(text) < EDGE_CHARACTERS and TROUBLE_WORDS.search(error_line(text)) is not None
 
 

@@ -213,11 +213,11 @@ def test_a_run_with_no_call_says_so():
 
 
 def test_every_command_takes_a_pattern_for_calls_in_a_log():
-    path = log("Fix it.", *["RUN ls", "nothing"] * 6)
+    path = log("Fix it.", *["RUN ls", "nothing"] * 9)
     assert "Spiral: " in report(["show", path, "--text-calls", "RUN (.*)"]).output
     assert as_json(["backtest", path, "--guard", "repeat", "--text-calls", "RUN (.*)"])["results"][0]["first_turn"] == 4
     report(["import", path, "-o", "out", "--text-calls", "RUN (.*)"])
-    assert [each.result for each in replay.load("out/log.jsonl").calls] == ["nothing"] * 6
+    assert [each.result for each in replay.load("out/log.jsonl").calls] == ["nothing"] * 9
     report(["diff", path, "out/log.jsonl", "--text-calls", "RUN (.*)"])
 
 

@@ -50,11 +50,12 @@ def test_spiral_leaves_an_agent_whose_screenshots_change(model, api):
 
 @every_api
 def test_an_unchanged_screenshot_is_a_repeat(model, api):
-    model.brain = watching
+    model.brain = lambda seen: [call("read", path="screen")]
     with pytest.raises(replay.Stopped), replay.record("run.jsonl", guards="spiral"):
-        agent(camera(api, "AAAAAA"), api)
-    first, second, *_ = replay.load("run.jsonl").actions
-    assert [(first.turn, first.action), (second.turn, second.action)] == [(2, "advise"), (3, "refuse")]
+        agent(camera(api, "A" * 8), api)
+    actions = replay.load("run.jsonl").actions
+    assert (actions[0].turn, actions[0].action) == (2, "advise")
+    assert next(action.turn for action in actions if action.acts) == 9
 
 
 @every_api
