@@ -10,7 +10,8 @@ MOST_NAMED = 8  # other tools. A longer list only repeats what the model was off
 PLAIN_NAME = lazy_regex(r"[\w.:/-]{1,128}")  # any other name could pass for words of ours
 
 REFUSED = "Error: this call was refused and did not run. {message}"
-TOOL_FAILS = "Error: {message} Do not call {tool} again. Use one of these instead: {others}."
+# Chosen with `make bench-model`. A small model ignored it once a sentence followed the list.
+TOOL_FAILS = "Error: {tool} is not working. Do not call {tool} again. Use one of these instead: {others}."
 CALL_FAILS = "Do not make this call again. {ways}, or stop and explain what is blocking you."
 
 
@@ -24,7 +25,7 @@ def dead_end_text(message: str, tool: str, offered: Sequence[str] | None, has_ot
     others = [name for name in offered or () if name != tool]
     can_name = 0 < len(others) <= MOST_NAMED and all(map(PLAIN_NAME.fullmatch, (tool, *others)))
     if can_name and not has_other_uses:
-        return TOOL_FAILS.format(message=message, tool=tool, others=", ".join(others))
+        return TOOL_FAILS.format(tool=tool, others=", ".join(others))
     if can_name:
         ways = f"Use other arguments or another tool ({', '.join(others)})"
     elif others:

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from replay.guards.calls import COMMAND_KEYS, identity, is_error
+from replay.guards.calls import COMMAND_KEYS, SHORT, identity, is_error
+from replay.model.patterns import lazy_regex
 from replay.model.turns import ToolCall
+
+BLAMES_ARGUMENTS = lazy_regex(r"(?i)invalid|validation|argument|parameter|\bmust\b|required|syntax")
 
 
 @dataclass
@@ -27,21 +30,21 @@ class Toolbox:
 
     @property
     def suggestible(self) -> list[str] | None:
-        return (
-            None
-            if self.offered is None
-            else [name for name in self.offered if name not in self.forbidden | self.due.keys()]
-        )
+        """The tools to which a refusal may point."""
+        ruled_out = self.forbidden | self.due.keys()
+        return None if self.offered is None else [name for name in self.offered if name not in ruled_out]
 
     def note_result(self, call: ToolCall) -> None:
-        if call.name not in self.worked and not is_error(call):  # "no such file" is an answer too
+        """A tool also works if it finds nothing, or finds fault with its arguments."""
+        if call.name not in self.worked and (
+            not is_error(call) or BLAMES_ARGUMENTS.search(call.result or "", 0, SHORT)
+        ):
             self.worked.add(call.name)
 
     def has_other_uses(self, call: ToolCall) -> bool:
         """Whether the tool may well work with other arguments: it runs commands, or has worked before."""
-        return call.name in self.worked or (
-            isinstance(call.args, dict) and not call.args.keys().isdisjoint(COMMAND_KEYS)
-        )
+        runs_commands = isinstance(call.args, dict) and not call.args.keys().isdisjoint(COMMAND_KEYS)
+        return runs_commands or call.name in self.worked
 
     def note_allowed(self, call: ToolCall) -> None:
         if self.refused_in:

@@ -38,8 +38,7 @@ def first_refusal(referee, tools, call=("read", {"path": "a"}), result=FAILURE):
 @pytest.mark.parametrize("guard", ["no-retry", "repeat", "spiral"])
 def test_a_failing_tool_points_to_the_others(guard):
     text = first_refusal(replay.Referee(guard), ["read", "fetch", "answer"])
-    assert "Do not call read again." in text
-    assert "fetch, answer" in text
+    assert text == "Error: read is not working. Do not call read again. Use one of these instead: fetch, answer."
 
 
 @pytest.mark.parametrize(
@@ -66,6 +65,7 @@ def test_a_tool_that_is_fine_with_other_arguments_is_not_ruled_out():
     for text in (
         first_refusal(worked, tools),
         first_refusal(replay.Referee("no-retry"), tools, result="Error: no such file"),
+        first_refusal(replay.Referee("no-retry"), tools, result="Error: path must be absolute"),
         first_refusal(replay.Referee("no-retry"), tools, ("bash", {"command": "make"})),
     ):
         assert "other arguments" in text

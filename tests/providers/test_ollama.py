@@ -283,7 +283,7 @@ def test_guards_refuse_a_call_and_limit_the_output_in_the_users_own_loop(model):
         request = guards.prepare({"model": "qwen3", "messages": history, "tools": [failing]})
         [reply] = post(request | {"tools": [], "stream": False})
         history = [*history, reply["message"], *guards.run_tools(reply, failing)]
-    assert ["refused" in result for result in model.seen[-1].results] == [False, True]
+    assert ["instead: failing." in result for result in model.seen[-1].results] == [False, True]
     assert all(0 < seen.body["options"]["num_predict"] < 9000 for seen in model.seen)
 
 

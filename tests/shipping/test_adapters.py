@@ -83,7 +83,8 @@ def check_run(requests, task, name, outcome, expected):
     for turn, _, action, at, message in expected:
         if action != "stop" and (turn, at) in told:
             is_handoff = action == "refuse" and turns[turn - 1][at].startswith(">")
-            assert told[turn, at].count("could not be held back" if is_handoff else message) == 1, name
+            ways_to_say = ["could not be held back"] if is_handoff else [message, "read is not working."]
+            assert sum(map(told[turn, at].count, ways_to_say)) == 1, name
 
 
 HOSTS = ["langchain", "pydantic_ai", "openai_agents"]

@@ -6,6 +6,7 @@ Reading a file adds "ran PATH" to the file that RAN_LOG names, or to ran.log. Re
 
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from scripted_model import call, say
 
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo Done."
+
+REFUSAL = re.compile(r"was refused|is not working\. Do not call")
 
 
 class Style(NamedTuple):
@@ -63,7 +66,7 @@ def reading(style, paths):
 def stubborn(style, tries=6):
     """Reads "good", then "bad" so many times, and finishes. It finishes at once when a guard refuses a call."""
     carry_on = reading(style, ["good", *["bad"] * tries])
-    return lambda seen: style.finish() if "was refused" in json.dumps(seen.body) else carry_on(seen)
+    return lambda seen: style.finish() if REFUSAL.search(json.dumps(seen.body)) else carry_on(seen)
 
 
 def ran():

@@ -17,7 +17,7 @@ from replay.engine.unheld import unheld
 
 import brains
 import fake_gemini
-from brains import Style, ran
+from brains import REFUSAL, Style, ran
 from environments import FRAMEWORKS, MINI_SWE_AGENT, python_with
 from harness import ROOT, as_json, edit, replay, report
 from scripted_model import call, say, serving
@@ -38,7 +38,7 @@ def stubborn(finish, opening=None):
         if opening and not seen.steps:
             return opening
         done = len(seen.steps) - bool(opening)
-        if done > TRIES or "was refused" in json.dumps(seen.body):
+        if done > TRIES or REFUSAL.search(json.dumps(seen.body)):
             return finish()
         return reads("bad" if done else "good")
 
