@@ -26,7 +26,7 @@ def runs():
     Path("runs/sub").mkdir(parents=True)
     message_list([*looping("read", "Error: no file 'a.txt'", 3), "Done."], "runs/a.json")
     message_list(looping("read", "Error: no file 'other.md'", 9), "runs/sub/b.json")
-    lists = [json.loads(Path(message_list(turns)).read_text()) for turns in (looping("ls", "a b", 5), ["Done."])]
+    lists = [json.loads(Path(message_list(turns)).read_text()) for turns in (looping("ls", "a b", 11), ["Done."])]
     Path("runs/many.jsonl").write_text("".join(json.dumps({"messages": each}) + "\n" for each in lists))
 
 
@@ -151,7 +151,7 @@ def test_spirals_are_grouped_by_tool_and_error_with_an_example_to_open(runs):
     groups = as_json("backtest runs")["spirals"]
     assert [(each["tool"], each["error"], each["runs"], each["turns"]) for each in groups] == [
         ("read", "Error: no file 'other.md'", 2, 10),
-        ("ls", None, 1, 4),
+        ("ls", None, 1, 10),
     ]
     assert groups[0]["command"] in report("backtest runs").stdout
     assert "read() 9 times" in report(groups[0]["command"].removeprefix("replay ")).stdout

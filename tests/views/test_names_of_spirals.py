@@ -81,3 +81,10 @@ def test_a_spiral_begins_where_the_call_that_it_names_does():
 def test_a_tool_that_fails_whatever_its_arguments_is_named_with_all_its_failures():
     message_list([[("edit", {"old": f"guess {n}"}, "Error: no match")] for n in (*range(12), 11)])
     assert "Spiral: edit failed alike 13 times, turns 1-13." in report("show messages.json").stdout
+
+
+def test_a_repeated_deed_and_a_cycle_are_named_after_their_first_call():
+    message_list([[("create_ticket", {"title": "Lift"}, f"Created ticket T-{4100 + n}")] for n in range(6)])
+    assert 'Spiral: create_ticket(title="Lift") 6 times, turns 1-6.' in report("show messages.json").stdout
+    message_list([[("read", {"path": path}, f"text of {path}")] for path in "abc" * 5])
+    assert 'Spiral: read(path="a") 5 times, with 10 other calls, turns 1-15.' in report("show messages.json").stdout
