@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 import replay as package
 from replay.commands.diff.markdown import MOST_BYTES, as_markdown
-from replay.commands.diff.review import Name, Point, Quote, Review, Section
+from replay.commands.diff.review import Finding, Name, Quote, Review, Section
 from replay.model.run import Action, Run
 from replay.model.turns import Setup, ToolCall, Turn
 
@@ -312,12 +312,12 @@ def test_recorded_text_stays_text_in_markdown(name, tool, text):
 
 @pytest.mark.parametrize("text", ["`", "a``b`", " a ", "|\\|", "![a](b) @team <b>"])
 def test_markdown_keeps_a_quoted_text_as_it_is(text):
-    assert code_spans(as_markdown(Review([Name(text)], "", [Section("All", [Point([Quote(text)])])]))) == [text] * 2
+    assert code_spans(as_markdown(Review([Name(text)], "", [Section("All", [Finding([Quote(text)])])]))) == [text] * 2
 
 
 def test_markdown_fits_a_comment_and_counts_what_it_leaves_out():
-    many = [Point([Name(f"{number}")], [[Quote("é`" * 5000)]] * 8) for number in range(300)]
-    markdown = as_markdown(Review(["All"], "", [Section("Long", many), Section("Short", [Point([Name("kept")])])]))
+    many = [Finding([Name(f"{number}")], [[Quote("é`" * 5000)]] * 8) for number in range(300)]
+    markdown = as_markdown(Review(["All"], "", [Section("Long", many), Section("Short", [Finding([Name("kept")])])]))
     assert MOST_BYTES * 0.8 < len(markdown.encode()) <= MOST_BYTES
     shown = [span for span in code_spans(markdown) if span.isdecimal()]
     assert f"- and {300 - len(shown)} more\n" in markdown
