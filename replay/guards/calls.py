@@ -59,6 +59,7 @@ ERROR_LABEL = lazy_regex(
     re.VERBOSE | re.IGNORECASE,
 )
 # For harnesses that give no exit status.
+PROGRAM_SPEAKS = lazy_regex(r"\s*[a-z/][\w./-]*: .+: [^\W\d]")  # as in "cat: a.txt: No such file"
 COMPLAINTS = ("FAILED", "ERROR", "Error:", "Exception:", "Failure:", "Traceback")
 FAILURE_COUNT = lazy_regex(r"[1-9](?<!\w.)\d* (?:failing|failed|errors?)\b")  # with \b in front, it is much slower
 DETAILED = 150  # characters. A shorter failure, such as "build failed", may stand for a new cause each time
@@ -293,7 +294,12 @@ def fails_in_detail(call: ToolCall) -> bool:
 @once_per_call
 def tells_of_failure(call: ToolCall) -> bool:
     """Whether a call fails, or reads like a failed check from a harness that gives no exit status."""
-    return fails(call) or (not only_looks(call) and _complains(without_frame(call.result or "")))
+    if fails(call):
+        return True
+    text = without_frame(call.result or "")
+    if _command(call) and PROGRAM_SPEAKS.match(text) and sounds_like_an_error(text):
+        return True
+    return not only_looks(call) and _complains(text)
 
 
 @once_per_text

@@ -90,6 +90,7 @@ SPIRALS = {
     ),
     "a missing file": ([sh("cat a", f"Exit code 1\ncat: a: No such file\njob {n}") for n in range(5)], 3),
     "a failed check with no status": ([sh("test", "FAILED test_total")] * 5, 3),
+    "a complaint with no status": ([sh("echo a >> b; cat c", "cat: c: No such file or directory\n")] * 4, 3),
     "two failures by turns": (laps(4, lambda n: [sh(w, f"Exit code 2\n{w} on pty{n}") for w in ("up", "down")]), 7),
     "a new explanation": ([step("bash", command="ls", description=word) for word in WORDS], 9),
     "a new comment": ([sh(f"# look for {word}\nls") for word in WORDS], 9),

@@ -152,25 +152,25 @@ def test_a_test_that_makes_fewer_or_more_requests_is_updated(new_shop, before, a
     shop.assert_plays()
 
 
-def spiralling(seen):
-    return [call("find_order", order=7)] if len(seen.steps) < 6 else clerk(seen)
+def spiralling(seen, times=6):
+    return [call("find_order", order=7)] if len(seen.steps) < times else clerk(seen)
 
 
 @pytest.mark.parametrize(
     ("options", "turns"),
     [
-        ("guards='max-turns=2', expect='acts'", 9),
-        ("guards='spiral', expect='acts'", 9),
-        ("guards='spiral', keep_going=True", 9),
-        ("guards='max-turns=50', expect='quiet'", 9),
+        ("guards='max-turns=2', expect='acts'", 12),
+        ("guards='spiral', expect='acts'", 12),
+        ("guards='spiral', keep_going=True", 12),
+        ("guards='max-turns=50', expect='quiet'", 12),
         ("expect='ends-early'", 2),
     ],
 )
 def test_whatever_plays_is_left_alone_and_needs_no_key_and_no_server(new_shop, monkeypatch, options, turns):
-    new_shop.model.brain = spiralling
-    shop = with_tests(new_shop, "@pytest.mark.replay()\ndef test_it(): agent.answer('Where is order 7?', turns=9)")
+    new_shop.model.brain = lambda seen: spiralling(seen, times=10)
+    shop = with_tests(new_shop, "@pytest.mark.replay()\ndef test_it(): agent.answer('Where is order 7?', turns=12)")
     shop.edit("test_shop.py", "replay()", f"replay({options})")
-    shop.edit("test_shop.py", "turns=9", f"turns={turns}")
+    shop.edit("test_shop.py", "turns=12", f"turns={turns}")
     shop.assert_plays()
     for lost in ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"):
         monkeypatch.delenv(lost)
