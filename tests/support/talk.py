@@ -181,7 +181,7 @@ def retrying(seen):
     """Reads "bad" four times, unless it is refused; then it reads "other" and answers."""
     if seen.steps and seen.steps[-1][1]["path"] == "other":
         return [say("Done.")]
-    gives_up = len(seen.steps) == 4 or any("refused" in result for result in seen.results)
+    gives_up = len(seen.steps) == 4 or any("refused" in result or "is not working" in result for result in seen.results)
     return [say("Reading. "), call("read", path="other" if gives_up else "bad")]
 
 
