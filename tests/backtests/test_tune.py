@@ -176,6 +176,13 @@ def test_copies_of_five_runs_count_as_five(prompt):
     assert "The aim is missed" in document["cautions"][0]
 
 
+def test_copies_of_one_run_count_as_one():
+    document = replay.tune([run_of(3, True)] * 50 + [run_of(20, False)]).to_dict()
+    assert (document["guards"], document["solved_tasks"]) == (["max-turns=3"], 1)
+    assert document["interval"]["high"] > 0.75
+    assert "copies of one run" in document["cautions"][0]
+
+
 def test_a_task_name_comes_before_the_prompt_and_the_cap_is_set_on_runs():
     runs = [run_of(at + 1, at < 39, f"p{at % 3}") for at in range(40)]
     by_prompt = replay.tune(runs, false_alarms="10%").to_dict()

@@ -126,6 +126,8 @@ class Tuning:
         self.target, self.unlabelled = target, unlabelled
         self.runs = [run for task in tasks for run in task]
         self._solved_by_task = [solved for solved in map(_solved_in, tasks) if solved]
+        if len(self._solved_by_task) == 1:  # copies of one run, which can only be checked against each other
+            tasks = [[run] for run in self.runs]
         self.solved, self.solved_tasks = sum(self._solved_by_task), len(self._solved_by_task)
         self.without_cost = sum(COST_CAP not in run.needs or not (run.solved or run.spent) for run in self.runs)
         has_cost = not self.without_cost and any(run.spent and run.spent[-1] for run in self.runs if not run.solved)
@@ -176,14 +178,15 @@ def recommend(runs: Sequence[Profile | None], target: Fraction) -> Tuning:
 
 def tasks_of(runs: Sequence[Profile]) -> list[list[Profile]]:
     """The runs by task, or else by first prompt. If that leaves nothing to hold out, only copies stay together."""
-    for key in (lambda run: run.task or run.prompt, lambda run: run.task or run.work):
-        tasks = list(group_by(runs, key).values())
-        if sum(_solved_in(task) > 0 for task in tasks) > 1:
-            return tasks
-    raise InputError(
-        "the solved runs belong to too few tasks: they all have one task name, or are copies of one run. "
-        "A cap is checked on a task that it has not seen, so add runs of other tasks"
-    )
+    tasks = {run.task or run.prompt for run in runs if run.solved}
+    if len(tasks) > 1:
+        return list(group_by(runs, lambda run: run.task or run.prompt).values())
+    if any(run.task for run in runs if run.solved):
+        raise InputError(
+            "the solved runs belong to too few tasks: they all name the same one. A cap is checked on a task that it "
+            "has not seen, so add runs of other tasks"
+        )
+    return list(group_by(runs, lambda run: run.task or run.work).values())
 
 
 def _solved_in(runs: Sequence[Profile]) -> int:

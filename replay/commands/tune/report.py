@@ -117,6 +117,8 @@ class TuneResult:
         tuning, lines = self.tuning, []
         if not self.at_stake:
             lines.append("Nothing is at stake: the unsolved runs end as early as solved ones. The cap is a safety net.")
+        if tuning.solved_tasks == 1:
+            lines.append("The solved runs are copies of one run, so they say next to nothing of new ones.")
         if self.false_alarms > tuning.target + 0.005:
             lines.append(
                 f"The aim is missed on held-out tasks: the solved runs come from only {tuning.solved_tasks:,} tasks, "
@@ -134,8 +136,8 @@ class TuneResult:
         return [
             "False alarms: the share of solved runs that are refused or stopped.",
             "At stake: the share of the unsolved runs' turns, or money, that comes after a guard first acts.",
-            f"Held out: each run met a cap that was set without its task. The solved runs have {tuning.solved_tasks:,} "
-            "tasks.",
+            "Held out: each run met a cap that was set without its task. The solved runs count as "
+            f"{plural(tuning.solved_tasks, 'task')}.",
             *(
                 f"On the runs given, {' + '.join(line.guards)} acts on {given.alarms:,} of {given.solved:,} solved "
                 f"runs, and puts {plural(given.turns_at_stake, 'turn')} at stake."
