@@ -15,7 +15,7 @@ from contextvars import ContextVar
 
 import replay
 
-GUARDS = ("spiral", "max-turns=9")
+GUARDS = ("spiral", "max-turns=12")
 # On Python 3.15 an idle socket holds the context of the task that opened it, and so would keep that task's run alive.
 NO_KEEP_ALIVE = {"Connection": "close"}
 report = ContextVar("report")

@@ -13,19 +13,19 @@ from scripted_model import call, say
 
 pytestmark = pytest.mark.outside
 
-GUARDS = "--guard spiral --guard max-turns=9"
+GUARDS = "--guard spiral --guard max-turns=12"
 WAYS = ("sync", "awaited", "streamed")
 # The files that the model reads in each turn, whatever it is told. "+" joins those of one reply.
 SPIRALS = {
     "same failure": ["good", *["bad"] * 7],
-    "same answer": ["good"] * 8,
+    "same answer": ["good"] * 11,
     "raising tool": ["raises"] * 7,
-    "back and forth": ["one", "two"] * 5,
-    "new arguments": [f"bad{number}" for number in range(10)],
+    "back and forth": ["one", "two"] * 6,
+    "new arguments": [f"bad{number}" for number in range(13)],
     "parallel": [f"slow+bad+{topic}" for topic in ("ants", "bees", "cats")] + ["slow+bad"] * 6,
     "wrong arguments": ["?"] * 7,
 }
-HANDOFFS = {"handoff": ["bad", "bad", ">second", *["bad"] * 7], "handed back and forth": [">second", ">first"] * 5}
+HANDOFFS = {"handoff": ["bad", "bad", ">second", *["bad"] * 7], "handed back and forth": [">second", ">first"] * 6}
 TASKS = SPIRALS | HANDOFFS | {"healthy": ["one+two", "bad", "three"], "finish": [], "endless": ["good"] * 40}
 
 
