@@ -24,10 +24,14 @@ CLOCK = lazy_regex(r"\b(?:\d\d?:\d\d|\d{4}-\d\d-\d\d)\b")
 ID_LABEL = lazy_regex(
     r"""(?:(?:(?<![a-z])(?i:id|key|code|ref|reference|number|n[or])|Id|Number)["']?[:=. ] ?["']?|[#№]|[a-z]/)\Z"""
 )
-# What a page calls an element by: [14], ref=14, or a code such as e14 under any label.
+# What a page calls an element by. The pattern starts with plain characters, which lets `re` skip to those.
 HANDLE = lazy_regex(
-    r"""(\[(?=\d+\])|(?:id|ref|index)["']?[:=]\ ?["']?(?=\d)|(?:[\[(@\#]|[:=]\ ?["']?)(?=[a-z_-]{1,12}\d))[\w-]+""",
-    re.VERBOSE | re.IGNORECASE,
+    r"""( [\[(@\#:=] (?:
+            (?<=\[) (?=\d+\])                                                          # [14]
+          | (?:(?<=[iI]d[:=]|ef[:=]|ex[:=]) | (?<=[iI]d":|ef":|ex":)) \ ?["']? (?=\d)  # id=14, ref=14, index=14
+          | (?:(?<=[:=]) \ ?["']?)? (?=[A-Za-z_-]{1,12}+\d)                            # e14, under any label
+        )) [\w-]+""",
+    re.VERBOSE,
 )
 # Where in a long list a call or its result is.
 POSITION = lazy_regex(
@@ -96,7 +100,8 @@ class FreshHandles:
     def marks(self, call: ToolCall, *, asked_before: bool) -> tuple[int | None, int | None]:
         """Two fingerprints that such handles do not change: of the result if it is a page, and of call and result."""
         text, acts = call.result or "", not calls.only_looks(call)
-        page = _page_mark(call) if asked_before or acts or len(text) < SHORT_PAGE else None
+        may_click = acts and len(call.signature) <= calls.LONGEST_PHRASE
+        page = _page_mark(call) if asked_before or may_click or len(text) < SHORT_PAGE else None
         follows_renumbering, self._was_renumbered = self._was_renumbered, False
         if page:
             self._was_renumbered = self._pages.get(page, fingerprint(text)) != fingerprint(text)
