@@ -58,6 +58,8 @@ ERROR_LABEL = lazy_regex(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# An exception that was caught and printed: "SyntaxError: ...", "java.io.IOException: ..." or "KeyError('id')".
+RAISED = lazy_regex(r"""\s*(?:Uncaught )?[\w.:]{1,100}(?:Error|Exception)(?: \[\w+\])?(?:: \S|\(['"])""")
 # For harnesses that give no exit status.
 PROGRAM_SPEAKS = lazy_regex(r"\s*[a-z/][\w./-]*: .+: [^\W\d]")  # as in "cat: a.txt: No such file"
 COMPLAINTS = ("FAILED", "ERROR", "Error:", "Exception:", "Failure:", "Traceback")
@@ -231,9 +233,11 @@ def _command(call: ToolCall) -> str:
 
 @once_per_call
 def fails(call: ToolCall) -> bool:
-    """Whether a call went wrong, or its result says so in another language."""
+    """Whether a call went wrong, or its result is an exception, or says "Error" in another language."""
+    if call.went_wrong:
+        return True
     text = call.result or ""
-    return call.went_wrong or (len(text) < SHORT and not _finds_text(call) and ERROR_LABEL.search(text) is not None)
+    return len(text) < SHORT and not _finds_text(call) and bool(RAISED.match(text) or ERROR_LABEL.search(text))
 
 
 def _finds_text(call: ToolCall) -> bool:

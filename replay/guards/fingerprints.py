@@ -63,6 +63,8 @@ WITH_A_DIGIT = lazy_regex(r"(?<![A-Za-z0-9])[A-Za-z]*+[0-9][A-Za-z0-9.,_-]*")
 QUOTED = lazy_regex("|".join([*(rf"{mark}(?<!\w.)(.{{1,400}}?){mark}" for mark in "'\"`"), r"--?[A-Za-z][\w-]*"]))
 SPACING = lazy_regex(r"(?:\\[ntr]|[\s\\])+")
 SHORTEST_QUOTED_ARGUMENT = 6
+TAG = lazy_regex(r"</?[A-Za-z][\w-]{0,40}>")
+SHORTEST_QUOTED_REPLY = 12  # a message may hold "Yes" or "Done." by chance
 RECENT_TEXTS = 8  # a spiral gives the same few texts again and again
 
 OUTLINE = b"".join(
@@ -224,6 +226,13 @@ def error_gist(text: str, arguments: tuple[str, ...]) -> str:
 def without_figures(text: str) -> str:
     """A text without any number or code, whatever its label. An image or a file counts in full."""
     return WITH_A_DIGIT.sub("", text) + "".join(found[0] for found in LABEL.finditer(text))
+
+
+def without_quote(message: str, reply: str) -> str:
+    """A message without what it hands back of a reply: all of it, or a part that the reply set in tags."""
+    for part in sorted(map(str.strip, TAG.split(reply)), key=len, reverse=True)[:8]:
+        message = message.replace(part, "") if len(part) >= SHORTEST_QUOTED_REPLY else message
+    return message
 
 
 def message_gist(text: str) -> str:

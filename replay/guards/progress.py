@@ -69,14 +69,17 @@ class News:
         self._handles = receipts.FreshHandles()
         self._unread: list[str] = []  # replies that are not yet among what was told
         self._old_replies = 0
+        self._last_reply = ""
 
     def in_message(self, text: str) -> bool:
-        """Whether a user's message is news. A summary that replaces the history is none."""
-        gist = fingerprints.message_gist(text)
+        """Whether a user's message is news. A summary of the history is none, nor are the model's own last words."""
+        gist = fingerprints.message_gist(fingerprints.without_quote(text, self._last_reply))
+        self._last_reply = ""
         return bool(gist) and not self._told.seen(fingerprint("user", gist)) and not is_summary(text)
 
     def note_reply(self, text: str) -> None:
         """Most conversations never need `old_replies`, so a reply is read only when one does."""
+        self._last_reply = text
         self._unread.append(text)
         if len(self._unread) > MOST_UNREAD:
             self.old_replies()

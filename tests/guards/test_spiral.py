@@ -82,6 +82,9 @@ SPIRALS = {
     "a reminder": ([sh("ls", f"a\n<system-reminder>\n{n} left\n</system-reminder>") for n in range(10)], 9),
     "long and noisy": ([sh("cat log", "a line\n" * 500 + f"took {n}.5s") for n in range(10)], 10),
     "places in a parse error": ([step("put", f"Error: bad JSON at line 1 column {n}", v=n) for n in range(9)], 8),
+    "an exception as text": ([step("put", f"SyntaxError: bad token at position {n}", v=n) for n in range(9)], 8),
+    "one with its package": ([step("put", f"java.io.IOException: closed at byte {n}", v=n) for n in range(9)], 8),
+    "one as its repr": ([step("put", "KeyError('total')", v=n) for n in range(9)], 8),
     "an error that quotes": ([step("edit", f"Error: no match for {w!r}", old=w) for w in WORDS], 8),
     "one error, whatever the arguments": ([step("login", "Error: denied", flag=n) for n in range(9)], 8),
     "a search that is broken": (
@@ -133,6 +136,8 @@ HONEST = {
     "a server that is not up yet": [sh("sleep 2; curl localhost", "Exit code 7\nrefused")] * 12,
     "searches that find nothing": [sh(f"grep -r {word} .", "Exit code 1") for word in WORDS],
     "files that are not there": [step("read", f"Error: no such file: {word}", path=word) for word in WORDS],
+    "logs that hold one exception": [sh(f"tail -1 {word}.log", "KeyError: 'total'") for word in WORDS],
+    "records that are not there": [step("get_user", f"LookupError: no such user: {w}", user=w) for w in WORDS],
     "questions with no answer": [step("search", "No results.", query=f"{word} policy") for word in WORDS],
     "messages to several people": [step("send", "sent", text=f"Please check the {word}") for word in WORDS],
     "a batch that fails alike": [[("read", {"path": w}, "Error: relative") for w in WORDS], step("read", path="/a")],
@@ -177,6 +182,25 @@ def test_honest_work_is_left_alone(case):
 def test_only_news_from_the_user_is_progress(turns, messages, turn):
     assert with_messages(turns, messages) == turn
     assert len(as_json("show messages.json")["spirals"]) == (turn is not None)
+
+
+@pytest.mark.parametrize(
+    ("reads", "reply", "message", "turn"),
+    [
+        (3, "{note}", "Notizen: {note} Weiter.", 18),
+        (3, "<plan>A longer thought, which is dropped.</plan><memo>{note}</memo>", "Earlier:\n{note}", 18),
+        (3, "{note}", "> {note}\nI have changed the {word}. Look again.", None),
+        (1, "{note}", "Any news?\n> {note}", None),
+    ],
+    ids=["handed back", "a part in tags", "quoted with news", "quoted to ask again"],
+)
+def test_the_models_own_words_in_a_message_are_no_news(reads, reply, message, turn):
+    turns, messages = [], []
+    for word in WORDS:
+        note = f"I have seen the {word}."
+        turns += [*(step("read", path=number) for number in range(reads)), reply.format(note=note)]
+        messages += [*[""] * reads, message.format(note=note, word=word)]
+    assert with_messages(turns, messages) == turn
 
 
 def test_patience_can_be_raised():
