@@ -30,9 +30,11 @@ class Toolbox:
 
     @property
     def suggestible(self) -> list[str] | None:
-        """The tools to which a refusal may point."""
+        """The tools to which a refusal may point. A model tends to take the first, so those it has used come last."""
+        if self.offered is None:
+            return None
         ruled_out = self.forbidden | self.due.keys()
-        return None if self.offered is None else [name for name in self.offered if name not in ruled_out]
+        return sorted((name for name in self.offered if name not in ruled_out), key=lambda name: name in self.worked)
 
     def note_result(self, call: ToolCall) -> None:
         """A tool also works if it finds nothing, or finds fault with its arguments."""

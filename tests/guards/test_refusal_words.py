@@ -41,6 +41,12 @@ def test_a_failing_tool_points_to_the_others(guard):
     assert text == "Error: read is not working. Do not call read again. Use one of these instead: fetch, answer."
 
 
+def test_a_tool_that_has_worked_is_named_last():
+    tools, referee = ["read", "fetch", "answer"], replay.Referee("no-retry")
+    referee.result(referee.judge([("fetch", {"url": "a"})], tools=tools)[0].call, "The text.")
+    assert first_refusal(referee, tools).endswith("Use one of these instead: answer, fetch.")
+
+
 @pytest.mark.parametrize(
     ("tools", "way"),
     [
