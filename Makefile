@@ -4,7 +4,7 @@ ESLINT := eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1
 # The tests start hundreds of processes, and each would compile the SDKs anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test coverage lint lint-scripts bench
+.PHONY: demo test coverage lint lint-scripts bench bench-model
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
@@ -32,6 +32,9 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/flaky_check_simulation.py
 	$(BIN)/python benchmarks/verdict_simulation.py
 	$(BIN)/python benchmarks/tune_simulation.py
+
+bench-model: .venv/installed
+	$(BIN)/python benchmarks/model.py $(if $(SERVER),--server $(SERVER))
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

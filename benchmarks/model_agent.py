@@ -10,7 +10,8 @@ import urllib.request
 from typing import NamedTuple
 
 MAX_TURNS = 8
-TEMPERATURE = 0.8
+TEMPERATURE = 0.5
+RESPONSE_TOKEN = "7639"  # SmolLM2 often begins <tool_response> for <tool_call>, and writes the tool's answer itself
 
 
 class Tool(NamedTuple):
@@ -132,36 +133,38 @@ def run_tool(name: str, args: dict) -> str:
 
 def definition(tool: Tool) -> dict:
     schema = {"type": "object", "properties": {tool.parameter: {"type": "string"}}, "required": [tool.parameter]}
-    return {"name": tool.name, "description": tool.description, "input_schema": schema}
+    return {"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": schema}}
 
 
-def ask(task: Task, messages: list[dict]) -> list[dict]:
+def ask(task: Task, messages: list[dict]) -> dict:
     body = {
         "model": "smollm2",
         "max_tokens": 64,
         "temperature": TEMPERATURE,
+        "logit_bias": {RESPONSE_TOKEN: -100},
         "tools": [definition(tool) for tool in (task.failing, task.other, ANSWER)],
-        "tool_choice": {"type": "any"},
+        "tool_choice": "required",
         "messages": messages,
     }
-    url, headers = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", {"content-type": "application/json"}
+    url, headers = f"{os.environ['OPENAI_BASE_URL']}/chat/completions", {"content-type": "application/json"}
     with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
-        return json.load(response)["content"]
+        return json.load(response)["choices"][0]["message"]
 
 
 def main(prompt: str, turns: int | str = MAX_TURNS) -> None:
     messages = [{"role": "user", "content": prompt}]
     for _ in range(int(turns)):
         reply = ask(BY_PROMPT[prompt], messages)
-        calls = [block for block in reply if block["type"] == "tool_use"]
-        if not calls or any(call["name"] == ANSWER.name for call in calls):
-            print("agent:", *(block.get("text") or block.get("input", {}).get("text") for block in reply))
+        messages.append(reply)
+        if not reply.get("tool_calls"):
+            print("agent:", reply["content"])
             return
-        results = [
-            {"type": "tool_result", "tool_use_id": call["id"], "content": run_tool(call["name"], call["input"])}
-            for call in calls
-        ]
-        messages += [{"role": "assistant", "content": reply}, {"role": "user", "content": results}]
+        for call in reply["tool_calls"]:
+            name, args = call["function"]["name"], json.loads(call["function"]["arguments"])
+            if name == ANSWER.name:
+                print("agent:", args.get("text"))
+                return
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": run_tool(name, args)})
     print("agent: out of turns")
 
 

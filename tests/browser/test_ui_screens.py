@@ -96,26 +96,26 @@ def recorded_calls(page):
 
 def test_the_list_sorts_and_filters(visit, samples):
     page = visit()
-    expect(names(page)).to_have_count(6)
+    expect(names(page)).to_have_count(7)
     press(page, "Turns")
     expect(page.locator(".runs tbody tr").first).to_contain_text(re.compile(r"perfectionist.*40\s+\$0.0742", re.S))
     page.get_by_label("Filter").select_option("spiral")
-    expect(names(page)).to_have_count(3)
+    expect(names(page)).to_have_count(4)
 
 
 def test_a_search_outlasts_a_reload_and_is_marked_in_the_run_that_it_opens(visit, samples):
     page = visit()
-    expect(names(page)).to_have_count(6)
+    expect(names(page)).to_have_count(7)
     page.keyboard.press("Escape")
     page.keyboard.press("/")
-    page.keyboard.type("AUGUST.txt")
-    expect(names(page)).to_have_text(["smollm2-spiral.jsonl"])
+    page.keyboard.type("CAT AUGUST.txt")
+    expect(names(page)).to_have_text(["smollm2-rescue.jsonl"])
     page.reload()
-    expect(page.locator(".runs mark").first).to_have_text("august.txt")
+    expect(page.locator(".runs mark").first).to_have_text("cat august.txt")
     page.keyboard.press("j")
     expect(names(page)).to_be_focused()
     page.keyboard.press("Enter")
-    expect(page.locator("#pane mark").first).to_have_text("august.txt")
+    expect(page.locator("#pane mark").first).to_have_text("cat august.txt")
 
 
 def test_a_damaged_file_is_a_row_that_names_its_cause(visit, samples):
@@ -130,7 +130,7 @@ def test_an_empty_folder_says_what_to_do_and_then_shows_a_new_run(visit):
     page = visit()
     expect(page.locator(".empty")).to_contain_text("replay record -- python agent.py")
     shutil.copytree(ROOT / "cassettes", "cassettes")
-    expect(names(page)).to_have_count(6)
+    expect(names(page)).to_have_count(7)
 
 
 def test_keys_move_through_a_run_and_each_turn_has_an_address(visit, samples):

@@ -33,6 +33,6 @@ def test_the_installed_package_runs_its_commands_and_serves_its_pages(model, sou
     subprocess.run(["env/bin/replay", "record", "-o", "node.jsonl", "--", "node", "ask.mjs"], check=True)
     assert "a guard acted" in Path("page.html").read_text()
     with serving_ui([ROOT / "cassettes"], replay=["env/bin/replay"]) as ui:
-        ui.once_it_says("6 runs")
+        ui.once_it_says("7 runs")
         assert "Spiral" in ui.get("run", path=ROOT / "cassettes" / "invoices-spiral.jsonl").text
         assert [ui.get(name).status for name in ("main.js", "marking.js", "style.css")] == [200] * 3

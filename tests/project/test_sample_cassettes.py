@@ -14,4 +14,5 @@ def test_every_sample_cassette_opens():
         "invoices-rule-in-loop": 5,
         "perfectionist": 40,
         "smollm2-spiral": 5,
+        "smollm2-rescue": 5,
     }
