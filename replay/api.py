@@ -226,6 +226,7 @@ def fork(
 def experiment(
     run: PathLike | Run,
     *,
+    also: Paths = (),
     command: CommandLike = (),
     samples: int = 1,
     control: bool = False,
@@ -263,7 +264,8 @@ def experiment(
 ) -> "Experiment | FolderExperiment":
     """Fork a run many times, as `replay fork --samples` does, or each run of a folder, and report how the forks went.
 
-    `command` starts your agent for each fork. With none, the built-in agent carries the run on.
+    `command` starts your agent for each fork. With none, the built-in agent carries the run on. `also` has more runs
+    or folders for the same experiment.
     """
     given = dict(locals())
     with python_messages(given) as warn:
@@ -274,8 +276,10 @@ def experiment(
 
         del given["run"]
         result: Experiment | FolderExperiment
-        if not isinstance(run, Run) and is_folder(run):
+        if not isinstance(run, Run) and (also or is_folder(run)):
             result = folder_experiment(run, Options.of(**given), _quiet_caller(warn))
+        elif also:
+            raise UsageError("with --also, give the path of each run, and not a run that is loaded")
         elif labels is not None:
             raise UsageError("--labels is for a folder of runs")
         else:

@@ -46,6 +46,7 @@ def _edit_value(edit: Edit) -> str:
 def _flags_of(options: Options) -> Flags:
     edits = options.edits
     return {
+        "--also": list(options.also),
         "--at": options.at,
         **{flag: [_edit_value(edit) for edit in edits if edit.change == kind] for kind, flag in EDIT_OPTIONS.items()},
         "--append-system": options.append_system,

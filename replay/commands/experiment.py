@@ -201,6 +201,7 @@ class Sample(NamedTuple):
     why: str = ""
     workspace: str | None = None
     cut: bool = False  # at the limit on live turns
+    guards_idle: bool = False  # guards were all that it changed, and none of them acted
 
     @property
     def has_figures(self) -> bool:
@@ -341,6 +342,11 @@ class Experiment:
     def remarks(self) -> list[str]:
         """What else the reader of the figures must know."""
         lines = doubts_of_the_check(Grade(each.good, each.why) for each in self.made)
+        if idle := sum(sample.guards_idle for sample in self.samples):
+            lines.append(
+                f"No guard acted in {idle} of {plural(len(self.samples), 'sample')}. "
+                "A fork in which none acts says nothing about the guards."
+            )
         if self.cut:
             controls = sum(each.cut for each in self.controls or ())
             among = "" if self.controls is None else f", {controls} of them in the control"
@@ -423,6 +429,9 @@ def sample_of(fork: JudgedFork, looping: ToolCall | None, price: Price | None) -
     escaped = {turn.number for turn in live}.isdisjoint(made[1:]) if looping and live else None
     cost = totals(live, price).cost
     finished = run.finished and not outcome.lacks_result
+    plan, acted = fork.planned.plan, {action.guard for action in run.actions}
+    if plan.may_change_calls and not plan.has_changes:
+        sample = sample._replace(guards_idle=acted.isdisjoint(spec.label for spec in plan.guards))
     return sample._replace(
         escaped=escaped, finished=finished, turns=len(live), cost=cost.whole, cost_is_floor=cost.is_floor
     )

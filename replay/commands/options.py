@@ -225,6 +225,7 @@ class Options:
     reuse_results: bool = _option(_switch, False)
 
     # How forks are made and judged
+    also: Sequence[Path] = _option(_paths, ())
     check: str | None = _option(_text)
     fork_turns: int | None = _option(_whole(1, MOST_FORK_TURNS))
     samples: int | None = _option(_whole(1))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from replay.commands.agents import Caller, has_own_agent, require_posix, run_agent, setting_for
 from replay.commands.options import Options, PathLike
 from replay.errors import Diverged, NotReachedError, ReplayError, UsageError
+from replay.guards.spec import Spec
 from replay.guards.trials import try_guards, unmet
 from replay.model.entries import Snapshot
 from replay.model.run import Action, Run
@@ -52,7 +53,7 @@ def play(source: PathLike | Run, options: Options, caller: Caller) -> "PlayResul
         if outcome.problem and not outcome.diverged:
             raise outcome.problem
         diverged = outcome.diverged or diverged
-    return PlayResult(tape, [spec.label for spec in specs], actions, diverged, problem, options.price)
+    return PlayResult(tape, specs, actions, diverged, problem, options.price)
 
 
 def check_agent_options(options: Options) -> None:
@@ -124,7 +125,7 @@ class PlayResult(NamedTuple):
     """What guards do on a recording, with no agent. `problem` says that they did not do what `expect` asked."""
 
     tape: Run
-    guards: Sequence[str]
+    guards: Sequence[Spec]
     actions: Sequence[Action]
     diverged: Diverged | None
     problem: ReplayError | None

@@ -13,6 +13,8 @@ from replay.engine.plan import Plan
 from replay.engine.result_reuse import Reuse
 from replay.engine.tape import was_interrupted
 from replay.errors import Diverged, ReplayError
+from replay.guards.spec import Spec
+from replay.guards.trials import forestalled
 from replay.model.entries import Ending, Exchange, Hook, ToolRun
 from replay.model.prices import Price, Sum, totals
 from replay.model.run import Action, Entry, Run
@@ -160,12 +162,13 @@ def show_actions(out: Terminal, run: Run, actions: Sequence[Action]) -> None:
         out.line(("* assumes that the model carried on as recorded. Only a fork can say what it would do.", "dim"))
 
 
-def show_play(out: Terminal, tape: Run, guards: Sequence[str], actions: Sequence[Action], price: Price | None) -> None:
+def show_play(out: Terminal, tape: Run, guards: Sequence[Spec], actions: Sequence[Action], price: Price | None) -> None:
     """The actions, and what each guard would have saved."""
 
     show_actions(out, tape, actions)
-    for guard in guards:
-        for line in what_guard_does(tape, guard, actions, price):
+    alone = forestalled(tape, guards, actions)
+    for guard in (spec.label for spec in guards):
+        for line in what_guard_does(tape, guard, actions, price, alone.get(guard)):
             out.line((guard, "bold"), f" {line}")
 
 
@@ -186,7 +189,7 @@ def _show_played(out: Terminal, outcome: Outcome, plan: Plan, tape: Run, price: 
         return
     acted = {action.guard for action in outcome.actions}
     whole = len(outcome.run.turns) == len(tape.turns)
-    guards = [spec.label for spec in plan.guards if whole or spec.label in acted]
+    guards = [spec for spec in plan.guards if whole or spec.label in acted]
     # The guards have judged a new cassette, which lacks any turns of the log that a held tool made.
     show_play(out, outcome.run if plan.plays_a_log and outcome.output else tape, guards, outcome.actions, price)
     recorded_status = 0 if was_interrupted(tape) else (tape.first(Ending) or Ending("")).command_status or 0

@@ -29,15 +29,20 @@ def trusting_all(tapes: Iterable[Run], options: Options, confirm: Confirm | None
 
     Each tape has its secrets restored, and is let go before the next is taken.
     """
+    warning = warning_about_all(tapes, options)
+    _ask(warning, confirm)
+    return replace(options, trust=True) if warning else options
+
+
+def warning_about_all(tapes: Iterable[Run], options: Options) -> str | None:
+    """`warning_about` for many runs. If nobody could have to be asked, none is taken from `tapes`."""
     if options.trust or not (options.command or options.port):
-        return options
+        return None
     by_run = {}
     for tape in (tape for tape in tapes if tape.first(Snapshot)):
         with suppress(UsageError):  # that run is refused for the same cause when its turn comes
             by_run[tape.source] = foreign_files(_user_files(tape, options))
-    warning = _warning(by_run)
-    _ask(warning, confirm)
-    return replace(options, trust=warning is not None)
+    return _warning(by_run)
 
 
 def warning_about(tape: Run, options: Options) -> str | None:

@@ -14,7 +14,7 @@ from replay.engine.ports import Files, Incoming
 from replay.engine.recorded_tools import Attribution, RecordedTools, Substitutes, process_of
 from replay.engine.result_reuse import ResultReuse
 from replay.engine.tape import RecordedRequest
-from replay.engine.tool_code import CodeCheck, as_code, changed_code_error
+from replay.engine.tool_code import CodeCheck, as_code
 from replay.errors import Diverged, HookError
 from replay.guards.trials import first_departure
 from replay.model.entries import ToolRun
@@ -183,7 +183,7 @@ class HeldTools:
         if recorded is None or runs:
             return {"number": self._count, "mode": "live"}
         if self._plan.tools is None and not self.reuse and (file := self.code.changed_file(recorded)):
-            raise changed_code_error(file, function, call.name if call else None)
+            raise self.code.error(recorded, file, function, call.name if call else None)
         if "unrecordable" in recorded.outcome:
             raise HookError(_unrecordable(function, recorded.outcome))
         return {

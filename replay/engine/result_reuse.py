@@ -16,7 +16,7 @@ from replay.engine.plan import Plan
 from replay.engine.playback import Playback
 from replay.engine.recorded_tools import RecordedTools, Substitutes, dispatches
 from replay.engine.requests import AgentRequest
-from replay.engine.tool_code import CodeCheck, changed_code_error
+from replay.engine.tool_code import CodeCheck
 from replay.errors import HookError, NotAllowed
 from replay.model.entries import Snapshot, ToolRun
 from replay.model.run import FINAL_CALL
@@ -236,7 +236,7 @@ class ResultReuse:
         was = self.equal.of(call)
         is_renamed = bool(call and was and call.name != was.name)
         if self._plan.updates and not is_renamed and (file := self._code.changed_file(run)):
-            raise changed_code_error(file, function, tool)
+            raise self._code.error(run, file, function, tool)
         self._stale[tool] = None
 
     def _notes_changed_code(self, function: str, run: ToolRun | None) -> bool:

@@ -22,6 +22,7 @@ class CodeCheck:
         self._now: dict[tuple[str, Code], Code] = {}
         self._renewed: dict[tuple[str, Code], Code] = {}
         self._changed_whole: dict[str, str] = {}  # for each function, a file that differs from its `Hook`
+        self._own_files: dict[str, list[str]] = {}  # where each function is now
 
     def recorded(self) -> dict[str, list[Code]]:
         """What the hook is to read for each function. One with no recorded run is read with no record of what ran."""
@@ -35,6 +36,7 @@ class CodeCheck:
         for recorded, (now, renewed) in zip(self._recorded.get(function, [()]), codes, strict=True):
             self._now[function, recorded] = as_code(now)
             self._renewed[function, recorded] = as_code(renewed)
+        self._own_files[function] = [file for file, _ in files]
         # Formats 1 and 2 have only a digest of each file's text.
         digests = {hook.digest for hook in self._hooks if hook.function == function and hook.digest}
         if digests and (changed := [file for file, digest in files if digest not in digests]):
@@ -56,16 +58,32 @@ class CodeCheck:
         changed = [file for file in was if file in current and was[file] != current[file]]
         return next(iter(changed or sorted(was.keys() ^ current.keys())), None)
 
+    def error(self, run: ToolRun, file: str, function: str, tool: str | None) -> ToolChanged:
+        """For a run whose `changed_file` is `file`. `tool` is the one that the model called."""
+        what = f"{clip(tool)} (in {function})" if tool and not function.startswith(tool) else function
+        was = next((hook.file for hook in self._hooks if hook.function == run.function), "")
+        now = self._own_files.get(function)
+        if was and now and not any(_may_be_one_file(was, each) for each in now):
+            cause = (
+                f"this run may be another agent's: it was recorded with {what} in {clip(was, 200)}, and this agent "
+                f"has other code for that in {clip(now[0], 200)}. Give the command of the agent that made the run. "
+                "Or choose"
+            )
+        else:
+            cause = (
+                f"{clip(file, 200)} has changed since it was recorded, in code that {what} runs, and the recorded "
+                "result would hide that. Choose"
+            )
+        return ToolChanged(
+            f"{cause} --tools recorded (keep the result), dry-run (run it up to its first side effect; "
+            f"{DRY_RUN_LIMIT}) or live (run it)"
+        )
+
+
+def _may_be_one_file(one: str, other: str) -> bool:
+    """A file is named from the working folder, which may have been another."""
+    return f"/{one}".endswith(f"/{other}") or f"/{other}".endswith(f"/{one}")
+
 
 def as_code(rows: Rows) -> Code:
     return tuple((file, ran, digest) for file, ran, digest in rows)
-
-
-def changed_code_error(file: str, function: str, tool: str | None) -> ToolChanged:
-    """`tool` is the one that the model called."""
-    what = f"{clip(tool)} (in {function})" if tool and not function.startswith(tool) else function
-    return ToolChanged(
-        f"{clip(file, 200)} has changed since it was recorded, in code that {what} runs, and the recorded result would "
-        f"hide that. Choose --tools recorded (keep the result), dry-run (run it up to its first side effect; "
-        f"{DRY_RUN_LIMIT}) or live (run it)"
-    )

@@ -95,6 +95,17 @@ def try_guards(run: Run, specs: Sequence[Spec]) -> GuardTrial:
     return GuardTrial(actions, diverged)
 
 
+def forestalled(run: Run, specs: Sequence[Spec], actions: Sequence[Action]) -> dict[str, int]:
+    """The guards that act when alone and not in `actions`, which are of all together, each with its first turn.
+
+    A guard sees no result of a call that another has refused, so a quicker one can keep a slower one quiet.
+    """
+    acted = {action.guard for action in actions if action.acts}
+    quiet = [spec for spec in specs if spec.label not in acted] if acted and specs[1:] else []
+    firsts = (next((action for action in decisions(run, [spec]) if action.acts), None) for spec in quiet)
+    return {first.guard: first.turn for first in firsts if first}
+
+
 def first_departure(run: Run, specs: Sequence[Spec]) -> Departure | None:
     """None if the guards decide throughout as the recording's did."""
     for turn, moment, _, found in _compared(run, specs, [as_told(action, run) for action in run.actions]):

@@ -200,8 +200,13 @@ def show_command(source: str, index: int | None = None) -> str:
     return f"replay show {shell_word(path if index is None else f'{path}#{index}')}"
 
 
-def what_guard_does(tape: Run, guard: str, actions: Sequence[Action], price: Price | None) -> Iterator[str]:
-    """What a guard would have done on a recording, in sentences that follow its name."""
+def what_guard_does(
+    tape: Run, guard: str, actions: Sequence[Action], price: Price | None, alone_at: int | None = None
+) -> Iterator[str]:
+    """What a guard would have done on a recording, in sentences that follow its name.
+
+    `alone_at` is the turn at which it acts by itself, if other guards keep it from acting.
+    """
     own = [action for action in actions if action.guard == guard]
     first = next((action for action in own if action.acts), None)
     if spared := tokens_spared(tape, own):
@@ -210,5 +215,7 @@ def what_guard_does(tape: Run, guard: str, actions: Sequence[Action], price: Pri
         after = totals(turns_after(tape.turns, first.turn, first.moment == "before_turn"), price)
         stake = f"At stake after that: {plural(after.turns, 'turn')}, {spend(after)}."
         yield f"first acts at turn {first.turn}. {stake if after.turns else 'The run ends there.'}"
+    elif alone_at:
+        yield f"would first act at turn {alone_at} by itself, but another guard gets there first."
     elif not spared:
         yield f"never acts in {plural(len(tape.turns), 'turn')}."

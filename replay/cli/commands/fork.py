@@ -52,6 +52,13 @@ from replay.importers import split_index
     "and --append-system, or with none of those, the guards.",
 )
 @click.option(
+    "--also",
+    multiple=True,
+    type=click.Path(),
+    metavar="PATH",
+    help="Another run or folder for the same experiment, which then reports as it does for a folder. Repeatable.",
+)
+@click.option(
     "--labels",
     type=options.FILE,
     metavar="FILE",
@@ -113,12 +120,13 @@ def command(cassette: str, progress: bool | None, html: Path | None, as_json: bo
     edits = {name: [_from_file(each) for each in arguments[name]] for name in ("set_result", "set_args", "say")}
     given = options.given(arguments | edits)
     stderr = has_own_agent(given)
-    if given.labels and not is_folder(cassette):
+    has_many_runs = is_folder(cassette) or bool(given.also)
+    if given.labels and not has_many_runs:
         raise UsageError(f"--labels is for a folder of runs, and {cassette} is no folder")
     inputs = [split_index(cassette)[0], str(given.labels or "")]
     if html:
         refuse_to_overwrite(html, given.force, inputs)
-    if is_folder(cassette):
+    if has_many_runs:
         _fork_folder(cassette, given, html, as_json)
     if not given.is_experiment:
         if html:

@@ -3,7 +3,7 @@
 import gc
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, count
@@ -19,7 +19,7 @@ from replay.commands.forking.ceiling import Ceiling, ceilings_line
 from replay.commands.forking.judging import BROKEN_OFF, GRADES, Judge
 from replay.commands.forking.ledger import Ledger, open_ledger, question_in
 from replay.commands.forking.many import Forker, JudgedFork, PlannedFork, locked_folder
-from replay.commands.forking.sides import sides_line
+from replay.commands.forking.sides import folder_sides_line
 from replay.commands.options import Options, PathLike
 from replay.commands.trust import trusting_all
 from replay.engine.budget import Budget
@@ -31,9 +31,17 @@ from replay.secrets.shown import shown_document
 from replay.values import Object, canonical, plural, utf8
 
 
-def folder_experiment(source: PathLike, options: Options, caller: Caller) -> FolderExperiment:
-    """Make the forks that the output folder still lacks, and add up all that it has."""
-    runs, options = Path(source), replace(options, samples=options.samples or 1)
+def folder_experiment(
+    source: PathLike,
+    options: Options,
+    caller: Caller,
+    on_progress: Callable[[FolderExperiment], object] | None = None,
+) -> FolderExperiment:
+    """Make the forks that the output folder still lacks, and add up all that it has.
+
+    `on_progress` is called before the first fork, and after each.
+    """
+    runs, options = [Path(source), *options.also], replace(options, samples=options.samples or 1)
     _check(runs, options)
     survey = Survey(runs, options, caller.warn)
     tapes = survey.tapes()
@@ -42,9 +50,15 @@ def folder_experiment(source: PathLike, options: Options, caller: Caller) -> Fol
         continue
     budget = None if options.budget is None else Budget(options.budget, options.price)
     caller = caller._replace(budget=caller.budget or budget, prints_to_file=True)
-    with _ledger_for(runs, options, caller, _about(runs, survey, options)) as ledger:
+    with _ledger_for(runs, options, caller, _about(survey, options)) as ledger:
+
+        def report_so_far() -> None:
+            if on_progress:
+                on_progress(report_in(ledger))
+
+        report_so_far()
         forking = FolderForks(survey, ledger, replace(options, output=ledger.folder), caller)
-        forker = forking.run(_run_files(runs, survey))
+        forker = forking.run(_run_files(runs, survey), report_so_far)
         report = report_in(ledger)
         if forker:
             report = replace(
@@ -57,7 +71,7 @@ def folder_experiment(source: PathLike, options: Options, caller: Caller) -> Fol
     return report
 
 
-def _check(runs: Path, options: Options) -> None:
+def _check(runs: Sequence[Path], options: Options) -> None:
     """Refuse once what would fail for every run."""
     require_posix()
     options.specs()
@@ -65,16 +79,15 @@ def _check(runs: Path, options: Options) -> None:
         raise UsageError("each of a folder's runs has to start the agent, so --port needs the agent's command")
     if options.command:
         check_command(options.command)
-    if options.output and runs.resolve().is_relative_to(options.output.resolve()):
+    if options.output and any(each.resolve().is_relative_to(options.output.resolve()) for each in runs):
         raise OutputError(f"{options.output} holds the runs themselves; name another folder for their forks")
 
 
-def _about(runs: Path, survey: Survey, options: Options) -> Object:
+def _about(survey: Survey, options: Options) -> Object:
     """All that the report needs besides the forks."""
-    plan = options.plan("play")._replace(model=options.model, append_system=options.append_system, edits=options.edits)
     return {
-        "source": str(runs),
-        "sides": sides_line(plan, options, of_folder=True),
+        "source": survey.source,
+        "sides": folder_sides_line(options),
         "samples": options.samples,
         "control": options.control,
         "has_check": options.check is not None,
@@ -85,15 +98,15 @@ def _about(runs: Path, survey: Survey, options: Options) -> Object:
     }
 
 
-def _run_files(runs: Path, survey: Survey) -> list[Path]:
+def _run_files(runs: Sequence[Path], survey: Survey) -> list[Path]:
     """What the copies of the user's folder can do without: the runs' folder, or where it holds more, their files."""
-    if survey.skipped_files or Path.cwd().is_relative_to(runs.resolve()):
+    if survey.skipped_files or runs[1:] or Path.cwd().is_relative_to(runs[0].resolve()):
         return list(dict.fromkeys(Path(each.path) for each in survey.recordings.values() if each.digest))
-    return [runs]
+    return list(runs)
 
 
 @contextmanager
-def _ledger_for(runs: Path, options: Options, caller: Caller, about: Object) -> Iterator[Ledger]:
+def _ledger_for(runs: Sequence[Path], options: Options, caller: Caller, about: Object) -> Iterator[Ledger]:
     """The ledger of the output folder. With no `-o`, the same command finds its own folder again."""
     question: Object = {"--price": options.price and list(options.price), "--current": list(map(str, options.current))}
     folders = iter([options.output]) if options.output else _default_folders(runs, options, question)
@@ -113,11 +126,11 @@ def _ledger_for(runs: Path, options: Options, caller: Caller, about: Object) -> 
             return
 
 
-def _default_folders(runs: Path, options: Options, question: Object) -> Iterator[Path]:
+def _default_folders(runs: Sequence[Path], options: Options, question: Object) -> Iterator[Path]:
     """Named by the runs, the options and the model's server. A later one is for an agent that has changed since."""
     servers = [public(url) for url in upstreams_for(options.upstream).values()]
-    asked = shown_document([str(runs.resolve()), question_in(options), question, servers])
-    name = f"{runs.resolve().name}-forks-{hashlib.sha256(utf8(canonical(asked))).hexdigest()[:8]}"
+    asked = shown_document([*(str(each.resolve()) for each in runs), question_in(options), question, servers])
+    name = f"{runs[0].resolve().name}-forks-{hashlib.sha256(utf8(canonical(asked))).hexdigest()[:8]}"
     return (DEFAULT_FOLDER / (name if number == 1 else f"{name}-{number}") for number in count(1))
 
 
@@ -130,7 +143,7 @@ class FolderForks:
         self._diverged: set[str] = set()
         self._wanted = {each.name: self._lacking(each) for each in survey.recordings.values() if each.can_be_forked}
 
-    def run(self, run_files: list[Path]) -> Forker | None:
+    def run(self, run_files: list[Path], after_each: Callable[[], object]) -> Forker | None:
         """Fork until none is lacking, the budget is spent or the user breaks off. None if no fork was needed."""
         self._tell_start()
         planned = self._planned()
@@ -145,6 +158,7 @@ class FolderForks:
                 for number, fork in enumerate(forks, 1):
                     forker.tell_notes(fork)
                     self._caller.tell(f"fork {number} of {total}, {self._take(fork)}")
+                    after_each()
         finally:
             self._remove_empty_folders()
         return forker

@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from replay.commands.corpus import Corpus, NamedRun
 from replay.commands.fork import plan_fork
-from replay.commands.forking.ceiling import Ceiling, ceiling_of
+from replay.commands.forking.ceiling import Ceiling, ceiling_of, likely_use
 from replay.commands.forking.judging import spiral_in
 from replay.commands.forking.ledger import digest_of
 from replay.commands.forking.sides import GuardNeverActs, dearest, first_live_turn, require_guards_to_matter
@@ -17,6 +17,7 @@ from replay.engine.plan import Plan, first_seen_turn
 from replay.errors import InputError, ReplayError, UsageError
 from replay.importers import split_index
 from replay.model.entries import Exchange, ForkPoint
+from replay.model.prices import Totals
 from replay.model.run import Run, header_of
 from replay.runner.builtin_agent import check_route
 from replay.runner.proxied_run import check_playable
@@ -47,19 +48,21 @@ class SurveyedRun(NamedTuple):
 
 
 class Survey:
-    """The runs under a folder, of which only one is in memory at a time. Going through `tapes` fills in the rest."""
+    """The runs under some paths, of which only one is in memory at a time. Going through `tapes` fills in the rest."""
 
-    def __init__(self, folder: Path, options: Options, warn: Warn) -> None:
+    def __init__(self, paths: Sequence[Path], options: Options, warn: Warn) -> None:
         self.recordings: dict[str, SurveyedRun] = {}
         self.ceilings: dict[str, Ceiling] = {}  # of one fork, for each run that can be forked
+        self.likely: dict[str, Totals] = {}  # and what that fork is likely to use
         self.earlier_forks = 0
         self.skipped_files = 0
-        self._folder, self._options, self._warn = folder, options, warn
+        self.source = f"{paths[0]} and {len(paths) - 1:,} more" if paths[1:] else str(paths[0])
+        self._paths, self._options, self._warn = paths, options, warn
         self._warnings = Counter[str]()
 
     def tapes(self) -> Iterator[Run]:
         """Each run that can be forked, with its secrets restored. At the end, raises if there is nothing to report."""
-        corpus = Corpus(self._folder, self._options, self._warn)
+        corpus = Corpus(self._paths, self._options, self._warn)
         first_refusal: ReplayError | None = None
         for named in corpus.each(leave_out=self._options.output):
             if named.run is None:
@@ -77,7 +80,7 @@ class Survey:
         self.skipped_files = corpus.skipped
         self._tell_warnings()
         if not self.recordings:
-            raise InputError(f"{self._folder} holds only forks of other runs. To fork one again, name its file")
+            raise InputError(f"{self.source} holds only forks of other runs. To fork one again, name its file")
         read = [each for each in self.recordings.values() if each.digest and not each.never_acts]
         causes = {each.error and each.error.replace(split_index(each.path)[0], ANY_RUN) for each in read}
         if first_refusal and not isinstance(first_refusal, InputError) and len(causes) == 1:
@@ -85,7 +88,7 @@ class Survey:
 
     def plans(self, names: set[str]) -> Iterator[tuple[SurveyedRun, Plan]]:
         """Read these runs again, each only when its turn has come."""
-        for named in Corpus(self._folder, self._options, lambda told: None).each(leave_out=self._options.output):
+        for named in Corpus(self._paths, self._options, lambda told: None).each(leave_out=self._options.output):
             if named.name not in names:
                 continue
             try:
@@ -105,6 +108,7 @@ class Survey:
         self._warnings.update(warning.replace(run.source, ANY_RUN) for warning in warnings)
         self._note(named.name, fork_turn=first_live_turn(plan))
         self.ceilings[named.name] = ceiling_of(dearest(plan, self._options), self._options.price)
+        self.likely[named.name] = likely_use(plan, first_live_turn(plan), self._options.price)
         assert plan.tape is not None
         return plan.tape
 

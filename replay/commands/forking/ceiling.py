@@ -1,6 +1,6 @@
-"""The most that runs can spend, said before they start."""
+"""The most that runs can spend, and what they are likely to, said before they start."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from replay.apis import DIALECTS
@@ -8,7 +8,7 @@ from replay.engine.plan import Plan
 from replay.guards.counting import MaxTurns
 from replay.guards.spending import MaxCost, MaxTotalTokens
 from replay.model.entries import Bound
-from replay.model.prices import Price, Sum, worst_cost
+from replay.model.prices import Price, Sum, Totals, totals, worst_cost
 from replay.model.run import Run
 from replay.render import words
 from replay.values import plural
@@ -42,6 +42,25 @@ def ceilings_line(counts: Mapping[Ceiling, int], budget: float | None, noun: str
     if tokens is not None:
         return f"{start} use at most {tokens:,} tokens, {basis}. For dollars, give --price."
     return f"{start} cost any amount: only the agent itself limits them. To set a limit, add --budget USD."
+
+
+def likely_use(plan: Plan, first_live: int | None, price: Price | None) -> Totals:
+    """What a fork uses if it goes on as its recording did. Past the recording's end, that is one more turn."""
+    turns = plan.tape.turns if plan.tape else []
+    return totals(turns[(first_live or 1) - 1 :][: plan.fork_turns] or turns[-1:], price)
+
+
+def likely_line(forks: Sequence[Totals], subject: str = "The likely cost") -> str:
+    """A sentence on what forks are likely to cost together, given the `likely_use` of each."""
+    dollars, tokens = Sum(), Sum()
+    for each in forks:
+        dollars, tokens = dollars.plus(each.cost), tokens.plus(each.tokens)
+    basis = f"if {'each' if forks[1:] else 'the'} fork goes on as the recording did"
+    if dollars.turns and not dollars.missing:
+        return f"{subject} is about {words.money(dollars.known)}, {basis}."
+    if tokens.turns:
+        return f"{subject} is {'at least' if tokens.missing else 'about'} {tokens.known:,.0f} tokens, {basis}."
+    return f"{subject} is unknown, since the recording has no token counts."
 
 
 def ceiling_of(plan: Plan, price: Price | None) -> Ceiling:

@@ -66,6 +66,12 @@ def first_live_turn(plan: Plan) -> int | None:
     return min(filter(None, (plan.fork_turn(), departure and departure.fork_turn)), default=None)
 
 
+def guards_fork_turn(tape: Run, options: Options) -> int | None:
+    """The first live turn of a fork that only the guards set off. None if they change nothing in the recording."""
+    departure = first_departure(tape, options.specs()) if options.guards else None
+    return departure.fork_turn if departure else None
+
+
 def recorded_guards(tape: Run) -> list[str]:
     """The guards that a run was recorded with. An older cassette names only those that acted."""
     labels = (*header_of(tape).guards, *(action.guard for action in tape.actions))
@@ -86,18 +92,27 @@ def _made_again(tape: Run, given: Sequence[Spec], options: Options) -> Iterator[
 # In words
 
 
-def sides_line(plan: Plan, options: Options, of_folder: bool = False) -> str:
-    """What each side had, in one sentence. For a folder, it leaves out what differs from run to run."""
+def folder_sides_line(options: Options, *, ahead: bool = False) -> str:
+    """`sides_line` without what differs from run to run."""
+    plan = options.plan("play")._replace(model=options.model, append_system=options.append_system, edits=options.edits)
+    return sides_line(plan, options, of_folder=True, ahead=ahead)
+
+
+def sides_line(plan: Plan, options: Options, *, of_folder: bool = False, ahead: bool = False) -> str:
+    """What each side had, in one sentence. With `ahead`, the forks are still to be made."""
+    had, did, was = ("will have", "will", "will be") if ahead else ("had", "did", "was")
     turn = None if of_folder else first_live_turn(plan)
     start = f"From turn {turn} on, the" if turn else "The"
     changes, guards = _changes(plan), _the_guards(_labels(plan.guards))
+    if ahead and not (options.is_experiment or of_folder):
+        return f"{start} fork {had} {_listed([*changes, guards])}."
     if not options.control:
-        return f"{start} samples had {_listed([*changes, guards])}, and there was no control."
+        return f"{start} samples {had} {_listed([*changes, guards])}, and there {was} no control."
     if changes:
-        both = f"both had {guards}" if plan.guards else "neither had a guard"
-        return f"{start} samples had {_listed(changes)}, and the control did not; {both}."
+        both = f"both {had} {guards}" if plan.guards else f"neither {had} a guard"
+        return f"{start} samples {had} {_listed(changes)}, and the control {did} not; {both}."
     own = "each recording's own guards, if any" if of_folder else _own_guards(plan, options)
-    return f"{start} samples had {guards}, and the control had {own}."
+    return f"{start} samples {had} {guards}, and the control {had} {own}."
 
 
 def _own_guards(plan: Plan, options: Options) -> str:
