@@ -1,12 +1,13 @@
 """`fork --samples`: many forks of one run, perhaps beside a control, and what they came to."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import convert
 
@@ -39,6 +40,7 @@ from replay.model.run import Run
 from replay.model.turns import ToolCall
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
+from replay.render.report import Report
 from replay.values import Object, plural
 
 SAMPLE, CONTROL = "sample", "control"  # how the names of their cassettes start
@@ -116,12 +118,7 @@ def _carry_out(
             caller.tell(f"{which}: {sample.error or sample.output} ({GRADES[sample.good]})")
             so_far = so_far.with_forks({fork.planned.output.stem: _sample_in(ledger, name)})
             on_progress(so_far)
-    return replace(
-        so_far,
-        changed_files=forker.real_files.changes(),
-        interrupted=forker.interruption.number is not None,
-        budget_spent=forker.budget_spent,
-    )
+    return so_far.as_ended_by(forker)
 
 
 def _with_its_place_cleared(planned: PlannedFork) -> PlannedFork:
@@ -209,8 +206,64 @@ class Sample(NamedTuple):
         return self.error is None or self.good is not None
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ExperimentReport(Report):
+    """What an experiment on one run and one on a folder both report: the two sides' shares, and how it ended."""
+
+    changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
+    interrupted: bool = False
+    budget_spent: BudgetSpent | None = None
+
+    def as_ended_by(self, forker: Forker) -> Self:
+        return replace(
+            self,
+            changed_files=forker.real_files.changes(),
+            interrupted=forker.interruption.number is not None,
+            budget_spent=forker.budget_spent,
+        )
+
+    @property
+    @abstractmethod
+    def evidence(self) -> Evidence: ...
+
+    @property
+    def good(self) -> Estimate | None:
+        """The share of the judged samples that are good."""
+        return self.evidence.good
+
+    @property
+    def control(self) -> Estimate | None:
+        """The share of the judged controls that are good."""
+        return self.evidence.control
+
+    @property
+    def effect(self) -> Estimate | None:
+        """The samples' share of good forks less the controls'."""
+        return self.evidence.effect
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why not all the forks were made, if the user or the budget ended them."""
+        if not (self.interrupted or self.budget_spent):
+            return None
+        return f"{'interrupted' if self.interrupted else 'the budget is spent'}, after {self._progress()}"
+
+    @property
+    def exit_status(self) -> int:
+        if self.interrupted:
+            return 130
+        return self.budget_spent.exit_status if self.budget_spent else self._status_of_the_forks()
+
+    @abstractmethod
+    def _progress(self) -> str:
+        """How many forks were made, of how many, in words."""
+
+    @abstractmethod
+    def _status_of_the_forks(self) -> int: ...
+
+
 @dataclass(frozen=True, repr=False)
-class Experiment:
+class Experiment(ExperimentReport):
     """What many forks of one run came to. Each figure is an `Estimate`, or None if it is unknown."""
 
     looping_call: ToolCall | None
@@ -220,9 +273,6 @@ class Experiment:
     forks: Mapping[str, Sample | None] = field(default_factory=dict)  # by name, with None for one that was not made
     folder: str = ""
     sides: str = ""  # what the samples and the control had, in a sentence
-    changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
-    interrupted: bool = False
-    budget_spent: BudgetSpent | None = None
     failed_start: RunResult | None = None  # the first fork, if it failed before its first live turn
     broken: str | None = None  # the error that ended it, if its set-up was broken
 
@@ -251,18 +301,7 @@ class Experiment:
         return weigh([(counts_of(self.samples), counts_of(self.controls or ()))])
 
     @property
-    def good(self) -> Estimate | None:
-        """The share of the judged samples that are good."""
-        return self.evidence.good
-
-    @property
-    def control(self) -> Estimate | None:
-        """The share of the judged controls that are good."""
-        return self.evidence.control
-
-    @property
     def effect(self) -> Estimate | None:
-        """The samples' share of good forks less the controls'."""
         return None if self.broken else self.evidence.effect
 
     @property
@@ -284,25 +323,13 @@ class Experiment:
         """The mean cost of the live turns, in dollars."""
         return mean([sample.cost for sample in self.counted])
 
-    @property
-    def cut_short(self) -> str | None:
-        """Why not all the forks were made, if the user or the budget ended them."""
-        if not (self.interrupted or self.budget_spent):
-            return None
-        done = sum(sample.has_figures for sample in self.made)
-        why = "interrupted" if self.interrupted else "the budget is spent"
-        return f"{why}, after {done} of {plural(len(self.forks), 'sample')}"
+    def _progress(self) -> str:
+        return f"{sum(sample.has_figures for sample in self.made)} of {plural(len(self.forks), 'sample')}"
 
-    @property
-    def exit_status(self) -> int:
-        if self.interrupted:
-            return 130
-        if self.budget_spent:
-            return self.budget_spent.exit_status
+    def _status_of_the_forks(self) -> int:
         return 0 if self.effect or any(sample.error is None for sample in self.samples) else 1
 
     def to_dict(self) -> Object:
-        """What `--json` prints."""
         call = self.looping_call
         figures = {name: getattr(self, name) for name in ("good", "escaped", "finished", "turns", "cost")}
         sides = {"samples": self.samples}
@@ -381,15 +408,9 @@ class Experiment:
             out.line((self.verdict, "bold"))
 
     def page(self) -> str:
-        """What `--html` writes."""
         from replay.render.html import page_templates
 
         return page_templates().get_template("experiment.html").render(experiment=self, grades=GRADES)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         sides = {"samples": self.samples, "controls": self.controls}

@@ -1,26 +1,17 @@
 """`show FOLDER`: the report of an experiment or a bisection again, from its folder alone."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from replay.commands.options import PathLike, Warn
 from replay.errors import InputError
-from replay.render.console import Terminal
-from replay.values import Object
+from replay.render.report import Report
 
 if TYPE_CHECKING:
     from replay.commands.forking.ledger import Ledger
 
 
-class KeptReport(Protocol):
-    def to_dict(self) -> Object: ...
-
-    def show(self, out: Terminal) -> None: ...
-
-    def page(self) -> str: ...
-
-
-def kept_report(folder: PathLike, warn: Warn) -> KeptReport:
+def kept_report(folder: PathLike, warn: Warn) -> Report:
     """No agent, check or model is run, and nothing is written."""
     from replay.commands.forking.ledger import Ledger
 
@@ -34,7 +25,7 @@ def kept_report(folder: PathLike, warn: Warn) -> KeptReport:
     return report
 
 
-def _report_in(ledger: "Ledger", warn: Warn) -> KeptReport:
+def _report_in(ledger: "Ledger", warn: Warn) -> Report:
     match ledger.kind:
         case "bisection":
             from replay.commands.bisect import report

@@ -16,6 +16,7 @@ from replay.guards.spec import GuardLike, sweep
 from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
+from replay.render.report import Report
 from replay.secrets.shown import shown_document
 from replay.values import Object, plural
 
@@ -91,7 +92,7 @@ class GuardFigures:
     unbeaten: bool
 
 
-class BacktestResult:
+class BacktestResult(Report):
     """How each guard did on the runs. `results` has a row for each run and guard."""
 
     def __init__(self, tally: Tally, results: Iterable[Object]) -> None:
@@ -136,11 +137,6 @@ class BacktestResult:
         from replay.commands.backtest.page import backtest_page
 
         return backtest_page(self._tally, self.results if listed else None)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<Backtest of {plural(len(self.guards), 'guard')} on {headline(self._tally).removesuffix('.')}>"

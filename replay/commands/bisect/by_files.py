@@ -17,6 +17,7 @@ from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
 from replay.render.file_changes import file_changes
+from replay.render.report import Report
 from replay.runner.unrecorded_files import UnrecordedFiles
 from replay.secrets.shown import shown_text
 from replay.values import Object, plural
@@ -183,7 +184,7 @@ def _when(turn: int) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class FileBisectReport(FileFinding):
+class FileBisectReport(FileFinding, Report):
     """What `bisect --files` found in a run."""
 
     tape: Run
@@ -268,11 +269,6 @@ class FileBisectReport(FileFinding):
         from replay.render.html import page_templates
 
         return page_templates().get_template("bisect_files.html").render(report=self)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<Bisect of files: {shown_text(self.headline())}>"

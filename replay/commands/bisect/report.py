@@ -22,6 +22,7 @@ from replay.model.turns import Turn
 from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
+from replay.render.report import Report
 from replay.values import Object, clip, plural, span
 
 MOST_ALTERNATIVES = 3
@@ -30,7 +31,7 @@ BAR_WIDTH = 20
 
 
 @dataclass(frozen=True, repr=False)
-class BisectReport:
+class BisectReport(Report):
     """What a bisection by forks believes. It never changes, so any thread may keep it."""
 
     tape: Run
@@ -239,11 +240,6 @@ class BisectReport:
         from replay.render.html import page_templates
 
         return page_templates().get_template("bisect.html").render(report=self)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<Bisect: {self.headline()}>"

@@ -15,6 +15,7 @@ from replay.model.prices import Price
 from replay.model.run import Run
 from replay.render.console import Terminal
 from replay.render.documents import as_printed, of_totals
+from replay.render.report import Report
 from replay.render.words import name_of
 from replay.secrets.shown import shown_runs, shown_text
 from replay.values import Json, Object
@@ -40,7 +41,7 @@ class TurnDifference(NamedTuple):
     only_time: bool
 
 
-class DiffResult:
+class DiffResult(Report):
     """How two runs differ. `first_difference` is a turn, and `kind` says what differs there."""
 
     def __init__(self, comparison: Diff, masks: Masks, price: Price | None) -> None:
@@ -115,11 +116,6 @@ class DiffResult:
         from replay.commands.diff.page import diff_page
 
         return diff_page(self.comparison, self._price)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         lead = self.comparison.lead

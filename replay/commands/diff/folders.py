@@ -19,6 +19,7 @@ from replay.importers.folders import FoundFile
 from replay.model.run import Run
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
+from replay.render.report import Report
 from replay.values import Object, group_by, plural
 
 ENDING = re.compile(r"(?:\.\w+)?(?:\.gz)?\Z", re.IGNORECASE)
@@ -114,7 +115,7 @@ def _row_of(a: NamedRun | None, b: NamedRun | None, options: Options) -> Compare
 
 
 @dataclass(frozen=True, repr=False)
-class FolderDiff:
+class FolderDiff(Report):
     """How the runs of two folders differ. `only_in_a` and `only_in_b` name those with no partner."""
 
     a: str
@@ -186,11 +187,6 @@ class FolderDiff:
         from replay.render.html import page_templates
 
         return page_templates().get_template("diff_folders.html").render(result=self)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<FolderDiff: {self.summary}>"

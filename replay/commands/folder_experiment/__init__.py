@@ -61,12 +61,7 @@ def folder_experiment(
         forker = forking.run(_run_files(runs, survey), report_so_far)
         report = report_in(ledger)
         if forker:
-            report = replace(
-                report,
-                changed_files=forker.real_files.changes(),
-                interrupted=forker.interruption.number is not None,
-                budget_spent=forker.budget_spent,
-            )
+            report = report.as_ended_by(forker)
         ledger.conclude({"verdict": report.verdict, "changed_files": list(report.changed_files)})
     return report
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from replay.commands.experiment import ExperimentReport
 from replay.commands.folder_experiment.rows import NOT_COUNTED, Result, RunRow
 from replay.commands.folder_experiment.survey import SurveyedRun
 from replay.commands.forking.evidence import Counts, Evidence, weigh
@@ -13,7 +14,7 @@ from replay.commands.forking.ledger import Ledger
 from replay.commands.forking.many import copy_line, doubts_of_the_check
 from replay.commands.forking.supervisor import changes_line
 from replay.commands.intervals import Estimate, wilson
-from replay.errors import BudgetSpent, InputError, NotReachedError
+from replay.errors import InputError, NotReachedError
 from replay.model.prices import Sum
 from replay.render import words
 from replay.render.console import Terminal
@@ -38,12 +39,12 @@ def report_in(ledger: Ledger) -> "FolderExperiment":
         about["has_agent"],
         about["earlier_forks"],
         about["skipped_files"],
-        (ledger.verdict or {}).get("changed_files", ()),
+        changed_files=(ledger.verdict or {}).get("changed_files", ()),
     )
 
 
 @dataclass(frozen=True, repr=False)
-class FolderExperiment:
+class FolderExperiment(ExperimentReport):
     """An experiment on many runs. Each run counts once in a figure, and the intervals are over runs."""
 
     runs: Sequence[RunRow]
@@ -56,9 +57,6 @@ class FolderExperiment:
     has_agent: bool
     earlier_forks: int  # among the runs, and left out
     skipped_files: int
-    changed_files: Sequence[str] = ()  # the user's own, while the forks worked in copies
-    interrupted: bool = False
-    budget_spent: BudgetSpent | None = None
 
     # The figures
 
@@ -69,20 +67,6 @@ class FolderExperiment:
     @cached_property
     def evidence(self) -> Evidence:
         return weigh(row.counts for row in self.forked)
-
-    @property
-    def good(self) -> Estimate | None:
-        """The share of good samples, in the runs that were forked."""
-        return self.evidence.good
-
-    @property
-    def control(self) -> Estimate | None:
-        return self.evidence.control
-
-    @property
-    def effect(self) -> Estimate | None:
-        """The samples' share of good forks less the controls'."""
-        return self.evidence.effect
 
     @property
     def verdict(self) -> str | None:
@@ -148,26 +132,15 @@ class FolderExperiment:
         rows = [row for row in self.runs if row.recording.can_be_forked and not row.error]
         return sum(self.samples_each * (1 + self.has_control) - len(row.all_facts) for row in rows)
 
-    @property
-    def cut_short(self) -> str | None:
-        """Why not all the forks were made, if the user or the budget ended them."""
-        if not (self.interrupted or self.budget_spent):
-            return None
-        why = "interrupted" if self.interrupted else "the budget is spent"
-        return f"{why}, after {self.forks_made:,} of {plural(self.forks_made + self.forks_lacking, 'fork')}"
+    def _progress(self) -> str:
+        return f"{self.forks_made:,} of {plural(self.forks_made + self.forks_lacking, 'fork')}"
 
-    @property
-    def exit_status(self) -> int:
-        if self.interrupted:
-            return 130
-        if self.budget_spent:
-            return self.budget_spent.exit_status
+    def _status_of_the_forks(self) -> int:
         if any(row.recording.error for row in self.runs):
             return InputError.exit_status
         return NotReachedError.exit_status if any(row.error for row in self.runs) or not self.good else 0
 
     def to_dict(self) -> Object:
-        """What `--json` prints."""
         estimates = ("good", *(("control", "effect") if self.has_control else ()), "rescue_rate", "break_rate")
         plain = ("bad_runs", "rescued", "good_runs", "broken", "turns_saved", "cost_saved", "forks_lacking")
         figures = {name: getattr(self, name) for name in estimates}
@@ -299,15 +272,9 @@ class FolderExperiment:
             out.line((line, "bold"))
 
     def page(self) -> str:
-        """What `--html` writes."""
         from replay.render.html import page_templates
 
         return page_templates().get_template("folder_experiment.html").render(experiment=self)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<Experiment on {plural(len(self.runs), 'run')}: {self.rescued} rescued, {self.broken} broken>"

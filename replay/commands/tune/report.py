@@ -7,6 +7,7 @@ from replay.commands.tune.calibration import Scored, Tuning, percent
 from replay.commands.tune.profiles import COST_CAP, TURN_CAP
 from replay.render.console import Terminal
 from replay.render.documents import as_printed
+from replay.render.report import Report
 from replay.values import Object, plural
 
 HEAD = ("on held-out runs", "false alarms", "95% interval", "turns at stake", "money at stake")
@@ -14,7 +15,7 @@ CAP_NAMES = {COST_CAP: "a cost cap", TURN_CAP: "a turn cap"}
 MOST_STEPS = 6
 
 
-class TuneResult:
+class TuneResult(Report):
     """The guards to use, and their shares of false alarms, and of turns and money at stake, on held-out runs."""
 
     def __init__(self, tuning: Tuning, skipped: int, damaged: dict[str, str]) -> None:
@@ -69,11 +70,6 @@ class TuneResult:
         up = _ticks(max(getattr(each, stake) for each in figures))
         plot = {"curve": curve, "unit": unit, "stake": stake, "across": across, "up": up, "names": CAP_NAMES}
         return page_templates().get_template("tune.html").render(plot, report=self, percent=percent)
-
-    def _repr_html_(self) -> str:
-        from replay.render.html import notebook_frame
-
-        return notebook_frame(self.page())
 
     def __repr__(self) -> str:
         return f"<Tuned guards {self.guards}: {self.false_alarms:.1%} false alarms, {self.at_stake:.1%} at stake>"
