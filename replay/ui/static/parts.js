@@ -40,16 +40,10 @@ export async function load(names, onlyIfChanged) {
 function replace(part, onlyIfChanged) {
   const old = document.getElementById(part.id);
   if (!old || (onlyIfChanged && received.get(old)?.isEqualNode(part))) return false;
-  const focused = old.contains(document.activeElement) ? document.activeElement : null;
   received.set(part, part.cloneNode(true));
+  for (const fold of old.querySelectorAll("details[id][open]")) part.querySelector(`#${fold.id}`)?.setAttribute("open", "");
   old.replaceWith(part);
-  if (focused) twinOf(focused, part)?.focus({ preventScroll: true });
   return true;
-}
-
-function twinOf(element, part) {
-  const mark = ["id", "href", "data-key"].find((name) => element.hasAttribute(name));
-  return mark && part.querySelector(`[${mark}="${CSS.escape(element.getAttribute(mark))}"]`);
 }
 
 function announce(parts) {

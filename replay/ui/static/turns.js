@@ -3,7 +3,7 @@ import { setFields } from "./address.js";
 import { refresh } from "./parts.js";
 
 const TABS_OF_THE_WHOLE_RUN = ["guards", "bisect"];
-let lastShown;
+let lastShown, lastTab;
 
 const pane = () => document.getElementById("pane");
 const linesOf = (turn) => [...document.querySelectorAll(`[data-line][data-turn="${turn}"]`)];
@@ -40,6 +40,13 @@ function bringIntoView(line) {
   if (inner.top < outer.top || inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - outer.height / 2;
 }
 
+/** In a narrow window, it is the whole page that scrolls. */
+function showFromTheTop() {
+  const box = pane().closest(".scrolls");
+  box.scrollTop = 0;
+  if (box.getBoundingClientRect().top < 0) box.scrollIntoView();
+}
+
 // The file was replaced, or has grown. One run's turn must not stand beside another's timeline.
 document.addEventListener("parts", (event) => {
   const version = event.detail.includes("pane") && pane().dataset.version;
@@ -56,9 +63,6 @@ document.addEventListener("parts", (event) => {
   const timeline = document.getElementById("timeline");
   const isRedrawn = event.detail.includes("timeline") && !timeline.hasAttribute("data-poll");
   if (lines.length && (turn !== lastShown || isRedrawn)) bringIntoView(lines[0]);
-  if (turn !== lastShown) {
-    pane().closest(".scrolls").scrollTop = 0;
-    pane().querySelector("mark")?.scrollIntoView({ block: "nearest" });
-  }
-  lastShown = turn;
+  if (turn !== lastShown || pane().dataset.tabShown !== lastTab) showFromTheTop();
+  [lastShown, lastTab] = [turn, pane().dataset.tabShown];
 });
