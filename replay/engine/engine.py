@@ -442,9 +442,10 @@ class Engine:
         if self._pause is None:
             return []
         calls = [] if moment == "before_turn" else self.conversations.calls_of(turn)
-        text = request.turns[-1].text if moment == "before_call" else ""
-        point = Checkpoint(moment, request.conversation, turn, calls, actions, is_live, text, self.plan.call_pattern())
+        point = Checkpoint(moment, request.conversation, turn, calls, actions, is_live, "", self.plan.call_pattern())
         if moment == "before_call":
+            reply = request.turns[-1]
+            point = point._replace(text=reply.text, offered=list(reply.setup.tools) if reply.setup else ())
             self.paused_turns.add(turn)
         given = await self._pause(point)
         if moment == "before_call":

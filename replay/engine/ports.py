@@ -77,6 +77,7 @@ class Checkpoint(NamedTuple):
     live: bool = False  # the run is off its tape, so it can be changed here
     text: str = ""  # of the reply whose calls are about to run
     pattern: str | None = None  # the run's own for calls in text
+    offered: Sequence[str] = ()  # the names of the tools that the model had for that reply
 
     def takes(self, change: EditKind | Literal["refuse"]) -> bool:
         """Whether a change can take effect here. What the guards have judged stays as it is."""

@@ -2,15 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from replay.engine.edits import check_at
+from replay.engine.plan import Plan
 from replay.engine.ports import Checkpoint, Interrupted
 from replay.errors import UsageError
-from replay.guards.session import refusals_in
+from replay.guards.session import refusals_in, stop_in
 from replay.guards.trials import USER
 from replay.model.entries import Edit
 from replay.model.run import Action
@@ -37,6 +39,18 @@ class Breakpoints:
     failures: bool = False
     guard_actions: bool = False
 
+    def doubts_about(self, plan: Plan) -> Iterator[str]:
+        """Those that will not pause a run of this plan, as far as can be seen before it starts."""
+        first_live = plan.fork_turn() or 1
+        if replayed := [str(turn) for turn in sorted(self.turns) if turn < first_live]:
+            yield f"the turns before {first_live} are replayed, so the fork does not pause at {_listed(replayed)}"
+        if self.guard_actions and not plan.guards:
+            yield "no guard is chosen, so the run does not pause at a guard's action"
+        if plan.tape:
+            offered = {name for turn in plan.tape.turns if turn.setup for name in turn.setup.tools}
+            if doubt := _unknown_tools(self, offered | {call.name for call in plan.tape.calls}, "the recording"):
+                yield doubt
+
 
 @dataclass(frozen=True)
 class Paused:
@@ -45,6 +59,13 @@ class Paused:
     number: int
     checkpoint: Checkpoint
     reason: str
+
+    def holds_back(self, call: ToolCall) -> Action | None:
+        """What a guard has decided that keeps this call from running."""
+        point = self.checkpoint
+        if point.moment != "before_call":
+            return None
+        return stop_in(point.actions) or refusals_in(point.actions).get(call.position)
 
     @property
     def can_refuse(self) -> bool:
@@ -86,13 +107,22 @@ class Stepper:
         self._pauses = 0
         self._stepping = False
         self._released = False
+        self._tools: set[str] = set()  # that the model has been offered, or has called
+        self._doubted: set[str] = set()  # the breakpoints on other tools, each of which has had its one pause
         self._lock = threading.Lock()
+
+    @property
+    def doubt(self) -> str | None:
+        """Says so if a breakpoint is on a tool that the run has shown no sign of."""
+        with self._lock:
+            return _unknown_tools(self.breakpoints, self._tools, "this run") if self._tools else None
 
     async def __call__(self, point: Checkpoint) -> Changes:
         answer = Future[Changes]()
         with self._lock:
             if self._released:
                 raise Interrupted
+            self._tools.update(point.offered, (call.name for call in point.calls))
             if not point.live:
                 return ()
             self._waiting[answer] = point
@@ -131,11 +161,20 @@ class Stepper:
     def _pause_if_due(self) -> None:
         while self._waiting and self.paused is None:
             answer, point = next(iter(self._waiting.items()))
-            if reason := _breakpoint_at(point, self.breakpoints) or (self._stepping and _news_at(point)):
+            doubt = self._new_doubt_at(point)
+            if reason := _breakpoint_at(point, self.breakpoints) or (self._stepping and _news_at(point)) or doubt:
                 self._pauses += 1
                 self.paused = Paused(self._pauses, point, reason)
             else:
                 self._let_go(answer, ())
+
+    def _new_doubt_at(self, point: Checkpoint) -> str | None:
+        """A misspelt tool pauses the run once, or else the tool that was meant would run unseen."""
+        if not point.offered:
+            return None
+        unknown = self.breakpoints.tools - self._tools - self._doubted
+        self._doubted |= unknown
+        return "a breakpoint may be misspelt" if unknown else None
 
     def _let_go(self, answer: Future[Changes], changes: Changes) -> None:
         if answer is next(iter(self._waiting)):
@@ -170,12 +209,28 @@ def _news_at(point: Checkpoint) -> str | None:
 
 
 def _failures_at(point: Checkpoint) -> str | None:
-    failed = [call for call in point.calls if call.failed]
+    failed = [call for call in point.calls if call.went_wrong and not call.refused]
     return f"{_names(failed)} failed" if failed else None
 
 
 def _names(calls: Sequence[ToolCall]) -> str:
-    return clip(", ".join(dict.fromkeys(call.name for call in calls)), 80)
+    return _listed(call.name for call in calls)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return clip(", ".join(dict.fromkeys(names)), 80)
+
+
+def _unknown_tools(breakpoints: Breakpoints, known: set[str], run: str) -> str | None:
+    unknown = sorted(breakpoints.tools - known)
+    if not unknown:
+        return None
+    doubt = f"a breakpoint names {_listed(unknown)}, and {run} has shown no such tool"
+    by_lower_case = {name.lower(): name for name in sorted(known)}
+    near = [by_lower_case[each] for name in unknown for each in get_close_matches(name.lower(), by_lower_case, 1)]
+    if near:
+        return f"{doubt}. You may mean {_listed(near)}"
+    return f"{doubt}. It has {_listed(sorted(known))}" if known else doubt
 
 
 def _changes(point: Checkpoint, decision: Decision) -> Changes:

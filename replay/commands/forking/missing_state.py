@@ -56,6 +56,12 @@ def require_state(plan: Plan, options: Options, fork_turns: Sequence[int], warn:
         warn(f"{doubts[0].what}, so their grades may mislead")
 
 
+def files_changed_from(tape: Run, turn: int) -> list[str]:
+    """The files that the tools of this turn and the later ones wrote or deleted, as far as the recording shows."""
+    names = (each.name for each in _left_by_tools(tape, skips_all=True) if each.turn >= turn)
+    return list(dict.fromkeys(name for name in names if not name.startswith(IN_MEMORY)))
+
+
 class Doubt(NamedTuple):
     what: str
     remedy: str

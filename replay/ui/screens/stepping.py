@@ -1,9 +1,11 @@
 """Breakpoints, pauses and steps of a run that the page started."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 from replay.errors import UsageError
+from replay.importers import split_index
 from replay.runner.stepping import Breakpoints, Decision, Paused
 from replay.ui.fields import Fields
 from replay.ui.site import GoTo, Site, address
@@ -21,8 +23,12 @@ class Debugger(NamedTuple):
 
 
 def debugger_for(site: Site, path: Path) -> Debugger | None:
+    """The job that writes this file, however the path is spelt."""
+    if "\0" in str(path):
+        return None
+    real_path = os.path.realpath(split_index(str(path))[0])
     for started in site.workbench.started:
-        if isinstance(started.job, RunJob) and started.job.output == path:
+        if isinstance(started.job, RunJob) and os.path.realpath(started.job.output) == real_path:
             return Debugger(started, started.job, started.job.running, started.job.stepper.paused)
     return None
 
@@ -42,19 +48,19 @@ def resume(site: Site, fields: Fields) -> GoTo:
     )
     job = run_job_in(site, fields)
     job.stepper.resume(fields.number("pause") or 0, decision, step="step" in fields)
-    return _newest_turn(job)
+    return _newest_turn(site, fields, job)
 
 
 def pause(site: Site, fields: Fields) -> GoTo:
     job = run_job_in(site, fields)
     job.stepper.pause_next()
-    return _newest_turn(job)
+    return _newest_turn(site, fields, job)
 
 
 def set_breakpoints(site: Site, fields: Fields) -> GoTo:
     job = run_job_in(site, fields)
     job.stepper.breakpoints = breakpoints_in(fields)
-    return _newest_turn(job)
+    return _newest_turn(site, fields, job)
 
 
 def run_job_in(site: Site, fields: Fields) -> RunJob:
@@ -64,5 +70,7 @@ def run_job_in(site: Site, fields: Fields) -> RunJob:
     return job
 
 
-def _newest_turn(job: RunJob) -> GoTo:
-    return GoTo(address("run", path=str(job.output)))
+def _newest_turn(site: Site, fields: Fields, job: RunJob) -> GoTo:
+    """The path stays as the page spells it, or else the page would be loaded again and lose what was typed."""
+    shown = debugger_for(site, Path(fields.text("path")))
+    return GoTo(address("run", path=fields.text("path") if shown and shown.job is job else str(job.output)))

@@ -11,6 +11,7 @@ from replay.commands.bisect import plan_bisection
 from replay.commands.command_lines import command_line
 from replay.commands.fork import plan_fork
 from replay.commands.forking.ceiling import ceiling_line
+from replay.commands.forking.going_back import obstacles_ahead, options_to_go_back, require_a_way_in, what_stays
 from replay.commands.forking.sides import dearest
 from replay.commands.options import Options
 from replay.commands.trust import warning_about
@@ -64,11 +65,12 @@ class Workbench:
         options = replace(self.options, **changes)
         if not options.command:
             raise UsageError("there is no agent to run. Start with its command, as in: replay ui -- python agent.py")
+        plan = options.plan("record")
         return Proposal(
             "Recording",
             command_line("record", [], options, {"--workspace": options.workspace}),
-            self._cost(options.plan("record"), 1, "run"),
-            [],
+            self._cost(plan, 1, "run"),
+            [*breakpoints.doubts_about(plan), *obstacles_ahead(options)],
             "run",
             ".jsonl",
             lambda output: RunJob(options, output, breakpoints),
@@ -80,6 +82,11 @@ class Workbench:
         warnings: list[str] = []
         plan = plan_fork(tape, options, warnings.append)
         check_playable(plan)
+        require_a_way_in(plan)
+        if breakpoints != NO_BREAKPOINTS and options.is_experiment:
+            warnings.append("only a single fork can pause, so the breakpoints are not used")
+        elif breakpoints != NO_BREAKPOINTS:
+            warnings += [*breakpoints.doubts_about(plan), *obstacles_ahead(options)]
 
         def make(output: Path) -> Job:
             if options.is_experiment:
@@ -117,10 +124,9 @@ class Workbench:
         """A fork of what the job has recorded so far, which pauses at `turn`. Starting it stops the job."""
         source, breakpoints = str(job.output), job.stepper.breakpoints
         breakpoints = replace(breakpoints, turns=breakpoints.turns | {turn})
-        proposal = self.fork(
-            source, job.options.load(source), breakpoints, guards=job.options.guards, at=turn, **changes
-        )
-        return proposal._replace(replaces=job)
+        run = job.options.load(source)
+        proposal = self.fork(source, run, breakpoints, **options_to_go_back(run, turn, job.options), **changes)
+        return proposal._replace(warnings=[*what_stays(run, turn, job.options), *proposal.warnings], replaces=job)
 
     def start(self, proposal: Proposal) -> StartedJob:
         if proposal.replaces:
