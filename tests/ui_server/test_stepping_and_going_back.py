@@ -83,8 +83,10 @@ def test_a_call_that_a_guard_refuses_offers_no_choice_under_any_spelling_of_the_
     model.brain = script("bad", "bad a")
     Path("cassettes").mkdir()
     with serving_ui(f"{Path('cassettes').absolute()} {AGENT}") as ui:
-        ui.once_it_says("no-retry refuses a call", started(ui, "record", guard="no-retry", actions="on"))
-        [path] = Path("cassettes").absolute().iterdir()
+        run = started(ui, "record", guard="no-retry", actions="on")
+        ui.once_it_says("no-retry refuses a call", run)
+        [path] = Path("cassettes").iterdir()
+        assert run == f"run?path={path.absolute()}"  # as the list has it
         page = ui.get("run", path=path)
         assert "REFUSED by no-retry" in page.text
         assert set(re.findall(r'name="choice\.(\d)"', page.body)) == {"1"}

@@ -76,6 +76,7 @@ def command(paths: tuple[str, ...], port: int | None, no_open: bool, output: Pat
     given = options.given(arguments)
     _check(given, paths, output)
     files = [Path(split_index(path)[0]) for path in paths] or [DEFAULT_FOLDER]
+    output = _as_listed(output, files)
     first_page = address("run", path=paths[0]) if len(paths) == 1 and split_index(paths[0])[1] is not None else ""
 
     def announce(url: str) -> None:
@@ -87,6 +88,14 @@ def command(paths: tuple[str, ...], port: int | None, no_open: bool, output: Pat
 
     with Catalog([*files, output], given) as catalog:
         serve(Site(paths or [str(DEFAULT_FOLDER)], catalog, Workbench(given, output)), port, announce)
+
+
+def _as_listed(output: Path, named: list[Path]) -> Path:
+    """The output folder as the list spells it, so that a new run has one address."""
+    for folder in named:
+        if output.resolve().is_relative_to(folder.resolve()):
+            return folder / output.resolve().relative_to(folder.resolve())
+    return output
 
 
 def _check(given: Options, paths: tuple[str, ...], output: Path) -> None:

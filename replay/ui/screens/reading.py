@@ -94,9 +94,9 @@ class RunScreen:
         # Forms need the run as it is. This also teaches the templates the secrets that only the run gives away.
         self._shown = self._cached("shown", None, lambda: shown_run(self.run))
         self.view = self._cached("view", None, lambda: RunView(self.run, self._options.price))
-        self.turn = self._turn(fields.number("turn"))
+        self.turn = self._turn(fields.number("turn"), was_watched="watched" in fields)
 
-    def _turn(self, number: int | None) -> Turn | None:
+    def _turn(self, number: int | None, was_watched: bool) -> Turn | None:
         turns = self.run.turns
         if number and number > len(turns):
             raise UsageError(f"there is no turn {number}: {self.path} has {plural(len(turns), 'turn')}")
@@ -104,7 +104,7 @@ class RunScreen:
             return turns[number - 1]
         if not turns:
             return None
-        return turns[-1] if self.grows or self.debugger else turns[0]
+        return turns[-1] if self.grows or self.debugger or was_watched else turns[0]
 
     def _cached(self, name: str, question: object, answer: Callable[[], T]) -> T:
         """The answer, which is kept with the opened run until another question is asked under this name."""

@@ -3,6 +3,7 @@ import "./controls.js";
 import "./copying.js";
 import "./drafts.js"; // before forms.js, which asks what a form that is filled in would cost
 import "./focus.js";
+import "./following.js";
 import "./forms.js";
 import "./guards.js";
 import "./keys.js";
