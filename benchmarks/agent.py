@@ -1,4 +1,4 @@
-"""The agent that is measured: a plain SDK loop whose tool gives 2 KB. With --vcr FILE it records itself with vcrpy."""
+"""The agent that is measured: a plain SDK loop whose tool gives 2 KB. With --vcr FILE vcrpy records or plays it."""
 
 import argparse
 import contextlib
@@ -17,20 +17,14 @@ def run_tool(name: str, args: dict) -> str:
     return " ".join(random.Random(args["page"]).choices(WORDS, k=600))[:2048]
 
 
-def loop(turns: int, stream: bool) -> list[float]:
-    """Gives how long each call took, or with a stream, how long its first event did."""
+def loop(turns: int) -> list[float]:
+    """Gives how long each model call took."""
     client, messages, waits = anthropic.Anthropic(), [{"role": "user", "content": f"Take {turns} turns."}], []
     request = {"model": "claude-haiku-4-5", "max_tokens": 200, "tools": TOOLS, "messages": messages}
     while True:
         started = time.perf_counter()
-        if stream:
-            with client.messages.stream(**request) as events:
-                next(events)
-                waits.append(time.perf_counter() - started)
-                reply = events.get_final_message()
-        else:
-            reply = client.messages.create(**request)
-            waits.append(time.perf_counter() - started)
+        reply = client.messages.create(**request)
+        waits.append(time.perf_counter() - started)
         if reply.stop_reason != "tool_use":
             return waits
         call = reply.content[-1]
@@ -41,9 +35,8 @@ def loop(turns: int, stream: bool) -> list[float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("turns", type=int)
-    parser.add_argument("--stream", action="store_true")
     parser.add_argument("--vcr")
     options = parser.parse_args()
     recorder = __import__("vcr").use_cassette(options.vcr) if options.vcr else contextlib.nullcontext()
     with recorder:
-        print(json.dumps(statistics.median(loop(options.turns, options.stream))))
+        print(json.dumps(statistics.median(loop(options.turns))))

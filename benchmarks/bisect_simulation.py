@@ -1,11 +1,10 @@
-"""Prints the tables on `bisect` in docs/benchmarks.md. Each fork is a seeded draw, so no model is called.
+"""Prints how often `bisect` is right, for docs/benchmarks.md. Each fork is a seeded draw, so no model is called.
 
-Name parts to run only those: methods, steps, declines, flats, calibration, lengths, speed.
+Name parts to run only those: methods, steps, declines, flats, calibration, lengths.
 """
 
 import argparse
 import statistics
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -200,27 +199,8 @@ def lengths(seeds: Seeds) -> Iterator[Row]:
         yield str(turns), *outcomes(searches(step(0.8, 0.1, turns=turns), randoms))
 
 
-def speed(seeds: Seeds) -> Iterator[Row]:
-    yield from head("Turns", "Slowest choice of a fork, 1 job", "4 jobs")
-    random = seeds("speed")[0]
-    for turns in (500, 5000):
-        world, searching = step(0.8, 0.1, turns=turns)(random), Search(range(1, turns + 2))
-        alone, beside_three = [], []
-        for _ in range(30):
-            pending: list[int] = []
-            seconds = []
-            for _ in range(4):
-                started = time.process_time()
-                pending.append(searching.next_turn(pending))
-                seconds.append(time.process_time() - started)
-            alone.append(seconds[0])
-            beside_three.append(seconds[-1])
-            searching.add(pending[0], world.fork(pending[0], random))
-        yield f"{turns:,}", *(f"{max(times) * 1000:.0f} ms" for times in (alone, beside_three))
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (methods, steps, declines, flats, calibration, lengths, speed)}
+    parts = {part.__name__: part for part in (methods, steps, declines, flats, calibration, lengths)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--trials", type=int, default=500)

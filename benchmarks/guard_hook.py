@@ -34,14 +34,6 @@ def hook() -> Iterator[Row]:
         for event in hook_events(number):
             handle(read_event(event), specs)
     rounds = [
-        [cpu_seconds([sys.executable, "-c", "import click"]), *(cpu_seconds(command, each) for each in events)]
-        for events in map(hook_events, range(1000, 1000 + HOOK_ROUNDS))
+        sum(cpu_seconds(command, event) for event in hook_events(number)) for number in range(1000, 1000 + HOOK_ROUNDS)
     ]
-    floor, *taken = map(statistics.median, zip(*rounds, strict=True))
-    yield (
-        '**`guard-hook --guard spiral`, from the 1,000th call.** `python -c "import click"`',
-        f"{1000 * floor:.0f} ms",
-        "",
-    )
-    for name, seconds in zip(("PreToolUse", "PostToolUse", "PostToolBatch"), taken, strict=True):
-        yield f"`{name}`", f"{seconds / floor:.2f}x", "2x"
+    yield "**`guard-hook --guard spiral`**, for each tool call", f"{1000 * statistics.median(rounds):.0f} ms"

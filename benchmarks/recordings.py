@@ -19,7 +19,7 @@ from replay.runner.proxied_run import Recording
 sys.path.insert(0, str(ROOT / "examples"))
 import scripted_model
 
-BIG_TURNS, BIG_RESULT = 500, 50_000  # the big run: its turns, and the characters of each result
+BIG_RESULT = 50_000  # characters
 NAMES = [
     "order",
     "invoice",
@@ -71,18 +71,18 @@ def big_result(turn: int, size: int = BIG_RESULT) -> str:
     return "\n".join(lines)[:size]
 
 
-def decide(request: dict, same: bool = False) -> list[dict]:
+def decide(request: dict) -> list[dict]:
     turn, turns = len(request["messages"]) // 2 + 1, int(request["messages"][0]["content"].split()[1])
-    return [scripted_model.say("Done.") if turn >= turns else scripted_model.call("read", page=0 if same else turn)]
+    return [scripted_model.say("Done.") if turn >= turns else scripted_model.call("read", page=turn)]
 
 
-def write_cassette(path: str, turns: int, same: bool = False, output: Callable[[int], str] | None = None) -> None:
+def write_cassette(path: str, turns: int, output: Callable[[int], str] | None = None) -> None:
     """Through the engine, with no SDK, which would take minutes for 2,000 turns. `output` gives each turn's result."""
     recording = Recording(Header(), Path(path), force=True)
     engine, messages = Engine(Plan("record"), recording), [{"role": "user", "content": f"Take {turns} turns."}]
     for turn in range(turns):
         body = {"model": "claude-haiku-4-5", "max_tokens": 200, "tools": TOOLS, "messages": messages}
-        reply = scripted_model.message(decide(body, same), 2200 * turn + 200)
+        reply = scripted_model.message(decide(body), 2200 * turn + 200)
         serve_now(engine, Incoming("anthropic", "POST /v1/messages", body), Response(200, JSON_HEADERS, reply))
         if turn + 1 < turns:
             call = reply["content"][0]

@@ -6,44 +6,16 @@ import sys
 import tempfile
 from contextlib import chdir
 
-import big_runs
-import coding
-import corpus
-import folders
-import growth
-import guard_hook
-import overhead
-import proxy
-import sandbox
-import suite
-import workspaces
+from corpus import backtest
+from guard_hook import hook
+from long_runs import long_runs
 from measuring import ROOT
+from overhead import agent
 from recordings import decide, scripted_model
+from suite import suite
+from workspaces import workspace
 
-import ui
-
-PARTS = (
-    overhead.agent,
-    overhead.https,
-    overhead.startup,
-    suite.suite,
-    sandbox.sandbox,
-    proxy.big_recording,
-    proxy.long_recording,
-    proxy.late_fork,
-    folders.folder_of_forks,
-    workspaces.many_files,
-    workspaces.large_file,
-    guard_hook.hook,
-    growth.growth,
-    big_runs.big_run,
-    big_runs.bigger_run,
-    corpus.backtest,
-    coding.coding_backtest,
-    coding.million_runs,
-    ui.long_run,
-    ui.many_runs,
-)
+PARTS = (agent, suite, long_runs, backtest, workspace, hook)
 
 
 def main(names: list[str]) -> None:
@@ -55,7 +27,7 @@ def main(names: list[str]) -> None:
     with scripted_model.serving(scripted_model.Server(("127.0.0.1", 0), scripted_model.Handler)) as url:
         os.environ.pop("ANTHROPIC_AUTH_TOKEN", None)
         os.environ |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy-key-for-benchmarks"}
-        print("| What | Measured | Target |\n|---|---|---|")
+        print("| What | Measured |\n|---|---|")
         for name in names or known:
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
                 for row in known[name]():

@@ -14,7 +14,7 @@ import agent
 @pytest.mark.{marker}
 @pytest.mark.parametrize("number", range({tests}))
 def test_agent(number):
-    assert len(agent.loop({turns}, stream=False)) == {turns}
+    assert len(agent.loop({turns})) == {turns}
 """
 MARKERS = {
     "replay": 'replay(hooks="run_tool")',
@@ -26,9 +26,7 @@ PLUGINS = {"replay": "replay.integrations.pytest_plugin", "vcrpy": "pytest_recor
 
 def suite() -> Iterator[Row]:
     ours, theirs = side_by_side(*map(_recorded_suite, MARKERS))
-    yield f"**{TESTS} tests of {TURNS} turns under pytest.** vcrpy, matching bodies", f"{theirs.seconds:.2f} s", ""
-    ratios = f"{ours.seconds / theirs.seconds:.2f}x, {ours.cpu_seconds / theirs.cpu_seconds:.2f}x"
-    yield "`replay`, with the tool held, and its CPU time", ratios, "1x"
+    yield f"**{TESTS} tests of {TURNS} turns under pytest**, played", f"{ours} (vcrpy: {theirs})"
 
 
 def _recorded_suite(name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Prints the tables on verdicts in docs/benchmarks.md. Each fork is a seeded draw, and the shipped `weigh` judges them.
+"""Prints how often a verdict is false, for docs/benchmarks.md. The shipped `weigh` judges seeded draws.
 
 Name parts to run only those: one_run, folders, power. The exit status is 1 if false verdicts pass 5% beyond noise.
 """
