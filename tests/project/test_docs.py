@@ -30,7 +30,8 @@ def shell(command):
 def test_a_pages_console_blocks_print_what_they_show(model, page):
     for folder in ("cassettes", "examples"):
         shutil.copytree(ROOT / folder, folder)
-    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(page, "console")), re.MULTILINE):
+    session = "".join(blocks(page, "console")).replace("\n\n$ ", "\n$ ")  # a blank line may set a command apart
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
         done = shell(command)
         finds_a_difference = command.startswith("replay diff") or "Diverged at" in shown
         assert done.returncode == (1 if finds_a_difference else 0), done.stdout
