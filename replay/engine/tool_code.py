@@ -22,7 +22,7 @@ class CodeCheck:
         self._now: dict[tuple[str, Code], Code] = {}
         self._renewed: dict[tuple[str, Code], Code] = {}
         self._changed_whole: dict[str, str] = {}  # for each function, a file that differs from its `Hook`
-        self._own_files: dict[str, list[str]] = {}  # where each function is now
+        self._own_files: dict[str, list[str]] = {}  # the names of each function's files, as they are now
 
     def recorded(self) -> dict[str, list[Code]]:
         """What the hook is to read for each function. One with no recorded run is read with no record of what ran."""
@@ -63,7 +63,7 @@ class CodeCheck:
         what = f"{clip(tool)} (in {function})" if tool and not function.startswith(tool) else function
         was = next((hook.file for hook in self._hooks if hook.function == run.function), "")
         now = self._own_files.get(function)
-        if was and now and not any(_may_be_one_file(was, each) for each in now):
+        if was and now and was.rpartition("/")[2] not in now:
             cause = (
                 f"this run may be another agent's: it was recorded with {what} in {clip(was, 200)}, and this agent "
                 f"has other code for that in {clip(now[0], 200)}. Give the command of the agent that made the run. "
@@ -78,11 +78,6 @@ class CodeCheck:
             f"{cause} --tools recorded (keep the result), dry-run (run it up to its first side effect; "
             f"{DRY_RUN_LIMIT}) or live (run it)"
         )
-
-
-def _may_be_one_file(one: str, other: str) -> bool:
-    """A file is named from the working folder, which may have been another."""
-    return f"/{one}".endswith(f"/{other}") or f"/{other}".endswith(f"/{one}")
 
 
 def as_code(rows: Rows) -> Code:

@@ -58,6 +58,14 @@ class RunView:
     def overview(self) -> "Overview":
         return overview_of(self.run, self.in_spiral, self.price)
 
+    def took(self, action: Action) -> bool:
+        """Whether the run has this action, which may otherwise be of a guard that is only being tried."""
+        taken = self.actions.get(action.turn, ())
+        return any((each.guard, each.action, each.call) == (action.guard, action.action, action.call) for each in taken)
+
+    def took_all(self, actions: Mapping[int, Sequence[Action]]) -> bool:
+        return all(self.took(action) for of_turn in actions.values() for action in of_turn)
+
     def figures_of(self, turn: Turn) -> Sequence[str]:
         return list(figures_of(turn, self.price))
 

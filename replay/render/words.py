@@ -25,6 +25,13 @@ VERBS = {
     "curate": "rewrites the history",
     "withhold": "withholds a tool",
 }
+WOULD = {
+    "advise": "would advise",
+    "refuse": "would refuse",
+    "stop": "would stop the run",
+    "curate": "would rewrite the history",
+    "withhold": "would withhold a tool",
+}
 EDITED = {"result": "the result was", "args": "the arguments were", "say": "the user says"}
 FAULTS = {"timeout": "timed out", "hangup": "the agent hung up", "broken": "broke off", "unreachable": "no server"}
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import secrets
 import socket
 from collections.abc import Callable, Sequence
@@ -24,6 +23,7 @@ from replay.runner.child import ENDING
 from replay.runner.stepping import PAUSE_LIMIT
 from replay.ui.catalog.listing import FILTERS
 from replay.ui.fields import Fields, to_edit
+from replay.ui.form_words import in_form_words, start_options
 from replay.ui.screens import ACTIONS, SCREENS
 from replay.ui.screens.reading import MOST_MATCHES
 from replay.ui.site import GoTo, Screen, Site, address, address_of
@@ -31,9 +31,6 @@ from replay.values import utf8
 
 SHARED = files("replay.render") / "templates"
 OWN = files("replay.ui")
-START_OPTION = re.compile(
-    r"--(?:budget|check|fork-turns|hook|model-host|price|restore|shared-folder|text-calls|tools|upstream)\b"
-)
 NAMES = {
     "address": address,
     "address_of": address_of,
@@ -145,14 +142,10 @@ def _html(text: str, status: int = 200) -> web.Response:
 
 def _sentence(message: str) -> str:
     """A message is worded to follow "replay: ". A first word that is a name or a path keeps its case."""
+    message = in_form_words(message)
     if message.partition(" ")[0].isalpha():
         message = message[0].upper() + message[1:]
     return message.removesuffix(".") + "."
-
-
-def _start_options(message: str) -> list[str]:
-    """The options in a message that only the start of `replay ui` can give."""
-    return list(dict.fromkeys(START_OPTION.findall(message)))
 
 
 def _moment(timestamp: float) -> str:
@@ -170,7 +163,7 @@ def _templates() -> jinja2.Environment:
         "indented_json": indented_json,
         "moment": _moment,
         "sentence": _sentence,
-        "start_options": _start_options,
+        "start_options": start_options,
         "to_edit": to_edit,
         "without_colours": without_colours,
     }

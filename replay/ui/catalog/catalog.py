@@ -13,7 +13,7 @@ from replay.commands.options import Options
 from replay.commands.show import Hit
 from replay.errors import InputError
 from replay.importers import split_index
-from replay.importers.content import only_under
+from replay.importers.content import is_inside, only_under
 from replay.ui.catalog.files import OpenedRun, OpenRuns, ScannedFile, files_now
 from replay.ui.catalog.listing import Query, RunList, rows_for, with_parents
 from replay.ui.catalog.reader import FileFacts, ListedRun, ReaderProcess, ReadRequest
@@ -83,6 +83,11 @@ class Catalog:
                 return self._open_runs.open(address)
         except (OSError, ValueError):
             raise InputError(f"{address!r:.200} is not the path of a file that can be read") from None
+
+    def covers(self, path: str) -> bool:
+        """Whether a path is among the files and folders that the page may read."""
+        with only_under(self._roots):
+            return "\0" not in path and is_inside(path)
 
     def _notice_changes(self) -> None:
         with self._state:

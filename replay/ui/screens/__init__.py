@@ -18,6 +18,7 @@ SCREENS: dict[str, Handler] = {
 ACTIONS: dict[str, Handler] = {
     "record": proposals.record,
     "fork": proposals.fork,
+    "measure": proposals.measure,
     "bisect": proposals.bisect,
     "go-back": proposals.go_back,
     "stop": job.stop,

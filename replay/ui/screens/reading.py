@@ -12,10 +12,11 @@ from typing import NamedTuple, TypeVar
 from replay.commands.command_lines import command_line
 from replay.commands.diff import diff
 from replay.commands.diff.page import DiffView
+from replay.commands.forking.sides import guards_fork_turn
 from replay.commands.show import Match, search
 from replay.errors import ReplayError, UsageError
 from replay.guards.spec import BUILT_IN, name_in, options_of, specs_for
-from replay.guards.trials import try_guards
+from replay.guards.trials import forestalled, try_guards
 from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
 from replay.model.run import Action, Run
@@ -26,6 +27,7 @@ from replay.secrets.shown import shown_run
 from replay.ui.catalog.listing import FILTERS, SORTS, Query, RunList
 from replay.ui.catalog.reader import ListedRun
 from replay.ui.fields import Fields
+from replay.ui.screens.choosing import Suggestion, suggestion_for
 from replay.ui.screens.stepping import Debugger, debugger_for
 from replay.ui.site import Screen, Site, address
 from replay.values import group_by, plural
@@ -47,14 +49,18 @@ class RunListScreen(NamedTuple):
     longer: int | None  # the limit that shows more rows
 
 
-def list_screen(site: Site, fields: Fields) -> Screen:
-    query = Query(
+def query_in(fields: Fields) -> Query:
+    return Query(
         text=fields.text("find").strip(),
         only=fields.choice("only", FILTERS, ""),
         sort=fields.choice("sort", SORTS, "modified"),
         descending=fields.text("order") != "up",
         limit=fields.number("limit", MOST_ROWS) or ROWS,
     )
+
+
+def list_screen(site: Site, fields: Fields) -> Screen:
+    query = query_in(fields)
     listing = site.catalog.listing(query)
     longer = min(query.limit * 2, MOST_ROWS) if query.limit < min(listing.matching, MOST_ROWS) else None
     paths = _paths_listed(site)
@@ -80,6 +86,7 @@ class RunScreen:
         self.tab = fields.choice("tab", TABS, "turn")
         self.sought = fields.text("find").strip()[:LONGEST_SOUGHT]
         self.guards = site.guards_in(fields)
+        self._fix = fields.text("fix")  # the folder of a bisection, whose fix the Change form starts with
         self._site, self._options = site, site.workbench.options
         # Before the file is read, so that a job which ends meanwhile is looked at once more.
         self.debugger: Debugger | None = debugger_for(site, Path(self.path))
@@ -120,6 +127,18 @@ class RunScreen:
     @cached_property
     def tried(self) -> "GuardPreview":
         return self._cached("tried", self.guards, lambda: tried_on(self.run, self.guards, self._options.price))
+
+    @cached_property
+    def suggestion(self) -> Suggestion:
+        assert self.turn is not None
+        return suggestion_for(self._site, self._fix, self.turn)
+
+    @cached_property
+    def guards_fork_turn(self) -> int | None:
+        try:
+            return guards_fork_turn(self.run, replace(self._options, guards=self.guards))
+        except ReplayError:  # the proposal says what is wrong
+            return None
 
     @property
     def offers(self) -> list["GuardOffer"]:
@@ -233,10 +252,14 @@ def _offer(name: str, text: str, is_chosen: bool) -> GuardOffer:
 
 def tried_on(run: Run, guards: Sequence[str], price: Price | None) -> GuardPreview:
     try:
-        actions, diverged = try_guards(run, specs_for(guards, price))
+        specs = specs_for(guards, price)
+        actions, diverged = try_guards(run, specs)
+        alone = forestalled(run, specs, actions)
     except ReplayError as error:
         return GuardPreview([], {}, problem=str(error))
-    findings = [(guard, line) for guard in guards for line in what_guard_does(run, guard, actions, price)]
+    findings = [
+        (guard, line) for guard in guards for line in what_guard_does(run, guard, actions, price, alone.get(guard))
+    ]
     return GuardPreview(
         actions, group_by(actions, lambda action: action.turn), findings, str(diverged) if diverged else None
     )

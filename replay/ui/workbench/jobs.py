@@ -11,6 +11,8 @@ from replay.commands.agents import Caller
 from replay.commands.bisect import bisect
 from replay.commands.bisect.report import BisectReport
 from replay.commands.experiment import Experiment, experiment
+from replay.commands.folder_experiment import folder_experiment
+from replay.commands.folder_experiment.report import FolderExperiment
 from replay.commands.fork import fork
 from replay.commands.forking.judging import Grade
 from replay.commands.options import Options
@@ -132,6 +134,23 @@ class ExperimentJob(Job):
             raise problem
 
     def _take(self, so_far: Experiment) -> None:
+        self.result = so_far
+
+
+class FolderExperimentJob(Job):
+    """An experiment on many runs. `result` is what it has come to so far, and None until they have been read."""
+
+    def __init__(self, options: Options, output: Path, runs: str) -> None:
+        super().__init__(options, output, None)
+        self.result: FolderExperiment | None = None
+        self._runs = runs
+
+    def _work(self, caller: Caller) -> None:
+        self.result = result = folder_experiment(self._runs, self.options, caller, self._take)
+        if result.budget_spent:
+            raise result.budget_spent
+
+    def _take(self, so_far: FolderExperiment) -> None:
         self.result = so_far
 
 

@@ -1,6 +1,7 @@
 """Proposes work, with the most that it can cost, and starts it."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +10,23 @@ from typing import Any, NamedTuple
 from replay.cassette.paths import fresh_name
 from replay.commands.bisect import plan_bisection
 from replay.commands.command_lines import command_line
+from replay.commands.folder_experiment.survey import Survey
 from replay.commands.fork import plan_fork
-from replay.commands.forking.ceiling import ceiling_line
+from replay.commands.forking.ceiling import Ceiling, ceiling_line, ceilings_line, likely_line, likely_use
 from replay.commands.forking.going_back import obstacles_ahead, options_to_go_back, require_a_way_in, what_stays
-from replay.commands.forking.sides import dearest
+from replay.commands.forking.sides import dearest, first_live_turn, folder_sides_line, guards_fork_turn, sides_line
 from replay.commands.options import Options
-from replay.commands.trust import warning_about
+from replay.commands.trust import warning_about, warning_about_all
 from replay.engine.budget import Budget
 from replay.engine.plan import Plan
 from replay.errors import UsageError
 from replay.model.run import Run
 from replay.runner.proxied_run import check_playable
 from replay.runner.stepping import NO_BREAKPOINTS, Breakpoints
-from replay.ui.workbench.jobs import BisectJob, ExperimentJob, Job, RunJob
+from replay.ui.workbench.jobs import BisectJob, ExperimentJob, FolderExperimentJob, Job, RunJob
+from replay.values import plural
+
+MOST_REFUSALS = 5
 
 
 class Proposal(NamedTuple):
@@ -39,6 +44,8 @@ class Proposal(NamedTuple):
     make: Callable[[Path], Job]
     replaces: Job | None = None
     to_trust: str | None = None  # the warning about a stranger's files, which the user has not yet agreed to
+    sides: str = ""  # where the forks start, and what they and any control have
+    likely: str = ""  # what it is likely to cost, where `cost` is the most
 
 
 class StartedJob(NamedTuple):
@@ -93,15 +100,51 @@ class Workbench:
                 return ExperimentJob(options, output, source, tape)
             return RunJob(options, output, breakpoints, source, tape)
 
+        sides, turn = sides_line(plan, options, ahead=True), first_live_turn(plan)
+        if plan.may_change_calls and not plan.has_changes and turn != guards_fork_turn(tape, options):
+            sides += " No guard does anything new in the recording by then, so a fork may never come to try one."
         return Proposal(
             "Experiment" if options.is_experiment else "Fork",
             command_line("fork", [source], options),
-            self._cost(dearest(plan, options), (options.samples or 1) * (2 if options.control else 1), "fork"),
+            self._cost(dearest(plan, options), _forks_of_a_run(options), "fork"),
             warnings,
             f"{Path(tape.source).stem.partition('-fork-')[0]}-fork",
             "" if options.is_experiment else ".jsonl",
             make,
             to_trust=_to_trust(plan, options),
+            sides=sides,
+            likely=likely_line([likely_use(plan, turn, options.price)] * _forks_of_a_run(options)),
+        )
+
+    def folder_experiment(self, source: str, **changes: Any) -> Proposal:
+        """One experiment on the runs of `source` and of the option `also`."""
+        options = replace(self.options, **changes)
+        warnings: list[str] = []
+        survey, each = Survey([Path(source), *options.also], options, warnings.append), _forks_of_a_run(options)
+        tapes = survey.tapes()
+        to_trust = warning_about_all(tapes, options)
+        for _ in tapes:  # where nobody has to be asked, they have not been read yet
+            continue
+        runs = survey.recordings.values()
+        quiet = sum(run.never_acts for run in runs)
+        warnings += [f"{run.name} cannot be forked: {run.error}" for run in runs if run.error][:MOST_REFUSALS]
+        found = f"The guards do nothing new on {quiet:,} of {plural(len(runs), 'run')}"
+        if not survey.ceilings:
+            causes = [found] * bool(quiet) + warnings[-1:] * (quiet < len(runs))
+            raise UsageError(f"there is nothing to compare. {'. '.join(causes)}")
+        ceilings = Counter[Ceiling]([*survey.ceilings.values()] * each)
+        sides = f"This forks {len(survey.ceilings):,} of {plural(len(runs), 'run')}, each where a guard first acts."
+        return Proposal(
+            "Experiment",
+            command_line("fork", [source], options),
+            ceilings_line(ceilings, self.budget.left if self.budget else None, "fork"),
+            [f"{found}, which cost nothing"] * bool(quiet) + warnings,
+            "runs-forks",
+            "",
+            lambda output: FolderExperimentJob(options, output, source),
+            to_trust=to_trust,
+            sides=f"{sides} {folder_sides_line(options, ahead=True)}",
+            likely=likely_line([*survey.likely.values()] * each),
         )
 
     def bisection(self, source: str, tape: Run, **changes: Any) -> Proposal:
@@ -118,6 +161,8 @@ class Workbench:
             "",
             lambda output: BisectJob(options, output, source),
             to_trust=_to_trust(plan, options),
+            sides=f"Every fork will have these guards: {', '.join(options.guard_names)}." if options.guards else "",
+            likely=likely_line([likely_use(plan, 1, options.price)], "The likely cost of the earliest fork"),
         )
 
     def going_back(self, job: RunJob, turn: int, **changes: Any) -> Proposal:
@@ -151,6 +196,10 @@ class Workbench:
 
     def _cost(self, plan: Plan, count: int, noun: str) -> str:
         return ceiling_line(plan, self.options.price, self.budget.left if self.budget else None, count, noun)
+
+
+def _forks_of_a_run(options: Options) -> int:
+    return (options.samples or 1) * (2 if options.control else 1)
 
 
 def _to_trust(plan: Plan, options: Options) -> str | None:
