@@ -108,15 +108,18 @@ def test_an_agent_with_no_hook_goes_back_again_and_again_and_is_told_what_stays(
     assert [[args["path"] for _, args, _ in seen.steps] for seen in model.seen[3:]] == [["z"], ["z"], []]
 
 
-def test_going_back_after_a_refusal_of_the_users_keeps_the_refusal(model):
+def test_going_back_keeps_the_refusals_of_the_user_and_of_a_guard(model):
+    model.brain = script("bad", "b", "bad c", "d")
     with serving_ui(AGENT) as ui:
-        run = started(ui, "record", turns="2, 3")
+        run = started(ui, "record", turns="2, 4", guard="no-retry")
         resume(ui, ui.once_it_says("Paused at turn 2", run), choice_0="refuse", reason_0="Not that one.")
-        ui.once_it_says("Paused at turn 3", run)
-        ui.once_it_says("Paused at turn 3", started(ui, "go-back", job=1, turn=3))
-    assert ran() == ["a"]
-    assert model.seen[-1].results == model.seen[-2].results
-    assert "Not that one." in model.seen[-1].results[1]
+        ui.once_it_says("Paused at turn 4", run)
+        ui.once_it_says("Paused at turn 4", started(ui, "go-back", job=1, turn=4))
+        ui.once_it_says("Paused at turn 3", started(ui, "go-back", job=2, turn=3))
+    assert ran() == ["bad", "c"]
+    *_, third, fourth, fourth_again, third_again = (seen.results for seen in model.seen)
+    assert (third_again, fourth_again) == (third, fourth)
+    assert "Not that one." in third[1]
 
 
 def test_going_back_keeps_the_addition_to_the_system_prompt_and_so_does_its_command(model):
