@@ -80,6 +80,17 @@ def loads_or_text(text: str) -> Json:
     return value
 
 
+def unescaped(text: str) -> str:
+    """A JSON text with the characters written out that it had no need to escape. Any other text stays as it is."""
+
+    def written_out(found: re.Match[str]) -> str:
+        characters: str = json.loads(f'"{found[0]}"')
+        return dumps(characters)[1:-1] if characters.isprintable() else found[0]
+
+    is_json = "\\u" in text and text.startswith(("{", "[")) and loads_or_text(text) is not text
+    return re.sub(r"\\\\|(?:\\u[0-9a-fA-F]{4})+", written_out, text) if is_json else text
+
+
 def check_depth(value: Json, limit: int = MAX_DEPTH) -> None:
     level = [value]
     for _ in range(limit + 1):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from replay.apis.run_builder import EntryReader
 from replay.cassette import MAX_LINE_BYTES
@@ -22,18 +22,17 @@ from replay.model.entries import Header
 from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
 from replay.model.run import Run
-from replay.model.turns import Turn
 from replay.render import words
 from replay.render.console import Terminal
 from replay.render.documents import of_run
 from replay.render.file_changes import FileHistory, file_changes, file_history
+from replay.render.search import Match, search
 from replay.render.terminal import GUTTER, Following, show_file_change, show_run, show_summary, show_turn
 from replay.render.transcript import transcript
 from replay.render.turns import seen_by
 from replay.secrets.shown import shown_document, shown_run
-from replay.values import Json, Object, clip, dumps, group_by, plural, utf8
+from replay.values import Object, clip, group_by, plural, utf8
 
-BEFORE_A_HIT, AFTER_A_HIT = 40, 100  # characters
 MOST_LINES = 3  # of one text
 SECONDS_TO_BEGIN = 5.0  # for a recorder that was started a moment ago
 SECONDS_TO_REPLACE = 1.0  # for one that has just ended, to put its run in the place of the old cassette
@@ -50,7 +49,7 @@ def show(source: PathLike | Run, options: Options, warn: Warn, turn: int | None 
 def grep(source: PathLike | Run, regex: str, options: Options, warn: Warn) -> "MatchReport":
     """The lines of a run that match."""
     try:
-        pattern = TimedPattern(regex, "--grep")
+        pattern = TimedPattern(regex, "--grep", re.MULTILINE)
     except ValueError as error:
         raise UsageError(str(error)) from None
     run = shown_run(options.load(source, warn))
@@ -116,7 +115,7 @@ class MatchReport:
     """The lines of a run that match a pattern."""
 
     run: Run
-    matches: Sequence["Match"]
+    matches: Sequence[Match]
     price: Price | None
 
     def to_dict(self) -> Object:
@@ -149,76 +148,6 @@ class FileReport:
         _show_file(out, self.history)
 
 
-# Searching a run.
-
-
-class Match(NamedTuple):
-    """A line that matches. `where` is prompt, thinking, text, call or result, and `call` a position in the turn."""
-
-    turn: int
-    where: str
-    call: int | None
-    line: str
-    start: int
-    end: int
-
-
-class Hit(NamedTuple):
-    """Where a text is first found in a run. `excerpt` is one short line around it."""
-
-    turn: int
-    excerpt: str
-
-
-def first_hit(run: Run, text: str) -> Hit | None:
-    """Where a plain text first occurs in a run, in upper or lower case."""
-    pattern = re.compile(re.escape(text), re.IGNORECASE)
-    for turn in run.turns:
-        for spelling in (each for _, _, spellings in _parts(turn) for each in spellings):
-            if found := pattern.search(spelling):
-                start, end = max(0, found.start() - BEFORE_A_HIT), found.end() + AFTER_A_HIT
-                excerpt = " ".join(spelling[start:end].split())
-                return Hit(turn.number, "…" * (start > 0) + excerpt + "…" * (end < len(spelling)))
-    return None
-
-
-def search(run: Run, pattern: TimedPattern) -> Iterator[Match]:
-    for turn in run.turns:
-        for where, call, spellings in _parts(turn):
-            for text in spellings:
-                lines = (line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")) if text else ()
-                hits = [(line, found.span()) for line in lines if (found := pattern.search(line))]
-                yield from (Match(turn.number, where, call, line, *span) for line, span in hits)
-                if hits:
-                    break
-
-
-def _parts(turn: Turn) -> Iterator[tuple[str, int | None, list[str]]]:
-    """Each part of a turn, with the ways in which it may be spelt."""
-    yield "prompt", None, [turn.prompt or ""]
-    yield "thinking", None, [turn.thinking]
-    yield "text", None, [turn.text]
-    for server_call in turn.server_calls:
-        yield "call", None, _spellings(server_call.name, server_call.args)
-    for call in turn.calls:
-        yield "call", call.position, _spellings(call.name, call.args)
-        yield "result", call.position, [call.result or ""]
-
-
-def _spellings(name: str, args: Json) -> list[str]:
-    """A call as `show` prints it, as `show --turn` does, and as its texts were before JSON escaped them."""
-    named = [f"{key}={dumps(value)}" for key, value in args.items()] if isinstance(args, dict) else [dumps(args)]
-    return [f"{name}({', '.join(named)})", f"{name} {dumps(args)}", "\n".join(_texts_in(args))]
-
-
-def _texts_in(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
-
-
 # Matches and a file's changes in the terminal.
 
 
@@ -242,7 +171,7 @@ def _show_matches(out: Terminal, run: Run, matches: Sequence[Match]) -> None:
 
 def _around(match: Match, width: int) -> tuple[str, str, str]:
     """What comes before a match, the match and what follows, cut so that the match is in sight."""
-    line = match.line
+    line = match.line.replace("\n", " ")
     first = 0 if match.end < width else max(match.start - width // 3, 0)
     last = first + width - 2
     before = "…" * bool(first) + line[first : match.start].lstrip()

@@ -18,7 +18,7 @@ from replay.model.marks import Redacted, fits, matches_recorded, with_each_word
 from replay.model.patterns import users_pattern
 from replay.model.run import Run
 from replay.model.turns import ToolCall
-from replay.values import Json, Object, dumps
+from replay.values import Json, Object, dumps, unescaped
 
 MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 LOOKS_LIKE = (
@@ -80,7 +80,9 @@ class Difference(NamedTuple):
     def excerpts(self, width: int = 110, scrub: Callable[[str], str] = str) -> tuple[str, str]:
         """Both values on one line each, cut to the place where they part."""
         remaining = self.past_masks(scrub)
-        sides = remaining.before, remaining.after
+        recorded = remaining.before, remaining.after
+        readable = [unescaped(side) if isinstance(side, str) else side for side in recorded]
+        sides = recorded if readable[0] == readable[1] else readable
         before, after = (repr(side) if side is ABSENT else scrub(dumps(side)) for side in sides)
         shared = _shared_length(before, after)
         start = 0 if shared < width // 2 else shared - width // 3

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ from replay.render.html_text import arguments_of, diff_block, diff_of, duration,
 from replay.render.turns import SPEAKERS
 from replay.render.words import visible
 from replay.secrets.shown import shown_document, shown_text
-from replay.values import clip, dumps, plural
+from replay.values import clip, dumps, plural, unescaped
 
 SCRIPT_NAMES = ("marking", "links", "search")  # each may use those before it
+SOUGHT = ContextVar("sought", default="")  # an imported macro cannot see the variables of its caller
 
 
 class Script(NamedTuple):
@@ -43,6 +45,15 @@ def _after_redaction(cut: Callable[..., Any]) -> Callable[..., Any]:
     return lambda value, *more, **named: cut(shown_document(value), *more, **named)
 
 
+def _showing(sought: str, caller: Callable[[], str]) -> str:
+    """Inside `{% call showing(text) %}`, no block leaves out a place that has the text."""
+    before = SOUGHT.set(sought)
+    try:
+        return caller()
+    finally:
+        SOUGHT.reset(before)
+
+
 @cache
 def page_templates() -> jinja2.Environment:
     """The templates of every page, with what they may call. Each text is redacted and escaped as it is written."""
@@ -62,19 +73,21 @@ def page_templates() -> jinja2.Environment:
         "diff_of": _after_redaction(diff_of),
         "page_scripts": page_scripts,
         "plural": plural,
+        "showing": _showing,
         "speakers": SPEAKERS,
         "words": words,
     }
     environment.filters |= {
         "arguments": _after_redaction(arguments_of),
         "clip": _after_redaction(clip),
-        "diff_block": _after_redaction(diff_block),
+        "diff_block": _after_redaction(lambda text: diff_block(text, SOUGHT.get())),
         "duration": duration,
         "fields_in": fields_in,
         "json": dumps,
         "short_label": words.short_label,
         "shortened": _after_redaction(shortened),
-        "text_block": _after_redaction(text_block),
+        "text_block": _after_redaction(lambda text: text_block(text, SOUGHT.get())),
+        "unescaped": unescaped,
     }
     return environment
 

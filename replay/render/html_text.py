@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
+from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from rich.ansi import AnsiDecoder
@@ -17,7 +18,7 @@ from replay.model.prices import Price, totals
 from replay.model.turns import Turn
 from replay.render import words
 from replay.render.turns import Said, messages_in
-from replay.values import Json, Object, dumps, loads_or_text, plural
+from replay.values import Json, Object, dumps, loads_or_text, plural, unescaped
 
 # Colours, and what grep and tput send along with them. Other escapes stay in the text, where they are made visible.
 ESCAPE = re.compile(r"(\x1b\[[0-9;:]{0,60}m|\x1b\[[012]?K|\x1b\(B)")
@@ -26,6 +27,7 @@ EFFECTS = ("bold", "dim", "italic", "underline", "strike")
 
 LONGEST_SHOWN = 20_000
 LONGEST_LINE = 200  # a cut moves this far at most to fall between two lines
+AROUND_A_HIT, MOST_HITS_KEPT = 400, 300
 LINES_AT_EACH_END = 14
 CHARACTERS_AT_EACH_END = 1_500
 # Alone, "--- x" is the removal of a line that begins with two dashes.
@@ -70,6 +72,16 @@ def without_colours(text: str) -> str:
     return ESCAPE.sub("", text)
 
 
+def as_shown(text: str) -> str:
+    """The characters that a reader sees of a text."""
+    return words.visible(without_colours(text.replace("\r\n", "\n")))
+
+
+def pattern_for(sought: str) -> re.Pattern[str]:
+    """A search box has one line, so a space in it stands for any white space."""
+    return re.compile("(?is)" + r"\s+".join(map(re.escape, sought.split())))
+
+
 @lru_cache(maxsize=256)
 def _classes(style: Style) -> str:
     names = [effect for effect in EFFECTS if getattr(style, effect)]
@@ -105,22 +117,25 @@ def shortened(text: str) -> str:
     return f"{start}\n{_gap(middle)}\n{end}"
 
 
-def text_block(text: str) -> Block:
-    return _block(text, Painter().spans, scale=1)
+def text_block(text: str, sought: str = "") -> Block:
+    return _block(text, Painter().spans, 1, sought)
 
 
-def diff_block(text: str) -> Block:
-    return _block(text, _diff_lines, scale=3)
+def diff_block(text: str, sought: str = "") -> Block:
+    return _block(text, _diff_lines, 3, sought)
 
 
-def _block(text: str, spans: Callable[[str], Iterator[ColouredText]], scale: int) -> Block:
-    """A text with its long middle folded. `scale` multiplies how much of each end stays unfolded."""
+def _block(text: str, spans: Callable[[str], Iterator[ColouredText]], scale: int, sought: str) -> Block:
+    """A text with its long middle folded, unless that has what is sought. `scale` multiplies the size of each end."""
     text = text.replace("\r\n", "\n").removesuffix("\n")
     lines, most = LINES_AT_EACH_END * scale, CHARACTERS_AT_EACH_END * scale
     if text.count("\n") < 3 * lines and len(text) < 3 * most:
         return Block(list(spans(text)), "", [], [])
     first, last = text[:most].split("\n")[:lines], text[-most:].split("\n")[-lines:]
     start, middle, end = _cut(text, len("\n".join(first)), len("\n".join(last)))
+    if sought and _hits(text, sought) > _hits(start, sought) + _hits(end, sought):
+        pieces = spans(text) if len(text) <= LONGEST_SHOWN else _around_hits(as_shown(text), sought, most, spans)
+        return Block(list(pieces), "", [], [])
     breaks = middle.count("\n")
     folded = plural(breaks + 1, "more line") if breaks else plural(len(middle), "more character")
     shown, half = list(spans(start)), (LONGEST_SHOWN - len(start) - len(end)) // 2
@@ -128,6 +143,31 @@ def _block(text: str, spans: Callable[[str], Iterator[ColouredText]], scale: int
         return Block(shown, folded, list(spans(middle)), list(spans(end)))
     before, left_out, after = _cut(middle, half, half)
     return Block(shown, folded, [*spans(before), ColouredText(_gap(left_out), "gap"), *spans(after)], list(spans(end)))
+
+
+def _hits(text: str, sought: str) -> int:
+    return len(pattern_for(sought).findall(as_shown(text)))
+
+
+def _around_hits(
+    text: str, sought: str, at_each_end: int, spans: Callable[[str], Iterator[ColouredText]]
+) -> Iterator[ColouredText]:
+    """Both ends of a text and the places that have what is sought, with a gap for each stretch between them."""
+    kept = [[0, at_each_end]]
+    hits = ((hit.start() - AROUND_A_HIT, hit.end() + AROUND_A_HIT) for hit in pattern_for(sought).finditer(text))
+    for start, end in chain(islice(hits, MOST_HITS_KEPT), [(len(text) - at_each_end, len(text))]):
+        if start > kept[-1][1] + 2 * LONGEST_LINE:
+            kept.append([start, end])
+        kept[-1][1] = max(kept[-1][1], end)
+    at = 0
+    for start, end in kept:
+        # Whole lines, where they are short.
+        start = text.rfind("\n", max(start - LONGEST_LINE, 0), start) + 1 or start
+        end = max(text.find("\n", end, end + LONGEST_LINE), end)
+        if start > at:
+            yield ColouredText(_gap(text[at:start]), "gap")
+        yield from spans(text[start:end])
+        at = end
 
 
 def _cut(text: str, first: int, last: int) -> tuple[str, str, str]:
@@ -216,6 +256,16 @@ def fields_in(result: str) -> Object | None:
     """A result that is a JSON object around some lines of text, which are easier to read without it."""
     value = loads_or_text(result) if result.startswith("{") and "\\n" in result else None
     return value if isinstance(value, dict) and len(value) <= MOST_FIELDS and _holds_lines(value) else None
+
+
+def result_as_text(result: str) -> str:
+    """A result as a page sets it out."""
+    fields = fields_in(result)
+    return fields_as_text(fields) if fields else unescaped(result)
+
+
+def fields_as_text(fields: Json) -> str:
+    return "\n".join(name + (" " if form == "inline" else "\n") + text for name, form, text in arguments_of(fields))
 
 
 def _holds_lines(fields: Object) -> bool:

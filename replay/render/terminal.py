@@ -12,7 +12,8 @@ from replay.render import words
 from replay.render.console import Terminal, action_style
 from replay.render.file_changes import FileChange, file_changes
 from replay.render.turns import SPEAKERS, Context, folded, seen_by
-from replay.values import dumps, group_by, span
+from replay.secrets.shown import shown_text
+from replay.values import dumps, group_by, span, unescaped
 
 GUTTER = 6
 
@@ -79,7 +80,7 @@ def _turn(out: Terminal, turn: Turn, actions: Sequence[Action], edits: Sequence[
         out.line(margin(), (out.fit(text, GUTTER), "dim"))
     for call in turn.calls:
         mark, style = mark_of(call)
-        result = "" if call.refused or call.result is None else out.fit(call.result, GUTTER + len(f"{call} {mark} "))
+        result = "" if call.refused else out.fit(_readable(call), GUTTER + len(f"{call} {mark} "))
         out.line(margin(), (str(call), "blue"), (f" {mark} ", style), (result, "red" if call.went_wrong else "dim"))
         for edit in edits:
             if edit.call == call.position:
@@ -90,6 +91,12 @@ def _turn(out: Terminal, turn: Turn, actions: Sequence[Action], edits: Sequence[
     for action in actions:
         if action.call is None and action.moment != "before_turn":
             show_action(out, action)
+
+
+def _readable(call: ToolCall) -> str:
+    """Its result. Taking out escapes can put a secret together, which a cut would then hide from redaction."""
+    readable = unescaped(call.result or "")
+    return readable if readable == call.result else shown_text(readable)
 
 
 def mark_of(call: ToolCall) -> tuple[str, str]:
@@ -219,6 +226,6 @@ class Following:
             return  # a hook told of it before the model got it
         self._marks[call.place] = mark
         head = f"{INDENT}  " + ("" if call.place == self._last_call else f"turn {call.turn}, {call} ")
-        text = "" if call.refused else self._out.fit(call.result, len(head) + len(mark) + 1)
+        text = "" if call.refused else self._out.fit(_readable(call), len(head) + len(mark) + 1)
         self._out.line((head, "blue"), (f"{mark} ", style), (text, "red" if call.went_wrong else "dim"))
         self._last_call = None

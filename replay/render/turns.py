@@ -147,10 +147,10 @@ def seen_by(turn: Turn) -> Iterator[tuple[str, str]]:
 
 def messages_in(request: Request) -> Iterator[Said]:
     for message in request.messages():
-        yield from _said_in(request.api, message)
+        yield from said_in(request.api, message)
 
 
-def _said_in(api: str, message: Object) -> Iterator[Said]:
+def said_in(api: str, message: Object) -> Iterator[Said]:
     dialect = DIALECTS[api]
     if dialect.from_model(message):
         for part in map(dialect.read_part, dialect.message_parts(message)):

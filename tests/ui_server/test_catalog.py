@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 import replay
 from replay.cassette.paths import path_to_parent
-from replay.commands.show import Hit
 from replay.errors import ReplayError
 from replay.files import lock, unlock
 from replay.model.run import Run
+from replay.render.search import Hit
 from replay.ui.catalog.catalog import Catalog
 from replay.ui.catalog.listing import SORTS, Query, rows_for, with_parents
 from replay.ui.catalog.reader import ListedRun, RunSummary

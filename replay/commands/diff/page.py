@@ -15,7 +15,8 @@ from replay.model.run import Action
 from replay.model.turns import ToolCall, Turn
 from replay.render import words
 from replay.render.html import page_templates
-from replay.render.html_text import indented_json, without_colours
+from replay.render.html_text import indented_json, result_as_text, without_colours
+from replay.secrets.shown import shown_text
 from replay.values import Json, dumps, group_by
 
 CONTEXT = 160  # characters on each side of a difference
@@ -129,7 +130,7 @@ def _parts_of(turn: Turn) -> Iterator[str]:
 
 
 def _outcome(call: ToolCall) -> str:
-    result = "(no result)" if call.result is None else call.result or "(empty)"
+    result = "(no result)" if call.result is None else result_as_text(call.result) or "(empty)"
     return f"{mark} {result}" if (mark := words.trouble(call)) else result
 
 
@@ -138,10 +139,14 @@ def _unshared(tools: Json, others: Json) -> Json:
 
 
 def _texts(difference: Difference) -> tuple[str, str]:
-    """Without colour escapes and the carriage returns of line ends, unless the texts differ only in those."""
+    """Without the escapes of JSON and of colours, and without carriage returns, unless only those differ."""
     before, after = _text(difference.before), _text(difference.after)
-    plain_before, plain_after = (without_colours(text).replace("\r\n", "\n") for text in (before, after))
+    plain_before, plain_after = (_plain(text) for text in (before, after))
     return (before, after) if plain_before == plain_after else (plain_before, plain_after)
+
+
+def _plain(text: str) -> str:
+    return shown_text(without_colours(result_as_text(text)).replace("\r\n", "\n"))
 
 
 def _text(value: Json) -> str:

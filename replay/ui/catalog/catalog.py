@@ -10,10 +10,10 @@ from typing import Self
 
 from replay.cassette.paths import is_being_recorded
 from replay.commands.options import Options
-from replay.commands.show import Hit
 from replay.errors import InputError
 from replay.importers import split_index
 from replay.importers.content import is_inside, only_under
+from replay.render.search import Hit
 from replay.ui.catalog.files import OpenedRun, OpenRuns, ScannedFile, files_now
 from replay.ui.catalog.listing import Query, RunList, rows_for, with_parents
 from replay.ui.catalog.reader import FileFacts, ListedRun, ReaderProcess, ReadRequest

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from replay.cassette.paths import ELSEWHERE, tail_of, with_index
-from replay.commands.show import Hit
+from replay.render.search import Hit
 from replay.ui.catalog.reader import OUTCOMES, ListedRun, RunSummary
 from replay.values import group_by
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from replay.cassette.paths import is_being_recorded
 from replay.commands.options import Options
-from replay.commands.show import Hit, first_hit
 from replay.errors import ReplayError, UnknownFormatError
 from replay.guards.finding import find_spirals
 from replay.importers import OnDamage, read_runs, split_index
@@ -24,6 +23,7 @@ from replay.importers.known import DATA_SUFFIXES
 from replay.model.entries import Ending, ForkPoint, Header
 from replay.model.prices import Price, totals
 from replay.model.run import Run
+from replay.render.search import Hit, first_hit
 from replay.secrets.shown import shown_run
 from replay.ui.catalog.files import OpenRuns, ScannedFile, check_readable
 from replay.values import clip, span

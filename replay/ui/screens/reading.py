@@ -1,7 +1,7 @@
 """The screens that read runs: the list, one run with the guards tried on it, and two runs side by side."""
 
 import inspect
-import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,15 +13,15 @@ from replay.commands.command_lines import command_line
 from replay.commands.diff import diff
 from replay.commands.diff.page import DiffView
 from replay.commands.forking.sides import guards_fork_turn
-from replay.commands.show import Match, search
 from replay.errors import ReplayError, UsageError
 from replay.guards.spec import BUILT_IN, name_in, options_of, specs_for
 from replay.guards.trials import forestalled, try_guards
-from replay.model.patterns import TimedPattern
 from replay.model.prices import Price
-from replay.model.run import Action, Run
+from replay.model.run import Action, Run, header_of
 from replay.model.turns import Turn
+from replay.render.html_text import pattern_for
 from replay.render.run_page import RunView
+from replay.render.search import ONLY_IN_REQUESTS, Match, cause_of_failure, find
 from replay.render.words import what_guard_does
 from replay.secrets.shown import shown_run
 from replay.ui.catalog.listing import FILTERS, SORTS, Query, RunList
@@ -51,7 +51,7 @@ class RunListScreen(NamedTuple):
 
 def query_in(fields: Fields) -> Query:
     return Query(
-        text=fields.text("find").strip(),
+        text=_sought_in(fields),
         only=fields.choice("only", FILTERS, ""),
         sort=fields.choice("sort", SORTS, "modified"),
         descending=fields.text("order") != "up",
@@ -66,6 +66,10 @@ def list_screen(site: Site, fields: Fields) -> Screen:
     paths = _paths_listed(site)
     command = command_line("backtest", paths, site.workbench.options, {"--list": True})
     return Screen("run_list", RunListScreen(paths, query, listing, fields.text("beside"), command, longer))
+
+
+def _sought_in(fields: Fields) -> str:
+    return " ".join(fields.text("find").split())[:LONGEST_SOUGHT]
 
 
 def _paths_listed(site: Site) -> Sequence[str]:
@@ -84,7 +88,7 @@ class RunScreen:
     def __init__(self, site: Site, fields: Fields) -> None:
         self.path = fields.text("path")
         self.tab = fields.choice("tab", TABS, "turn")
-        self.sought = fields.text("find").strip()[:LONGEST_SOUGHT]
+        self.sought = _sought_in(fields)
         self.guards = site.guards_in(fields)
         self._fix = fields.text("fix")  # the folder of a bisection, whose fix the Change form starts with
         self._site, self._options = site, site.workbench.options
@@ -102,6 +106,7 @@ class RunScreen:
         self._shown = self._cached("shown", None, lambda: shown_run(self.run))
         self.view = self._cached("view", None, lambda: RunView(self.run, self._options.price))
         self.turn = self._turn(fields.number("turn"), was_watched="watched" in fields)
+        self._failure = fields.number("failure")  # the turn that the reader came to for its failure
 
     def _turn(self, number: int | None, was_watched: bool) -> Turn | None:
         turns = self.run.turns
@@ -145,17 +150,17 @@ class RunScreen:
         return offers(self.guards, self._options.guard_names)
 
     @cached_property
-    def matches(self) -> Sequence[Match]:
+    def matches(self) -> Sequence["MatchLine"]:
         """The lines that have the sought text: one more than is shown, if there are more."""
-
-        def found() -> list[Match]:
-            return list(islice(search(self._shown, TimedPattern(self._pattern, "the search")), MOST_MATCHES + 1))
-
-        return self._cached("matches", self.sought, found) if self.sought else []
+        return self._cached("matches", self.sought, lambda: lines_with(self._shown, self.sought)) if self.sought else []
 
     @property
-    def _pattern(self) -> str:
-        return f"(?i){re.escape(self.sought)}"
+    def cause(self) -> str:
+        """The words of the failure that the reader came for, which a long result must not leave out."""
+        if self.turn is None or self.turn.number != self._failure:
+            return ""
+        error_pattern = self._options.error_pattern or header_of(self.run).error_pattern
+        return cause_of_failure(self._shown.turns[self.turn.number - 1], error_pattern)
 
     @property
     def listed(self) -> ListedRun | None:
@@ -171,7 +176,7 @@ class RunScreen:
 
     @property
     def grep_command(self) -> str:
-        return command_line("show", [self.path], self._options, {"--grep": self._pattern})
+        return command_line("show", [self.path], self._options, {"--grep": pattern_for(self.sought).pattern})
 
     @property
     def play_command(self) -> str:
@@ -180,6 +185,25 @@ class RunScreen:
 
 def run_screen(site: Site, fields: Fields) -> Screen:
     return Screen("run", RunScreen(site, fields))
+
+
+class MatchLine(NamedTuple):
+    """A match, with the tab that shows it. `nth` counts the hits before it in its call, its result, or else its tab."""
+
+    match: Match
+    tab: str
+    nth: int
+
+
+def lines_with(run: Run, sought: str) -> list[MatchLine]:
+    lines, hits_in = [], Counter[object]()
+    for match in islice(find(run, sought), MOST_MATCHES + 1):
+        tab = "sent" if match.where in ONLY_IN_REQUESTS else "turn"
+        part = (match.turn, tab) if match.call is None else (match.turn, match.call, match.where)
+        # What is new in a request comes after all that it repeats.
+        lines.append(MatchLine(match, tab, -1 if match.where == "sent" else hits_in[part]))
+        hits_in[part] += len(pattern_for(sought).findall(match.line))
+    return lines
 
 
 class CompareScreen(NamedTuple):

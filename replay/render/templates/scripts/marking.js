@@ -1,7 +1,7 @@
 /* exported markMatches */
 
 /**
- * Wraps each match of `text` under `root` in <mark>, whatever its case, after taking out earlier marks.
+ * Wraps each match of `text` under `root` in <mark>, in any case and spacing, after taking out earlier marks.
  * Returns one mark for each match: its first, if the match crosses elements. A page with more than `most` marks
  * would be slow, so later matches are left alone.
  */
@@ -65,7 +65,8 @@ function markMatches(root, text, most = 5000) {
   removeMarks();
   const marks = [];
   if (!text) return marks;
-  const pattern = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "giu");
+  const literal = text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const pattern = new RegExp(literal.replace(/\s+/g, "\\s+"), "giu");
   for (const nodes of blocks()) markIn(nodes, pattern, marks);
   return marks;
 }
