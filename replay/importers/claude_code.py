@@ -1,6 +1,7 @@
 """Claude Code's session logs. One reply spans several lines, and each repeats its usage."""
 
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from replay.apis import DIALECTS
 from replay.apis.gemini import wire_result
 from replay.apis.images import images_in
 from replay.importers.content import Content, is_inside, read_each
+from replay.importers.traces.fields import seconds_of
 from replay.importers.unread import check_all_read, check_no_tool_use, check_results_found
 from replay.model.builder import Draft, TurnBuilder
 from replay.model.run import Run
@@ -96,7 +98,10 @@ class ClaudeCodeLog:
         if kind == "user":
             self._read_user(message, conversation, bool(line.get("isMeta")))
         elif message.get("model") != NO_MODEL:
-            self._read_reply(message, conversation)
+            reply = self._read_reply(message, conversation)
+            reply.is_delegated = bool(thread)
+            with suppress(ValueError):  # a time is only shown, so a bad one is no cause to refuse the log
+                reply.answered_at = seconds_of(line.get("timestamp"))
 
     def _thread_of(self, line: Object) -> str:
         own = as_text(line.get("uuid"))
@@ -120,7 +125,7 @@ class ClaudeCodeLog:
         elif said is not None:
             self.builder.user(said, conversation)
 
-    def _read_reply(self, message: Object, conversation: int) -> None:
+    def _read_reply(self, message: Object, conversation: int) -> Draft:
         """iFlow gives each line an id of its own, and starts it with the call that came before."""
         parts = [ANTHROPIC.read_part(part) for part in ANTHROPIC.message_parts(message)]
         repeated = [part.call[0] for part in parts if part.call and self._is_repeat(part.call)]
@@ -138,6 +143,7 @@ class ClaudeCodeLog:
             if part.call and part.call[0]:
                 self._asked[part.call[0]] = reply, part.call
                 self._waiting.add(part.call[0])
+        return reply
 
     def _is_repeat(self, call: Call) -> bool:
         """Some servers use an id again, so the same call is a new one if a result is still to come for it."""

@@ -36,6 +36,8 @@ class Draft:
     attachments: tuple[str, ...] = ()
     asides: tuple[Aside, ...] = ()
     cut_arguments: str = ""
+    answered_at: float | None = None
+    is_delegated: bool = False
 
     def finished(self, calls: tuple[ToolCall, ...], setup: Setup | None = None) -> Turn:
         return Turn(
@@ -56,6 +58,8 @@ class Draft:
             attachments=self.attachments,
             asides=self.asides,
             cut_arguments=self.cut_arguments,
+            answered_at=self.answered_at,
+            is_delegated=self.is_delegated,
         )
 
 

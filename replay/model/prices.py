@@ -153,7 +153,7 @@ def priced(turn: Turn, price: Price | None = None) -> Cost | None:
         if advice is None:
             left_out.add("an advisor's tokens")
         dollars += advice or 0
-    if not turn.usage.input_tokens or (not turn.usage.output_tokens and (turn.text or turn.calls)):
+    if turn.tokens_in is None or turn.tokens_out is None:
         left_out.add("tokens that were not reported")
     return Cost(dollars, frozenset(left_out))
 
@@ -290,7 +290,9 @@ class Totals(NamedTuple):
 
     @property
     def tokens(self) -> Sum:
-        return self.input_tokens._replace(known=self.input_tokens.known + self.output_tokens.known)
+        given, made = self.input_tokens, self.output_tokens
+        left_out = frozenset({"tokens that were not reported"} if made.missing != given.missing else ())
+        return Sum(given.known + made.known, max(given.turns, made.turns), min(given.missing, made.missing), left_out)
 
 
 def totals(turns: Sequence[Turn], price: Price | None = None) -> Totals:
@@ -300,8 +302,8 @@ def totals(turns: Sequence[Turn], price: Price | None = None) -> Totals:
         len(calls),
         sum(call.went_wrong and not call.refused for call in calls),
         sum(call.refused for call in calls),
-        Sum.of([turn.usage.input_tokens if turn.usage else None for turn in turns]),
-        Sum.of([turn.usage.output_tokens if turn.usage else None for turn in turns]),
+        Sum.of([turn.tokens_in for turn in turns]),
+        Sum.of([turn.tokens_out for turn in turns]),
         Sum.of([turn.seconds for turn in turns]),
         _cost(turns, price),
     )

@@ -128,6 +128,9 @@ class Turn:
     images: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     # What the last call's arguments had come to when the output limit cut them, if the call itself does not keep that.
     cut_arguments: str = field(default="", repr=False, compare=False)
+    # When the reply came, in seconds since 1970, and whether a log marks the turn as a subagent's.
+    answered_at: float | None = field(default=None, repr=False, compare=False)
+    is_delegated: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.usage and not reported(self.usage):
@@ -145,6 +148,17 @@ class Turn:
     def all_tokens(self) -> int | None:
         """Its own tokens and its advisors'."""
         return None if self.usage is None else self.usage.total + sum(used.total for _, used in self.extras.advisors)
+
+    @property
+    def tokens_in(self) -> int | None:
+        """None where they were not counted, which some servers and logs write as 0."""
+        return (self.usage and self.usage.input_tokens) or None
+
+    @property
+    def tokens_out(self) -> int | None:
+        if self.usage is None or (not self.usage.output_tokens and (self.text or self.calls)):
+            return None
+        return self.usage.output_tokens
 
     @property
     def is_empty(self) -> bool:

@@ -333,7 +333,8 @@ def figures_of(turn: Turn, price: Price | None) -> Iterator[str]:
         yield turn.model
     if usage := turn.usage:
         cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
-        yield f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+        given, made = ("unknown" if count is None else f"{count:,}" for count in (turn.tokens_in, turn.tokens_out))
+        yield f"{given} tokens in{cached}, {made} out"
     if (cost := totals([turn], price).cost).turns:
         yield words.dollars(cost)
     if turn.seconds:

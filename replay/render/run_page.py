@@ -67,7 +67,29 @@ class RunView:
         return all(self.took(action) for of_turn in actions.values() for action in of_turn)
 
     def figures_of(self, turn: Turn) -> Sequence[str]:
-        return list(figures_of(turn, self.price))
+        clock = [] if turn.answered_at is None else [f"answered {self._after_start(turn.answered_at)} into the run"]
+        return [*figures_of(turn, self.price), *clock]
+
+    def about_conversation(self, first: Turn) -> str:
+        """What a conversation beside the main one is, and when it ran, which shows those that ran at once."""
+        turns = self._conversations[first.conversation]
+        what = "a subagent" if self.context.prompter(first) != "user" else "a subagent, or another thread"
+        if times := _times_of(turns):
+            return f"{what}, from {self._after_start(min(times))} to {self._after_start(max(times))}"
+        took = totals(turns, self.price).seconds
+        return f"{what}, {words.seconds(took)} of model time" if took.turns else what
+
+    @cached_property
+    def _conversations(self) -> dict[int, list[Turn]]:
+        return group_by(self.run.turns, lambda turn: turn.conversation)
+
+    @cached_property
+    def _start(self) -> float:
+        return min(_times_of(self.run.turns))
+
+    def _after_start(self, time: float) -> str:
+        minutes, seconds = divmod(round(time - self._start), 60)
+        return f"{minutes}:{seconds:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
     def pictures_in(self, turn: Turn) -> Pictures:
         return Pictures(self.context.images(turn))
@@ -77,6 +99,12 @@ class RunView:
 
     def changes_in(self, turn: Turn) -> Sequence[FileChange]:
         return list(self._files.of_turn(turn.number))
+
+
+def _times_of(turns: Sequence[Turn]) -> list[float]:
+    """When each model call began and ended, as far as that is known."""
+    timed = ((turn.answered_at, turn.seconds or 0) for turn in turns if turn.answered_at is not None)
+    return [time for end, took in timed for time in (end - took, end)]
 
 
 # The order in which a page lists turns: repeats folded, and each subagent's turns together.

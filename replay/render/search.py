@@ -1,7 +1,7 @@
 """Finds text in a run as its turns show it. The page's two searches and `show --grep` all come here."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from replay.model.turns import Aside, Setup, Turn
 from replay.render import words
 from replay.render.file_changes import FileChanges
 from replay.render.html_text import as_shown, diff_of, fields_as_text, pattern_for, result_as_text
-from replay.render.turns import Context, said_in, system_of
+from replay.render.turns import Context, said_in, system_of, texts_in
 from replay.secrets.shown import shown_text
 from replay.values import Json, dumps, group_by, unescaped
 
@@ -88,13 +88,19 @@ def _matches(run: Run, lines_in: Callable[[str], Iterator[Line]]) -> Iterator[Ma
 
 def _in_first_that_matches(spellings: Sequence[str], lines_in: Callable[[str], Iterator[Line]]) -> list[Line]:
     for spelling in filter(None, dict.fromkeys(spellings)):
-        has_controls = words.UNSAFE.search(spelling)
-        unix = spelling.replace("\r\n", "\n")
-        for text in (as_shown(spelling), words.visible(unix), unix) if has_controls else (spelling,):
+        for text in _readings(spelling):
             # Taking out escapes can put a secret together.
             if any(lines_in(text)) and (lines := list(lines_in(shown_text(text)))):
                 return lines
     return []
+
+
+def _readings(text: str) -> Iterable[str]:
+    """A block shows colours, a line spells out their escapes, and a pattern may ask for what was recorded."""
+    if not words.UNSAFE.search(text):
+        return [text]
+    unix = text.replace("\r\n", "\n")
+    return dict.fromkeys((as_shown(text), words.visible(unix), words.visible(text), unix))
 
 
 def _line_by_line(search: Callable[[str], Any], text: str) -> Iterator[Line]:
@@ -205,12 +211,4 @@ def _call(name: str, args: Json) -> list[str]:
     """A call as `show` prints it, as `show --turn` does, as its texts were before JSON, and as a page has it."""
     named = [f"{key}={dumps(value)}" for key, value in args.items()] if isinstance(args, dict) else [dumps(args)]
     printed = [f"{name}({', '.join(named)})", f"{name} {dumps(args)}"]
-    return [*printed, "\n".join(_texts_in(args)), f"{name}\n{fields_as_text(args)}"]
-
-
-def _texts_in(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
+    return [*printed, "\n".join(texts_in(args)), f"{name}\n{fields_as_text(args)}"]

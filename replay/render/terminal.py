@@ -25,7 +25,7 @@ def show_run(out: Terminal, run: Run, price: Price | None) -> None:
     fork, several = run.first(ForkPoint), len(run.conversations) > 1
     edits = group_by(run.edits, lambda edit: edit.turn)
     out.line((words.name_of(run), "bold"), ("  " + ", ".join(dict.fromkeys(turn.model for turn in run.turns)), "dim"))
-    conversation = None
+    conversation, context = None, Context(run)
     for group in folded(run.turns, words.fold_breakers(run)):
         first = group[0]
         if several and first.conversation != conversation:
@@ -34,7 +34,7 @@ def show_run(out: Terminal, run: Run, price: Price | None) -> None:
         if fork and first.number == fork.turn:
             out.line((" " * GUTTER + "-- live from here --", "cyan"))
         if len(group) == 1:
-            _turn(out, first, actions.get(first.number, ()), edits.get(first.number, ()))
+            _turn(out, first, actions.get(first.number, ()), edits.get(first.number, ()), context.prompter(first))
         else:
             calls = words.repeated(group)
             text = f"{span(first.number, group[-1].number)} repeat the above: {calls}"
@@ -59,10 +59,10 @@ def show_summary(out: Terminal, run: Run, price: Price | None) -> None:
         out.line(("Spiral: ", "bold red"), words.spiral(loop, price))
 
 
-def _turn(out: Terminal, turn: Turn, actions: Sequence[Action], edits: Sequence[Edit]) -> None:
+def _turn(out: Terminal, turn: Turn, actions: Sequence[Action], edits: Sequence[Edit], prompter: str) -> None:
     said = [edit for edit in edits if edit.change == "say"]
     if (prompt := turn.before_saying(edit.text for edit in said)) is not None:
-        out.line(("user".rjust(GUTTER - 1) + " ", "bold cyan"), (out.fit(prompt, GUTTER), "cyan"))
+        out.line((prompter.split()[0].rjust(GUTTER - 1) + " ", "bold cyan"), (out.fit(prompt, GUTTER), "cyan"))
     for edit in said:
         show_edit(out, edit)
     for action in actions:

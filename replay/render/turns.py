@@ -12,7 +12,7 @@ from replay.guards.progress import gist_mark
 from replay.model.entries import Exchange, Request, Transcript
 from replay.model.run import Run
 from replay.model.turns import SYSTEM_ROLES, Aside, ToolCall, Turn
-from replay.values import Object, dumps
+from replay.values import Json, Object, dumps
 
 LONGEST_FOLDED_CYCLE = 6
 
@@ -75,6 +75,24 @@ class Context:
                 latest[exchange.conversation] = exchange.turn
         return following
 
+    @cached_property
+    def _delegated(self) -> set[int]:
+        """The conversations that a log marks as subagents', or that open with the words of another one's call."""
+        delegated, handed_over = set[int](), set[str]()
+        for turn in self._run.turns if len(self._last) > 1 else self._run.turns[:1]:
+            opens = turn.number not in self._before
+            paragraphs = [turn.prompt, *turn.prompt.split("\n\n")] if opens and turn.prompt else []
+            if turn.is_delegated or any(each.strip() in handed_over for each in paragraphs):
+                delegated.add(turn.conversation)
+            handed_over.update(
+                text.strip() for call in turn.calls for text in texts_in(call.args) if " " in text.strip()
+            )
+        return delegated
+
+    def prompter(self, turn: Turn) -> str:
+        """Who gave the turn's prompt."""
+        return "lead agent" if turn.conversation in self._delegated else "user"
+
     def system_before(self, turn: Turn) -> str | None:
         """The system prompt of the turn before. None at the start of a conversation."""
         before = self._before.get(turn.number)
@@ -114,6 +132,14 @@ class Context:
             yield from images_in([turn.exchange.request.added, turn.exchange.reply])
         if following := self._following.get(turn.number):
             yield from images_in(following.request.added)
+
+
+def texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def system_of(turn: Turn) -> str:

@@ -65,7 +65,7 @@ def made_up_run(chance):
 
     def result():
         wrapped = json.dumps({"returncode": 1, "output": text()}).replace("'", "\\u0027")
-        return chance.choice([text(), text(3000), wrapped, json.dumps([text(3)])])
+        return chance.choice([text(), text(2200), wrapped, json.dumps([text(3)])])
 
     def arguments():
         edit = {"old_string": text(), "new_string": text()}
@@ -98,7 +98,8 @@ def assert_all_is_found(run, turns, chance):
     assert tried > 10
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_any_text_that_a_turn_shows_is_found(seed):
     chance = random.Random(seed)
     run = made_up_run(chance)

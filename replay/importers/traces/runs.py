@@ -142,7 +142,7 @@ def _setup(call: Span, agent: Span, before: Setup) -> Setup:
 
 def _add_turn(builder: TurnBuilder, call: Span, asked: list[AskedCall], conversation: int, setup: Setup) -> None:
     turn = builder.begin(setup.model, conversation)
-    turn.usage, turn.cost, turn.setup = call.usage, call.cost, setup
+    turn.usage, turn.cost, turn.setup, turn.answered_at = call.usage, call.cost, setup, call.end
     if call.start is not None and call.end is not None and call.start <= call.end:
         turn.seconds = round(call.end - call.start, 3)
     for part in call.reply:

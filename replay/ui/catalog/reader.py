@@ -56,6 +56,7 @@ class ListedRun:
     parent: str | None = None
     fork_turn: int | None = None
     damage: str = ""
+    is_floor: bool = False  # the cost, or the tokens where there is no cost, may be more than is known
 
 
 class RunSummary(NamedTuple):
@@ -99,6 +100,7 @@ def summary_of(run: Run, file: ScannedFile, price: Price | None) -> RunSummary:
         clip(next((turn.prompt for turn in run.turns if turn.prompt), ""), TASK_WIDTH),
         file.stamp.modified,
         fork_turn=fork.turn if fork else None,
+        is_floor=(total.cost if total.cost.turns else total.tokens).is_floor,
     )
     # A play that was saved names a parent too. A fork that has not ended by itself may not have come to its fork point.
     header = run.first(Header)

@@ -102,6 +102,8 @@ class RunScreen:
                 raise
             self.run, self.version, self._kept = Run((), self.path), "", {}  # its job has not written it yet
         self.grows = self.run.running or bool(self.debugger and self.debugger.running)
+        # Another tool does not say whether it still writes its log, as a recorder does with its lock.
+        self.may_grow = not self.grows and not header_of(self.run).created and self.run.source.endswith(".jsonl")
         # Forms need the run as it is. This also teaches the templates the secrets that only the run gives away.
         self._shown = self._cached("shown", None, lambda: shown_run(self.run))
         self.view = self._cached("view", None, lambda: RunView(self.run, self._options.price))
