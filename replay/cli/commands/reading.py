@@ -23,7 +23,7 @@ from replay.values import utf8
 @click.option(
     "--grep",
     metavar="REGEX",
-    help="Print the turns that have a matching line in their prompt, thinking, text, calls or results.",
+    help="Print the lines that match, in all that the turns show. With \\n or a leading (?s), a match may span lines.",
 )
 @click.option(
     "--file",

@@ -2,6 +2,7 @@
 /* global markMatches */
 import { field, setFields } from "./address.js";
 import { inTurn, refresh } from "./parts.js";
+import "./turns.js"; // first, so that its scroll to the top of a new turn comes before ours
 
 const FAILURE_BUTTON = '[data-key="f"], [data-key="F"]';
 let chosen; // the position of the match that the reader last went to

@@ -1,6 +1,6 @@
 // A key presses, or enters, the element that has it in `data-key`.
+import { goToMatch } from "./hits.js";
 import { inTurn } from "./parts.js";
-import { goToMatch } from "./turns.js";
 
 const ROW_STEPS = { j: 1, k: -1 };
 const MATCH_STEPS = { n: 1, N: -1 };

@@ -6,6 +6,7 @@ import "./focus.js";
 import "./following.js";
 import "./forms.js";
 import "./guards.js";
+import "./hits.js";
 import "./keys.js";
 import "./list_place.js";
 import "./turns.js";

@@ -3,7 +3,8 @@ import { setFields } from "./address.js";
 import { refresh } from "./parts.js";
 
 const TABS_OF_THE_WHOLE_RUN = ["guards", "bisect"];
-let lastShown, lastTab;
+let lastShown, lastTab, lastVersion;
+let hasGrown = false;
 
 const pane = () => document.getElementById("pane");
 const linesOf = (turn) => [...document.querySelectorAll(`[data-line][data-turn="${turn}"]`)];
@@ -12,13 +13,6 @@ function goTo(turn, isNewEntry) {
   const leavesTab = TABS_OF_THE_WHOLE_RUN.includes(pane().dataset.tabShown);
   setFields(leavesTab ? { turn, tab: "" } : { turn }, isNewEntry);
   refresh(linesOf(turn).length ? ["pane"] : ["pane", "timeline"]);
-}
-
-export function goToMatch(step) {
-  const shown = Number(pane()?.dataset.shown);
-  const turns = [...document.querySelectorAll("[data-match]")].map((line) => Number(line.dataset.turn));
-  if (step < 0) turns.reverse();
-  if (turns.length) goTo(turns.find((turn) => (turn - shown) * step > 0) ?? turns[0], false);
 }
 
 document.addEventListener("click", (event) => {
@@ -53,6 +47,16 @@ document.addEventListener("parts", (event) => {
   if (version && version !== document.getElementById("head").dataset.version) refresh(["head", "timeline"]);
 });
 
+// Only the head of another tool's log is polled. A form, or a text that the reader has unfolded, is left as it is.
+document.addEventListener("parts", () => {
+  const version = document.querySelector("#head[data-log]")?.dataset.version;
+  if (version && lastVersion && version !== lastVersion) {
+    hasGrown = true;
+    refresh(pane().querySelector("form, input, details[open]") ? ["timeline"] : ["timeline", "pane"]);
+  }
+  lastVersion = version;
+});
+
 document.addEventListener("parts", (event) => {
   const turn = pane()?.dataset.shown;
   if (!turn) return;
@@ -61,7 +65,8 @@ document.addEventListener("parts", (event) => {
   for (const line of lines) line.setAttribute("aria-current", "true");
   markInOverview(turn);
   const timeline = document.getElementById("timeline");
-  const isRedrawn = event.detail.includes("timeline") && !timeline.hasAttribute("data-poll");
+  const isRedrawn = event.detail.includes("timeline") && !timeline.hasAttribute("data-poll") && !hasGrown;
+  if (event.detail.includes("timeline")) hasGrown = false;
   if (lines.length && (turn !== lastShown || isRedrawn)) bringIntoView(lines[0]);
   if (turn !== lastShown || pane().dataset.tabShown !== lastTab) showFromTheTop();
   [lastShown, lastTab] = [turn, pane().dataset.tabShown];
