@@ -1,4 +1,7 @@
-"""Programs are written against a release's flags and JSON keys. frozen/release-1.json has those of b6f42fe."""
+"""Programs are written against a release's flags and JSON keys.
+
+frozen/release-1.json has the flags of the last release, ceb7787, and the JSON keys of the first, b6f42fe.
+"""
 
 import json
 import shutil
