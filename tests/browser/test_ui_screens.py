@@ -223,7 +223,7 @@ def test_guards_show_at_once_where_they_would_act(visit, samples):
     expect(page.locator("#tried")).to_contain_text("repeat never acts")
     page.get_by_label("repeat limit").fill("1")
     expect(page.locator("#tried")).to_contain_text("repeat=1 first acts at turn 3")
-    expect(page.locator("#timeline")).to_contain_text("repeat=1 refuses")
+    expect(page.locator("#timeline")).to_contain_text("repeat=1 would refuse")
     command = page.locator("#tried .command code").inner_text()
     assert len(as_json(shlex.split(command)[1:])["actions"]) == page.locator(".overview .actions rect").count() == 2
     page.get_by_label("repeat limit").fill("many")

@@ -40,7 +40,7 @@ def finished(ui, action, **form):
     deadline = time.monotonic() + 90
     while ": running" in ui.get().text:
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.05)
     return ui.get(address)
 
 
