@@ -389,6 +389,13 @@ class Experiment(ExperimentReport):
             return self.broken[:1].upper() + self.broken[1:]
         return None if self.controls is None else self.evidence.sentence
 
+    def headline(self) -> str:
+        """The verdict, or with no control, how many were good."""
+        judged = counts_of(self.samples).judged
+        good = sum(bool(sample.good) for sample in self.samples)
+        unjudged = f", and {len(self.samples) - judged} could not be judged" if len(self.samples) > judged else ""
+        return self.verdict or f"{good} of {plural(judged, 'sample')} went well{unjudged}."
+
     def show(self, out: Terminal) -> None:
         out.line(self.sides)
         out.line(self.looping_line())

@@ -1,17 +1,44 @@
 """`show FOLDER`: the report of an experiment or a bisection again, from its folder alone."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from replay.commands.options import PathLike, Warn
 from replay.errors import InputError
 from replay.render.report import Report
+from replay.values import plural
 
 if TYPE_CHECKING:
+    from replay.commands.bisect.by_files import FileBisectReport
+    from replay.commands.bisect.report import BisectReport
+    from replay.commands.experiment import Experiment
+    from replay.commands.folder_experiment.report import FolderExperiment
     from replay.commands.forking.ledger import Ledger
+
+    AnyKind = BisectReport | Experiment | FileBisectReport | FolderExperiment
+
+
+class KeptReport(NamedTuple):
+    ledger: "Ledger"
+    report: "AnyKind"
+
+    @property
+    def is_finished(self) -> bool:
+        """False while its command goes on, and if that was killed."""
+        return self.ledger.verdict is not None
+
+    @property
+    def headline(self) -> str:
+        if self.is_finished:
+            return self.report.headline()
+        return f"Not finished, with {plural(len(self.ledger.forks), 'grade')} so far."
 
 
 def kept_report(folder: PathLike, warn: Warn) -> Report:
+    return read_kept(folder, warn).report
+
+
+def read_kept(folder: PathLike, warn: Warn) -> KeptReport:
     """No agent, check or model is run, and nothing is written."""
     from replay.commands.forking.ledger import Ledger
 
@@ -22,10 +49,10 @@ def kept_report(folder: PathLike, warn: Warn) -> Report:
     with ledger.understood():
         report = _report_in(ledger, warn)
         report.to_dict()  # what is missing from a damaged ledger shows here, and not halfway through the report
-    return report
+    return KeptReport(ledger, report)
 
 
-def _report_in(ledger: "Ledger", warn: Warn) -> Report:
+def _report_in(ledger: "Ledger", warn: Warn) -> "AnyKind":
     match ledger.kind:
         case "bisection":
             from replay.commands.bisect import report

@@ -33,9 +33,7 @@ def address(screen: str, **fields: object) -> str:
 
 
 def address_of(started: StartedJob) -> str:
-    if isinstance(started.job, RunJob):
-        return address("run", path=str(started.job.output))
-    return address("job", job=started.number)
+    return address("run" if isinstance(started.job, RunJob) else "job", path=str(started.job.output))
 
 
 class Site(NamedTuple):

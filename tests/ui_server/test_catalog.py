@@ -109,7 +109,7 @@ def test_a_file_is_followed_as_it_is_made_changed_and_removed():
         assert catalog.open("out/a.json").kept == {"page": "html"}
         put("out/a.json", chat("Walk the old dog."))
         settled(catalog, lambda listing: not listing.rows, text="cat")
-        assert catalog.listed("out/a.json").task == "Walk the old dog."
+        assert catalog.family("out/a.json").listed.task == "Walk the old dog."
         second = catalog.open("out/a.json")
         assert (second.version != first.version, second.kept) == (True, {})
         shutil.rmtree("out")
@@ -134,7 +134,7 @@ def test_nothing_outside_the_paths_is_read():
     outside = ["runs/link.jsonl", "runs/folder/secret.jsonl", "runs/../runs-private/secret.jsonl", str(SPIRAL)]
     with catalog_of("runs") as catalog:
         assert names(catalog, text="overdue") == ["own.jsonl"]
-        assert "leads outside" in catalog.listed("runs/link.jsonl").damage
+        assert "leads outside" in catalog.family("runs/link.jsonl").listed.damage
         for address in outside:
             with pytest.raises(ReplayError, match="leads outside"):
                 catalog.open(address)
@@ -219,10 +219,10 @@ def test_forks_sit_under_the_right_one_of_two_parents_with_one_name(model):
         assert names(catalog) == ["a/run.jsonl", "b/run.jsonl", "  a/fork.jsonl", "    out/probes/again.jsonl"]
         assert names(catalog, only="forks") == ["a/fork.jsonl", "  out/probes/again.jsonl"]
         assert names(catalog, text="again") == ["out/probes/again.jsonl"]
-        assert [(run.address, run.fork_turn) for run in catalog.forks_of("b/run.jsonl")] == [("a/fork.jsonl", 2)]
+        assert [(run.address, run.fork_turn) for run in catalog.family("b/run.jsonl").forks] == [("a/fork.jsonl", 2)]
         assert names(without_the_parent) == ["fork.jsonl", "run.jsonl"]
         edit("a/fork.jsonl", ',"parent_path":"../b/run.jsonl"', "")
-        settled(catalog, lambda listing: catalog.forks_of("a/run.jsonl"))
+        settled(catalog, lambda listing: catalog.family("a/run.jsonl").forks)
 
 
 @pytest.mark.parametrize(("fork", "path"), [("/top/out/f", "../b/runs#1"), ("/other/f", ".../b/runs#1")])

@@ -109,7 +109,8 @@ def test_an_address_that_names_nothing_gets_a_page_that_says_so():
         assert "There is no such page" in ui.get("nowhere").text
         assert "there is no turn 99" in ui.get("run", path=RUN, turn=99).text
         assert "turn takes a whole number" in ui.get("run", path=RUN, turn="first").text
-        assert "there is no such job" in ui.get("job", job=1).text
+        assert "there is no such job" in ui.post("stop", job=1).text.lower()
+        assert "leads outside" in ui.get("job", path="..").text
 
 
 @pytest.mark.parametrize("address", ["", "main.js", "nowhere"])

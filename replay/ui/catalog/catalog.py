@@ -4,19 +4,23 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
 from replay.cassette.paths import is_being_recorded
+from replay.commands.kept_report import KeptReport
 from replay.commands.options import Options
 from replay.errors import InputError
 from replay.importers import split_index
 from replay.importers.content import is_inside, only_under
 from replay.render.search import Hit
+from replay.ui.catalog.family import Family, family_of
 from replay.ui.catalog.files import OpenedRun, OpenRuns, ScannedFile, files_now
 from replay.ui.catalog.listing import Query, RunList, rows_for, with_parents
 from replay.ui.catalog.reader import FileFacts, ListedRun, ReaderProcess, ReadRequest
+from replay.ui.catalog.reports import ListedReport, open_report
 
 SEARCHES_KEPT = 4  # so that two pages with different searches both come to an end
 FILES_A_BATCH = 64
@@ -63,18 +67,20 @@ class Catalog:
             self._state.notify()
             return listing._replace(unread=1) if self._scan_took is None else listing
 
-    def listed(self, address: str) -> ListedRun | None:
-        """None until the run's file has been read."""
+    def family(self, address: str) -> Family:
+        """As far as the files have been read."""
         self._notice_changes()
         with self._state:
-            return self._index.runs.get(address)
+            is_reading = self._index.is_reading or self._wants_a_scan
+            return family_of(address, self._index.runs, self._index.reports, is_reading)
 
-    def forks_of(self, address: str) -> list[ListedRun]:
-        """Those that have been read so far, oldest first."""
-        self._notice_changes()
-        with self._state:
-            forks = [run for run in self._index.runs.values() if run.parent == address]
-        return sorted(forks, key=lambda run: (run.modified, run.name))
+    def open_report(self, folder: str) -> KeptReport:
+        """The experiment or bisection in a folder, as it is now."""
+        try:
+            with only_under(self._roots):
+                return open_report(folder)
+        except (OSError, ValueError):
+            raise InputError(f"{folder!r:.200} is not the path of a folder that can be read") from None
 
     def open(self, address: str) -> OpenedRun:
         """The run as it is now, whether or not it is listed yet. It is read again only if its file has changed."""
@@ -152,6 +158,16 @@ class Index:
         return [path for path, facts in self._facts.items() if facts.is_running]
 
     @property
+    def is_reading(self) -> bool:
+        return bool(self._unread)
+
+    @property
+    def reports(self) -> list[ListedReport]:
+        """Newest first."""
+        found = (facts.report for facts in self._facts.values() if facts.report)
+        return sorted(found, key=lambda report: (-report.modified, report.name))
+
+    @property
     def runs(self) -> dict[str, ListedRun]:
         if self._runs is None:
             known = (self._facts[path] for path in self._files if path in self._facts)
@@ -195,7 +211,7 @@ class Index:
             if is_current:
                 search.left.pop(path, None)
         if request.summarise:
-            self._facts[path] = FileFacts(facts.summaries, is_foreign=facts.is_foreign)
+            self._facts[path] = replace(facts, hits={})
             self._runs = None
             self._unread.pop(path, None)
             self._grown.pop(path, None)
@@ -211,7 +227,9 @@ class Index:
         rows, matching = rows_for(query, self.runs.values(), hits)
         skipped = [self._files[path].name for path, facts in self._facts.items() if facts.is_foreign]
         unsearched = (path for path in search.left if not (path in self._grown and path in search.hits))
-        return RunList(rows, matching, len(self.runs), len(skipped), len({*self._unread, *unsearched}), skipped)
+        reports = [each for each in self.reports if query.only in ("", "forks") and each.has_text(query.text)]
+        unread = len({*self._unread, *unsearched})
+        return RunList(rows, matching, len(self.runs), len(skipped), unread, skipped, reports)
 
     def _search_for(self, text: str) -> "_TextSearch":
         if text not in self._searches:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from replay.cassette.paths import ELSEWHERE, tail_of, with_index
 from replay.render.search import Hit
 from replay.ui.catalog.reader import OUTCOMES, ListedRun, RunSummary
+from replay.ui.catalog.reports import ListedReport
 from replay.values import group_by
 
 NUMBER = re.compile(r"[0-9]+")
@@ -60,6 +61,7 @@ class RunList(NamedTuple):
     skipped: int  # files in no format that is read
     unread: int  # files still to read or search
     skipped_names: Sequence[str] = ()
+    reports: Sequence[ListedReport] = ()
 
 
 def rows_for(query: Query, runs: Iterable[ListedRun], hits: Mapping[str, Hit]) -> tuple[list[ListRow], int]:

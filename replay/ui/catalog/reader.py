@@ -20,16 +20,18 @@ from replay.importers import OnDamage, read_runs, split_index
 from replay.importers.content import is_inside, only_under
 from replay.importers.folders import files_behind
 from replay.importers.known import DATA_SUFFIXES
-from replay.model.entries import Ending, ForkPoint, Header
+from replay.model.entries import Edit, Ending, ForkPoint, Header
 from replay.model.prices import Price, totals
-from replay.model.run import Run
+from replay.model.run import Run, header_of
 from replay.render.search import Hit, first_hit
 from replay.secrets.shown import shown_run
 from replay.ui.catalog.files import OpenRuns, ScannedFile, check_readable
-from replay.values import clip, span
+from replay.ui.catalog.reports import ListedReport, is_ledger, listed_report
+from replay.values import clip, dumps, span
 
 OUTCOMES = ("running", "damaged", "crashed", "incomplete", "stopped", "unsolved", "finished", "solved")
 TASK_WIDTH = 200
+EDIT_WIDTH = 80
 SECONDS_A_BATCH = 0.1
 NICENESS = 5
 
@@ -57,6 +59,7 @@ class ListedRun:
     fork_turn: int | None = None
     damage: str = ""
     is_floor: bool = False  # the cost, or the tokens where there is no cost, may be more than is known
+    changes: str = ""  # what a fork was given, which tells it from the other forks
 
 
 class RunSummary(NamedTuple):
@@ -85,6 +88,15 @@ def outcome_of(run: Run) -> str:
     return "finished" if run.finished or (ending and ending.outcome == "finished") else ""
 
 
+def changes_in(fork: Run) -> str:
+    """A fork's edits and guards, as the options that made them."""
+    shown = shown_run(fork) if fork.first(Edit) else fork
+    edits = (f"{edit.option}={dumps(edit.args) if edit.change == 'args' else edit.text}" for edit in shown.all(Edit))
+    return ", ".join(
+        (*(clip(edit, EDIT_WIDTH) for edit in edits), *(f"--guard {name}" for name in header_of(fork).guards))
+    )
+
+
 def summary_of(run: Run, file: ScannedFile, price: Price | None) -> RunSummary:
     total, loops, fork = totals(run.turns, price), find_spirals(run), run.first(ForkPoint)
     longest = max(loops, key=lambda loop: len(loop.wasted), default=None)
@@ -101,6 +113,7 @@ def summary_of(run: Run, file: ScannedFile, price: Price | None) -> RunSummary:
         file.stamp.modified,
         fork_turn=fork.turn if fork else None,
         is_floor=(total.cost if total.cost.turns else total.tokens).is_floor,
+        changes=clip(changes_in(run), TASK_WIDTH) if fork else "",
     )
     # A play that was saved names a parent too. A fork that has not ended by itself may not have come to its fork point.
     header = run.first(Header)
@@ -122,6 +135,7 @@ class FileFacts:
     summaries: list[RunSummary] = field(default_factory=list)
     hits: dict[str, Hit] = field(default_factory=dict)
     is_foreign: bool = False  # it is in no format that replay reads
+    report: ListedReport | None = None  # if it is the ledger of a folder of forks
 
     @property
     def is_running(self) -> bool:
@@ -138,6 +152,8 @@ class FileReader:
 
     def read(self, file: ScannedFile, text: str, summarise: bool) -> FileFacts:
         """A damaged run has a row of its own, among the others."""
+        if is_ledger(file):
+            return FileFacts(report=listed_report(file) if summarise else None)
         if not (file.named or file.path.endswith(DATA_SUFFIXES) or is_inside(file.path)):
             return FileFacts(is_foreign=True)
         summaries: list[RunSummary] = []

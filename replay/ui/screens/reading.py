@@ -24,8 +24,8 @@ from replay.render.run_page import RunView
 from replay.render.search import ONLY_IN_REQUESTS, Match, cause_of_failure, find
 from replay.render.words import what_guard_does
 from replay.secrets.shown import shown_run
+from replay.ui.catalog.family import Family
 from replay.ui.catalog.listing import FILTERS, SORTS, Query, RunList
-from replay.ui.catalog.reader import ListedRun
 from replay.ui.fields import Fields
 from replay.ui.screens.choosing import Suggestion, suggestion_for
 from replay.ui.screens.stepping import Debugger, debugger_for
@@ -165,12 +165,8 @@ class RunScreen:
         return cause_of_failure(self._shown.turns[self.turn.number - 1], error_pattern)
 
     @property
-    def listed(self) -> ListedRun | None:
-        return self._site.catalog.listed(self.path)
-
-    @property
-    def forks(self) -> list[ListedRun]:
-        return self._site.catalog.forks_of(self.path)
+    def family(self) -> Family:
+        return self._site.catalog.family(self.path)
 
     @property
     def show_command(self) -> str:

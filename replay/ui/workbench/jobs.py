@@ -15,6 +15,7 @@ from replay.commands.folder_experiment import folder_experiment
 from replay.commands.folder_experiment.report import FolderExperiment
 from replay.commands.fork import fork
 from replay.commands.forking.judging import Grade
+from replay.commands.forking.ledger import Kind
 from replay.commands.options import Options
 from replay.commands.printed import Printed, Tail
 from replay.commands.record import record
@@ -22,6 +23,7 @@ from replay.engine.budget import Budget
 from replay.engine.outcome import Outcome
 from replay.errors import NotReachedError, ReplayError
 from replay.model.run import Run
+from replay.render.report import Report
 from replay.runner.child import Interruption
 from replay.runner.stepping import Breakpoints, Stepper
 from replay.secrets.redaction import known_secrets
@@ -120,12 +122,20 @@ class RunJob(Job):
             self.grade = result.grade if outcome.output else None
 
 
-class ExperimentJob(Job):
-    """Many forks, perhaps beside a control. `result` is what they have come to so far."""
+class ForksJob(Job):
+    """A job whose output is a folder of forks. `result` is what they have come to so far."""
+
+    kind: Kind
+    result: Report | None = None
+
+
+class ExperimentJob(ForksJob):
+    """Many forks, perhaps beside a control."""
+
+    kind = "experiment"
 
     def __init__(self, options: Options, output: Path, source: str, tape: Run) -> None:
         super().__init__(options, output, source)
-        self.result = Experiment(None, [])
         self._tape = tape
 
     def _work(self, caller: Caller) -> None:
@@ -137,12 +147,13 @@ class ExperimentJob(Job):
         self.result = so_far
 
 
-class FolderExperimentJob(Job):
-    """An experiment on many runs. `result` is what it has come to so far, and None until they have been read."""
+class FolderExperimentJob(ForksJob):
+    """An experiment on many runs."""
+
+    kind = "experiment on many runs"
 
     def __init__(self, options: Options, output: Path, runs: str) -> None:
         super().__init__(options, output, None)
-        self.result: FolderExperiment | None = None
         self._runs = runs
 
     def _work(self, caller: Caller) -> None:
@@ -154,19 +165,20 @@ class FolderExperimentJob(Job):
         self.result = so_far
 
 
-class BisectJob(Job):
-    """A search by forks. `report` is what is believed so far, and None until the search is set up."""
+class BisectJob(ForksJob):
+    """A search by forks."""
 
+    kind = "bisection"
     source: str
-    report: BisectReport | None = None
+    result: BisectReport | None = None
 
     def _work(self, caller: Caller) -> None:
         report = bisect(self.source, self.options, caller, self._take)
         assert isinstance(report, BisectReport)
-        self.report = report
+        self.result = report
 
     def _take(self, so_far: BisectReport) -> None:
-        self.report = so_far
+        self.result = so_far
 
 
 def _problem_of(outcome: Outcome) -> str | None:
