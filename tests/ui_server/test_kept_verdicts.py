@@ -37,10 +37,10 @@ def test_what_the_command_line_made_has_an_entry_and_a_screen():
     Path("cassettes/torn").mkdir()
     Path("cassettes/torn/forks.ledger").write_text("{}\n")
     with serving_ui() as ui:
-        listed = ui.once_it_says("19 runs in cassettes. damaged torn")
+        listed = ui.once_it_says("19 runs in cassettes. damagedtorn")  # with no "files to go" between
         assert links(listed, "job") == {f"job?path=cassettes/{name}" for name in ("tried", "sought", "all", "torn")}
         assert verdict in listed.text
-        assert links(ui.once_it_says("1 of 19 runs", find="Stop."), "job") == set()
+        assert links(ui.get(find="UNDECIDED"), "job") == {"job?path=cassettes/sought"}
         assert verdict in ui.once_it_says(f"Experiment of {RUN}", "job", path="cassettes/tried").text
         assert "Undecided" in ui.get("job", path="cassettes/sought").text
         assert "Rescued 1 of 1 bad run" in ui.get("job", path="cassettes/all").text
