@@ -104,8 +104,6 @@ def play(
 
     `client` is an SDK client that was made with no key, or a list of them. Each gets a dummy key for the block.
     """
-    if isinstance(path, str | os.PathLike) and os.path.isdir(path):  # noqa: PTH112  # Path raises on a long name
-        raise UsageError(f"{path} is a folder, and a block plays one run. For all its runs, call replay.play_folder")
     return Session("play", **locals())
 
 

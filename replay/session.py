@@ -11,7 +11,6 @@ from types import FrameType, TracebackType
 from typing import Any, Self
 
 from replay.cassette.paths import refuse_to_overwrite
-from replay.cassette.writer import write_run
 from replay.commands.agents import Caller, fresh_output, require_posix, user_files_for
 from replay.commands.options import Options, PathLike, Warn
 from replay.commands.python_messages import python_messages
@@ -21,7 +20,6 @@ from replay.engine.plan import Mode
 from replay.engine.tool_choice import allow_warnings, with_tools_settled
 from replay.errors import HookError, UsageError
 from replay.guards.trials import unmet
-from replay.model.entries import ToolRun
 from replay.model.run import Action, Run
 from replay.runner import in_process, proxied_run
 from replay.runner import upstream as upstreams
@@ -33,6 +31,11 @@ from replay.tools.inject.replay_hook.programs import hook_loader
 
 HooksLike = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 NamedFunction = tuple[str, Callable[..., Any]]
+
+FOR_A_FOLDER = {
+    "play": "plays one run. For all its runs, call replay.play_folder",
+    "fork": "forks one run. For all, call replay.experiment",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,8 +64,8 @@ class Session:
                     raise UsageError(f"give the path of the cassette to write, and not {path!r:.80}")
                 options, tape = Options.of(hooks=names, output=path, **given), None
             else:
-                if mode == "fork" and isinstance(path, str | os.PathLike) and Path(path).is_dir():
-                    raise UsageError(f"{path} is a folder, and a block forks one run. For all, call replay.experiment")
+                if isinstance(path, str | os.PathLike) and os.path.isdir(path):  # noqa: PTH112  # Path raises on a long name
+                    raise UsageError(f"{path} is a folder, and a block {FOR_A_FOLDER[mode]}")
                 options = Options.of(hooks=names, **given)
                 tape = options.with_secrets(options.load(path, warn), warn)
                 self._quotable.append(tape)
@@ -79,8 +82,6 @@ class Session:
         self._clients = [] if client is None else list(client) if isinstance(client, list | tuple) else [client]
         self._outcome: Outcome | None = None
         self._stack = ExitStack()
-        self._namespaces: list[Mapping[str, Any]] = []  # where else to look for a hook. The pytest plugin adds one
-        self._waits_to_replace = False  # the pytest plugin replaces an older cassette only once the test has passed
 
     def __enter__(self) -> Self:
         with env_files_read_once():
@@ -144,14 +145,17 @@ class Session:
             options.force,
             options.workspace,
             user_files=user_files_for(plan, options, Caller(warn)),
-            waits_to_replace=self._waits_to_replace,
             has_one_upstream=options.upstream is not None,
             model_hosts=options.model_hosts,
         )
 
+    def _namespaces(self, caller: FrameType) -> list[Mapping[str, Any]]:
+        """Where to look for a hook that was given by name."""
+        return [caller.f_locals, caller.f_globals]
+
     def _hooks(self, caller: FrameType) -> list[NamedFunction]:
         """Each function to hook, with the name that it was asked for by."""
-        namespaces = [*self._namespaces, caller.f_locals, caller.f_globals]
+        namespaces = self._namespaces(caller)
         hooks, given = list(self._functions), dict(self._functions)
         for name in (name for name in hook_names(self._plan) if name not in given):
             hooks += [(name, function) for function in in_place.find_functions(name, namespaces)]
@@ -212,35 +216,6 @@ class Session:
             if problem := outcome.problem or (None if error else unmet(self._options.expect, outcome.actions)):
                 raise problem from None
         return outcome.ended_by_guard and rejection_in(error) == "stopped"
-
-
-class UpdatingSession(Session):
-    """A play that goes live where it would diverge, and reuses its tools' results. Its run can replace its cassette."""
-
-    def __init__(self, path: Path, client: Any = None, hooks: HooksLike = (), **given: object) -> None:
-        if given.get("expect") == "ends-early":
-            raise UsageError("a new run would leave the agent nothing to end early in")
-        own = {"output": path, "force": True, "reuse_results": True, "workspace": None}
-        super().__init__("fork", path, client, hooks, **given | own)
-        self._plan = self._plan._replace(updates=True)
-
-    def runs_only_allowed_tools(self) -> bool:
-        """Whether the agent has calls to run just now, and all of them are allowed."""
-        calls = self._live.engine.conversations.open_calls()
-        return bool(calls) and all(call.name in self._plan.allow for call in calls)
-
-    def write_tape_with_new_code(self, path: Path) -> None:
-        """Write the old run, with the tools' code as it is now. For a play that a guard ended before the run's end."""
-        assert self._options.output is not None
-        engine, older = self._live.engine, Options().load(self._options.output)
-        reached = {None, *engine.playback.recorded_turn.values()}
-        entries = [
-            entry._replace(code=engine.tools.code.kept(entry.function, entry))
-            if isinstance(entry, ToolRun) and entry.turn in reached
-            else entry
-            for entry in older.entries
-        ]
-        write_run(replace(older, entries=tuple(entries)), path, force=True)
 
 
 def _names_and_functions(hooks: HooksLike | None) -> tuple[list[str], list[NamedFunction]]:

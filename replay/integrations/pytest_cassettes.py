@@ -18,12 +18,12 @@ from replay.commands.project_defaults import ProjectDefaults, project_defaults
 from replay.commands.python_messages import python_messages
 from replay.engine.result_reuse import Reuse
 from replay.errors import BudgetSpent, Diverged, InputError, NotAllowed, ReplayError, ToolChanged, UsageError
+from replay.integrations.pytest_sessions import MarkedSession, UpdatingSession
 from replay.integrations.pytest_workers import CassetteClaim, SuiteBudget
 from replay.model.entries import Snapshot
 from replay.model.prices import totals
 from replay.model.run import Run
 from replay.render import words
-from replay.session import Session, UpdatingSession
 from replay.values import clip, plural
 
 OF_RECORD, OF_PLAY = (inspect.signature(opener).parameters.keys() - {"path"} for opener in (api.record, api.play))
@@ -57,7 +57,7 @@ class MarkedTest:
         self._marked: dict[str, Any] = dict(marker.kwargs) if marker else {}
         self._named = self._marked.pop("cassette", marker.args[0] if marker and marker.args else None)
         self._with_vcr = self._marked.pop("vcr", False)
-        self._session: Session | None = None
+        self._session: MarkedSession | None = None
         self._claim: CassetteClaim | None = None
         self._http: Replacement | None = None  # for the tools' HTTP
         self._is_missing = False
@@ -67,7 +67,7 @@ class MarkedTest:
 
     # The start
 
-    def open(self, stack: ExitStack) -> Session:
+    def open(self, stack: ExitStack) -> MarkedSession:
         """Start the test's session, which lasts until `stack` is closed."""
         self._path = _cassette(self._request, self._named)
         self._http_path = self._path.with_suffix(".http.yaml")
@@ -82,10 +82,12 @@ class MarkedTest:
             raise InputError(
                 f"there is no cassette {self._path}. {HOW_TO_RECORD}, or all tests anew with --replay-mode=record"
             )
+        module = self._request.module
         if records:
-            self._enter(api.record(self._path, **_only(OF_RECORD, options | {"force": True})), options, stack)
+            session = MarkedSession("record", self._path, module, **_only(OF_RECORD, options | {"force": True}))
+            self._enter(session, options, stack)
         elif not (self._mode == "update" and self._enter_update(options, stack)):
-            self._enter(api.play(self._path, **_only(OF_PLAY, options)), options, stack)
+            self._enter(MarkedSession("play", self._path, module, **_only(OF_PLAY, options)), options, stack)
         assert self._session is not None
         return self._session
 
@@ -119,29 +121,27 @@ class MarkedTest:
             self._obstacle = f"{self._claim.settled_by} has passed with it as it is. Give each test its own cassette"
             return False
         try:
-            self._enter(UpdatingSession(self._path, **options), options, stack)
+            self._enter(UpdatingSession(self._path, self._request.module, **options), options, stack)
         except ReplayError as error:
             self._obstacle = str(error)
         return self._session is not None
 
-    def _enter(self, session: Session, options: dict[str, Any], stack: ExitStack) -> None:
-        config, plan = self._request.config, session._plan
-        session._namespaces.append(vars(self._request.module))
-        session._waits_to_replace = plan.calls_model
+    def _enter(self, session: MarkedSession, options: dict[str, Any], stack: ExitStack) -> None:
+        config = self._request.config
         dollars = config.getoption("--replay-budget") or config.stash[DEFAULTS].values.get("budget")
-        if dollars and self._shared_folder and plan.calls_model:
-            budget = SuiteBudget(self._shared_folder, dollars, session._options.budget, session._options.price)
+        if dollars and self._shared_folder and session.plan.calls_model:
+            budget = SuiteBudget(self._shared_folder, dollars, session.options.budget, session.options.price)
             self._held.callback(budget.close)
-            session._plan = plan._replace(budget=budget)
+            session.spend_from(budget)
         self._session = stack.enter_context(session)
         if self._with_vcr:
             self._enter_vcr(session, options, stack)
 
-    def _enter_vcr(self, session: Session, options: dict[str, Any], stack: ExitStack) -> None:
+    def _enter_vcr(self, session: MarkedSession, options: dict[str, Any], stack: ExitStack) -> None:
         from replay.tools.tool_http import recorded_http
 
         path, may_send = self._http_path, None
-        if session._plan.calls_model and not self._is_missing:
+        if session.plan.calls_model and not self._is_missing:
             self._http = Replacement(path)
             path = self._http.draft
         if isinstance(session, UpdatingSession):
@@ -150,7 +150,7 @@ class MarkedTest:
             with suppress(FileNotFoundError):
                 shutil.copy(self._http_path, path)
         with python_messages(path, options) as warn:
-            recording = session._plan.tape is None
+            recording = session.plan.tape is None
             stack.enter_context(recorded_http(path, recording, options.get("restore", ()), warn, may_send))
 
     def explain(self, error: ReplayError) -> str:
@@ -179,7 +179,7 @@ class MarkedTest:
         """Settle the test's files, once it is known whether it passed."""
         session, claim = self._session, self._claim
         with self._held:
-            if session is None or not session._plan.calls_model:
+            if session is None or not session.plan.calls_model:
                 fate, note = self._without_new_cassette()
             elif isinstance(session, UpdatingSession):
                 fate, note = self._after_update(session)
@@ -189,9 +189,9 @@ class MarkedTest:
                 claim.settle(self._request.node.nodeid)
         self._session = self._claim = None
         note = "\n    ".join(map(words.visible, note.split("\n")))
-        if session is None or session._outcome is None or not session._outcome.live:
+        if session is None or session.outcome is None or not session.outcome.live:
             return SummaryRow(fate, note)
-        paid = totals(session._outcome.live, session._options.price)
+        paid = totals(session.outcome.live, session.options.price)
         dollars = None if paid.cost.whole is None else float(paid.cost.whole)
         return SummaryRow(fate, note, paid.turns, dollars)
 
@@ -214,8 +214,8 @@ class MarkedTest:
             )
         return "not updated", f"not updated: {self._problem or 'the test did not pass'}"
 
-    def _after_recording(self, session: Session) -> tuple[str, str]:
-        live, outcome, objection = session._live, session._outcome, None if self.passed else "the test did not pass"
+    def _after_recording(self, session: MarkedSession) -> tuple[str, str]:
+        live, outcome, objection = session.live, session.outcome, None if self.passed else "the test did not pass"
         if live.replacement:
             _, note = live.replace_older(objection)
             self._settle_http(replaces=not note)
@@ -229,13 +229,13 @@ class MarkedTest:
             if self._with_vcr:
                 self._http_path.unlink(missing_ok=True)
             return "not recorded", f"not recorded: {self._problem or reason}{self._set_aside(self._path)}"
-        paid = totals(outcome.run.turns, session._options.price)
+        paid = totals(outcome.run.turns, session.options.price)
         note = f"recorded ({plural(paid.turns, 'turn')}, {words.cost(paid.cost)})"
         return "recorded", note if self._mode == "missing" else ""
 
     def _after_update(self, session: UpdatingSession) -> tuple[str, str]:
         assert self._claim is not None
-        live, outcome = session._live, session._outcome
+        live, outcome = session.live, session.outcome
         live.remove_copy()
         draft = live.replacement.draft if live.replacement else None
         # With tools= in its marker, a test plays whatever has become of its tools' code.
@@ -254,7 +254,7 @@ class MarkedTest:
         if not reuse.left_the_tape and not live.engine.playback.is_following:
             session.write_tape_with_new_code(draft)
         self._claim.remember([self._path, self._http_path])
-        older = session._options.load(self._path)
+        older = session.options.load(self._path)
         _, kept = live.replace_older()
         self._settle_http(replaces=not kept)
         return ("not updated", kept) if kept else ("updated", self._what_changed(session, older, reuse))
@@ -263,7 +263,7 @@ class MarkedTest:
         from replay.commands.diff.behaviour import compare_behaviour
         from replay.engine.setups import setup_changes_between
 
-        options = session._options
+        options = session.options
         newer = options.load(self._path)
         masks = options.masks(older, newer)
         causes = [change.summary for change in setup_changes_between(older, newer, masks)]
