@@ -183,7 +183,7 @@ class Session:
                 live, enter = self._live, self._stack.enter_context
                 to_the_run = live.proxy_variables()
                 enter(in_place.linked(live.url, partial(in_process.is_for, live), to_the_run, live))
-                enter(in_process.with_variables(live.variables() | live.login_variables()))
+                enter(in_process.with_variables(live.stand_in_variables()))
                 enter(in_process.with_variables_for_programs(to_the_run | hook_loader(os.environ)))
                 if self._plan.updates or not self._plan.calls_model:
                     enter(in_process.with_dummy_keys(self._clients, keeps_real=self._plan.updates))

@@ -125,8 +125,8 @@ def _variables(run: ProxiedRun) -> dict[str, str]:
         variables |= {link.HOME_VARIABLE: str(Path.cwd()), "PWD": str(run.copy)}
     if run.starting:
         variables[link.STARTING_VARIABLE] = str(run.starting.notice)
-    variables |= run.proxy_variables() | run.login_variables()
-    return run.variables() | task_variables(run.plan.tape) | variables | {"PYTHONPATH": python_path}
+    variables |= run.proxy_variables()
+    return run.stand_in_variables() | task_variables(run.plan.tape) | variables | {"PYTHONPATH": python_path}
 
 
 def play_unattended(plan: Plan, output: Path, force: bool) -> Outcome:

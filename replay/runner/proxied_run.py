@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from replay.apis.network_variables import CA_VARIABLE, EXCEPTIONS, NODE_OPTIONS, PATHS_VARIABLE, PROXIES
-from replay.apis.routing import model_paths, model_sdks, route_of
+from replay.apis.network_variables import CA_VARIABLE
+from replay.apis.routing import route_of
 from replay.cassette.packing import in_parts
 from replay.cassette.paths import Replacement, path_to_parent
 from replay.engine.engine import Engine
@@ -32,11 +32,11 @@ from replay.runner.hosts import Hosts
 from replay.runner.own_proxy import OUR_USER
 from replay.runner.program_watch import ProgramWatch
 from replay.runner.proxy import ProxyServer
+from replay.runner.proxy_variables import variables_to_reach
 from replay.runner.recording import Recording
 from replay.runner.request_gate import RequestGate
 from replay.tools.inject.replay_hook.launches import pipe_for
-from replay.tools.inject.replay_hook.link import SDKS_VARIABLE, URL_VARIABLE, DirectRequest, DirectResponse
-from replay.tools.node_hook import node_options
+from replay.tools.inject.replay_hook.link import DirectRequest, DirectResponse
 from replay.values import Json, plural
 
 if TYPE_CHECKING:
@@ -183,25 +183,21 @@ class ProxiedRun:
     def actions(self) -> list[Action]:
         return actions_of(self.engine, self.recording.run())
 
-    def variables(self) -> dict[str, str]:
-        """The addresses and keys that the agent of a play or a fork lacks."""
-        return url_variables.agent_variables(self.plan, self.url, self.upstreams)
+    def stand_in_variables(self) -> dict[str, str]:
+        """The addresses, keys and logins to a cloud that the agent of a play or a fork lacks."""
+        variables = url_variables.agent_variables(self.plan, self.url, self.upstreams)
+        return variables | self._hosts.logins.variables(variables, Path(self._trust()[CA_VARIABLE]).parent)
 
     def proxy_variables(self) -> dict[str, str]:
         """The environment variables that bring a process's connections to this run."""
-        trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
+        trust = self._trust()
         self.recording.keep_secret([Path(trust[CA_VARIABLE]).parent.name])  # a play has another folder
         if self.plan.calls_model and self._served.programs is None:
             self._served.programs = ProgramWatch(self.engine, Path(pipe_for(self.url, trust[CA_VARIABLE])))
-        route = dict.fromkeys(PROXIES, self.proxy_url) | dict.fromkeys(EXCEPTIONS, "")
-        for_hooks = {URL_VARIABLE: self.url, SDKS_VARIABLE: model_sdks()}
-        for_hooks[NODE_OPTIONS] = node_options(self._hosts.environment.get(NODE_OPTIONS, ""))
-        return route | trust | for_hooks | {PATHS_VARIABLE: model_paths()}
+        return trust | variables_to_reach(self.url, self.proxy_url, self._hosts.environment)
 
-    def login_variables(self) -> dict[str, str]:
-        """The dummy logins to a cloud that the agent of a play needs."""
-        trust = self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
-        return self._hosts.logins.variables(self.variables(), Path(trust[CA_VARIABLE]).parent)
+    def _trust(self) -> dict[str, str]:
+        return self._server.certificate_variables(self._hosts.environment, self._hosts.reads_all)
 
     def ask(self, question: str, content: bytes) -> bytes | None:
         """Answer a hook in this process, which needs no HTTP. None if the run has failed."""

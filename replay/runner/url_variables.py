@@ -71,16 +71,20 @@ def agent_variables(plan: Plan, run_url: str, served: Collection[str]) -> dict[s
     return variables | NO_TRACES | dict.fromkeys(keys, DUMMY_KEY)
 
 
+def _names_with_a_value() -> set[str]:
+    return {name for name, value in (*os.environ.items(), *settings_in_env_files(command_line())) if value}
+
+
 def _with_no_login(keys: Collection[str]) -> list[str]:
     """The key variables that are not set, and have no token in their place, such as ANTHROPIC_AUTH_TOKEN."""
-    given = {name for name, value in (*os.environ.items(), *settings_in_env_files(command_line())) if value}
+    given = _names_with_a_value()
     with_token = {name.partition("_")[0] for name in given if name.endswith(("_AUTH_TOKEN", "_AD_TOKEN"))}
     return [key for key in keys if key not in given and key.partition("_")[0] not in with_token]
 
 
 def _aws_stand_ins(tools_run: bool) -> dict[str, str]:
     """Keys and a region, so that AWS's SDKs need no login and no metadata service. Tools keep the user's own."""
-    given = {name for name, value in (*os.environ.items(), *settings_in_env_files(command_line())) if value}
+    given = _names_with_a_value()
     has_login = not given.isdisjoint(AWS_LOGINS) or any((Path.home() / ".aws" / name).exists() for name in AWS_FILES)
     if tools_run and has_login:
         return {}

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from replay import load
-from replay.tools import node_hook
+from replay.runner import proxy_variables
 
 from environments import NODE_CLIENTS, node_modules_with, node_of_version
 from fake_model import Model
@@ -131,7 +131,7 @@ def test_a_child_with_a_cleaned_environment_is_recorded_and_gets_no_key(model, i
     """)
     first, second = map(json.loads, replay(f"record -o run.jsonl {command}").stdout.splitlines())
     assert first == second
-    assert (first["OWN"], first["NODE_OPTIONS"]) == ("a=b", node_hook.node_options("--no-warnings"))
+    assert (first["OWN"], first["NODE_OPTIONS"]) == ("a=b", proxy_variables.node_options("--no-warnings"))
     assert KEY not in first.values()
     assert len(load("run.jsonl").turns) == 2
 
@@ -194,8 +194,9 @@ def test_the_users_own_options_hold(model, monkeypatch):
 
 
 def test_the_script_loads_from_a_path_with_spaces_and_quotes(monkeypatch):
-    copy = shutil.copytree(node_hook.SCRIPT.parent, Path('my "own" \\ folder').absolute()) / node_hook.SCRIPT.name
-    monkeypatch.setattr(node_hook, "SCRIPT", copy)
-    variables = os.environ | {"NODE_OPTIONS": node_hook.node_options("")}
+    hook = proxy_variables.NODE_HOOK
+    copy = shutil.copytree(hook.parent, Path('my "own" \\ folder').absolute()) / hook.name
+    monkeypatch.setattr(proxy_variables, "NODE_HOOK", copy)
+    variables = os.environ | {"NODE_OPTIONS": proxy_variables.node_options("")}
     loaded = subprocess.check_output(["node", "-p", "Object.keys(require.cache)[0]"], env=variables, text=True)
     assert loaded == f"{copy}\n"
