@@ -3,7 +3,6 @@
 Name parts to run only those: methods, steps, declines, flats, calibration, lengths.
 """
 
-import argparse
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,6 +10,8 @@ from functools import partial
 from itertools import pairwise
 from random import Random
 from typing import NamedTuple
+
+from simulating import parsed_options, print_tables
 
 from replay.commands.bisect.search import Answer, Search
 from replay.commands.options import MAX_FORKS
@@ -201,21 +202,13 @@ def lengths(seeds: Seeds) -> Iterator[Row]:
 
 def main() -> None:
     parts = {part.__name__: part for part in (methods, steps, declines, flats, calibration, lengths)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--trials", type=int, default=500)
-    parser.add_argument("--seed", default="docs")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"there is no part called {min(unknown)}")
+    options = parsed_options(__doc__, parts, trials=500)
 
     def seeds(title: str) -> list[Random]:
         return [Random(f"{options.seed} {title} {trial}") for trial in range(options.trials)]
 
-    for name in options.parts or parts:
-        print()
-        for row in parts[name](seeds):
-            print(f"| {' | '.join(row)} |", flush=True)
+    for name in options.parts:
+        print_tables(parts[name](seeds))
 
 
 if __name__ == "__main__":

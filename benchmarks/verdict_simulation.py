@@ -3,12 +3,13 @@
 Name parts to run only those: one_run, folders, power. The exit status is 1 if false verdicts pass 5% beyond noise.
 """
 
-import argparse
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from random import Random
+
+from simulating import parsed_options, print_tables
 
 from replay.commands.forking.evidence import Counts, Sides, Verdict, weigh
 from replay.commands.intervals import RISK
@@ -162,19 +163,10 @@ def percent(share: float) -> str:
 
 
 def main() -> None:
-    parts = ("one_run", "folders", "power")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--seed", default="docs")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"there is no part called {min(unknown)}")
+    options = parsed_options(__doc__, ("one_run", "folders", "power"), trials=1000)
     simulation = Simulation(options.trials, options.seed)
-    for name in options.parts or parts:
-        print()
-        for row in getattr(simulation, name)():
-            print(f"| {' | '.join(row)} |" if row else "", flush=True)
+    for name in options.parts:
+        print_tables(getattr(simulation, name)())
     if not simulation.is_within_noise:
         sys.exit(f"false verdicts reached {percent(simulation.most_false)}, and the target is {percent(RISK)}")
 

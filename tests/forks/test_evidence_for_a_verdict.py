@@ -35,7 +35,8 @@ def test_the_exact_chance_of_a_false_verdict_on_one_run_is_at_most_5_percent(siz
         assert sum(chances) <= 0.05
 
 
-def test_the_simulation_finds_few_false_verdicts_and_most_true_ones():
+def test_the_simulation_finds_few_false_verdicts_and_most_true_ones(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     script = runpy.run_path(str(ROOT / "benchmarks" / "verdict_simulation.py"))
     simulation = script["Simulation"](150, "test")
     for lost in script["LOSSES"]:
