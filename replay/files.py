@@ -22,6 +22,11 @@ def private_file(path: Path) -> BinaryIO:
     return open(path, "xb", opener=lambda name, flags: os.open(name, flags, OWNER_ONLY))
 
 
+def shown_path(path: Path) -> str:
+    """A path for a message: from the current folder, if it is under that."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def is_special(path: Path) -> bool:
     """Whether this is a pipe or a device, which can be written to but not replaced."""
     return path.exists() and not path.is_file()

@@ -5,6 +5,7 @@ A reply is a list of *parts*: content blocks, tool calls or output items, as the
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from urllib.parse import urlsplit
 
 from replay.apis.parts import Editor, WireResult, text_of, tidy
@@ -437,6 +438,11 @@ class Dialect(Requests, Messages, Replies, Metering, ServerState):
             for at, (call_id, part) in enumerate(asked)
             if at in results
         ]
+
+    def parts_with_calls_at(self, reply: Object, kept: Collection[int]) -> list[Object]:
+        """The reply's parts, less the calls whose positions are not `kept`."""
+        positions = count()
+        return [part for part in self.parts(reply) if not self.read_part(part).call or next(positions) in kept]
 
     def reply_in(self, response: Response) -> Object | None:
         """The whole reply in a response, or None if the attempt failed."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import takewhile
 from typing import Literal
 
 from replay.apis.base import Dialect, is_error_event
@@ -90,9 +90,7 @@ class Relay:
         dialect, reply = self._dialect, reply_of(turn)
         if self._shown is None and len(allowed) == len(turn.calls) and not self.is_rewritten:
             return reply
-        positions, kept = count(), {call.position for call in allowed}
-        parts = [part for part in dialect.parts(reply) if not dialect.read_part(part).call or next(positions) in kept]
-        return self._joined(reply, parts)
+        return self._joined(reply, dialect.parts_with_calls_at(reply, {call.position for call in allowed}))
 
     async def deliver(self, turn: Turn, shown: Object) -> None:
         assert turn.exchange is not None

@@ -5,7 +5,6 @@ recorded history takes their place. The engine and the cassette see one whole ru
 """
 
 from collections.abc import Sequence
-from itertools import count
 
 from replay.apis import DIALECTS, dialect_for
 from replay.apis.parts import ResultEdit
@@ -114,8 +113,8 @@ class Skipping:
             calls = by_id.get(call_id)
             return None if calls and calls.pop(0).position not in kept else ResultEdit()
 
-        reply, positions = reply_of(turn), count()
-        parts = [part for part in dialect.parts(reply) if not dialect.read_part(part).call or next(positions) in kept]
+        reply = reply_of(turn)
+        parts = dialect.parts_with_calls_at(reply, kept)
         span = next(dialect.replies_in(self._history), range(0))  # empty if the server holds the history
         shown = dialect.sent_back(dialect.with_parts(reply, parts)) if span else []
         results = (dialect.edit_results(message, edit) for message in self._history[span.stop :])

@@ -18,6 +18,7 @@ from replay.commands.project_defaults import ProjectDefaults, project_defaults
 from replay.commands.python_messages import python_messages
 from replay.engine.result_reuse import Reuse
 from replay.errors import BudgetSpent, Diverged, InputError, NotAllowed, ReplayError, ToolChanged, UsageError
+from replay.files import shown_path
 from replay.integrations.pytest_sessions import MarkedSession, UpdatingSession
 from replay.integrations.pytest_workers import CassetteClaim, SuiteBudget
 from replay.model.entries import Snapshot
@@ -210,7 +211,7 @@ class MarkedTest:
         if self._claim and self._claim.put_back([self._path, self._http_path]):
             return "not updated", (
                 f"not updated: it did not pass with the cassette that {self._claim.settled_by} made for both, "
-                f"so {_shown(self._path)} is back as it was. Give each test its own cassette"
+                f"so {shown_path(self._path)} is back as it was. Give each test its own cassette"
             )
         return "not updated", f"not updated: {self._problem or 'the test did not pass'}"
 
@@ -312,7 +313,7 @@ class MarkedTest:
         except OSError:
             run.unlink(missing_ok=True)
             return ""
-        return f"\nThis run is in {_shown(kept)}"
+        return f"\nThis run is in {shown_path(kept)}"
 
 
 def _only(names: set[str], options: dict[str, Any]) -> dict[str, Any]:
@@ -326,10 +327,6 @@ def _is_a_log(path: Path) -> bool:
         return Options().load(path).is_log
     except ReplayError:  # a damaged cassette is one to record again
         return False
-
-
-def _shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _cassette(request: pytest.FixtureRequest, name: str | Path | None) -> Path:

@@ -175,3 +175,8 @@ class Turn:
     @property
     def outlook(self) -> SpendEstimate | None:
         return self.exchange.outlook if self.exchange else None
+
+
+def tool_names(calls: Iterable[ToolCall]) -> str:
+    """The tools of these calls, each once, for a message."""
+    return clip(", ".join(dict.fromkeys(call.name for call in calls)), 80)

@@ -16,8 +16,8 @@ from replay.engine.ports import Incoming
 from replay.engine.relay import JSON_HEADERS
 from replay.model.entries import Exchange, Request, Response, Transcript
 from replay.model.run import Run, header_of
-from replay.model.turns import ToolCall, Turn
-from replay.values import Object, as_text, clip, plural
+from replay.model.turns import ToolCall, Turn, tool_names
+from replay.values import Object, as_text, plural
 
 # The APIs take no call without a result, and no reply without a message before it.
 NO_RESULT = "[The log has no result for this call.]"
@@ -101,10 +101,6 @@ def _own_calls(turn: Turn) -> list[ToolCall]:
     return [call for call in turn.calls if not call.in_text]
 
 
-def _names(calls: list[ToolCall]) -> str:
-    return clip(", ".join(dict.fromkeys(call.name for call in calls)), 80)
-
-
 # A list of messages is sent as it is.
 
 
@@ -132,7 +128,7 @@ def _steps_in(transcript: Request, log: Run, model: str | None) -> Iterator[Comp
     calls = [call for turn in log.turns for call in _own_calls(turn)]
     if calls and not (dialect.setup(settings).tools or settings.get("functions")):
         raise LacksError(
-            f"it lacks the tool definitions, for {_names(calls)}. "
+            f"it lacks the tool definitions, for {tool_names(calls)}. "
             f'Save it as {{"model": ..., "tools": [...], "{dialect.history_field}": [...]}}'
         )
     if not settings["model"]:
@@ -191,16 +187,16 @@ class _Composition:
         if not any(turn.setup for turn in log.turns) and not any(call.in_text for call in log.calls):
             raise LacksError("it lacks the requests, with their system prompt and tool definitions")
         if calls and not any(setup.tools for _, setup in calls):
-            raise LacksError(f"it lacks the tool definitions, for {_names([call for call, _ in calls])}")
+            raise LacksError(f"it lacks the tool definitions, for {tool_names([call for call, _ in calls])}")
         if not any(turn.prompt for turn in log.turns) and not any(setup.system for setup in setups):
             raise LacksError("it lacks the task: it has no system prompt and no message from the user")
         if not any(setup.system for setup in setups):
             self._gaps.append("has no system prompt. If the agent had one, give it with --append-system")
         if undefined := [call for call, setup in calls if call.name not in setup.tools]:
-            self._gaps.append(f"lacks the definition of {_names(undefined)}, so the live model is not offered that")
+            self._gaps.append(f"lacks the definition of {tool_names(undefined)}, so the live model is not offered that")
         defined = ((call, setup.tools[call.name]) for call, setup in calls if call.name in setup.tools)
         if bare := [call for call, tool in defined if call.args and schema_of(tool) is None]:
-            self._gaps.append(f"lacks the parameters of {_names(bare)}, so the live model has to guess them")
+            self._gaps.append(f"lacks the parameters of {tool_names(bare)}, so the live model has to guess them")
 
     def _answers(self, turn: Turn, step: ComposedTurn) -> list[Object]:
         if any(call.result is None for call in _own_calls(turn)):

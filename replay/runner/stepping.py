@@ -16,7 +16,7 @@ from replay.guards.session import refusals_in, stop_in
 from replay.guards.trials import USER
 from replay.model.entries import Edit
 from replay.model.run import Action
-from replay.model.turns import ToolCall
+from replay.model.turns import ToolCall, tool_names
 from replay.values import clip, loads
 
 PAUSE_LIMIT = "A pause can last as long as the agent waits and retries: 30 minutes with the Python SDKs' defaults."
@@ -191,7 +191,7 @@ def _breakpoint_at(point: Checkpoint, breakpoints: Breakpoints) -> str | None:
         return _failures_at(point) if breakpoints.failures else None
     if point.moment == "before_call":
         if wanted := [call for call in point.calls if call.name in breakpoints.tools]:
-            return f"it calls {_names(wanted)}"
+            return f"it calls {tool_names(wanted)}"
         if point.turn in breakpoints.turns:
             return "it has a breakpoint"
     return None
@@ -202,19 +202,17 @@ def _news_at(point: Checkpoint) -> str | None:
     if point.actions:
         return ", and ".join(dict.fromkeys(f"{each.guard} {GUARD_DOES[each.action]}" for each in point.actions))
     if point.moment == "before_call":
-        return f"it calls {_names(point.calls)}" if point.calls else "it gives its answer"
+        return f"it calls {tool_names(point.calls)}" if point.calls else "it gives its answer"
     if point.moment == "after_call":
-        return _failures_at(point) or f"{_names([call for call in point.calls if call.result is not None])} returned"
+        return (
+            _failures_at(point) or f"{tool_names([call for call in point.calls if call.result is not None])} returned"
+        )
     return None
 
 
 def _failures_at(point: Checkpoint) -> str | None:
     failed = [call for call in point.calls if call.went_wrong and not call.refused]
-    return f"{_names(failed)} failed" if failed else None
-
-
-def _names(calls: Sequence[ToolCall]) -> str:
-    return _listed(call.name for call in calls)
+    return f"{tool_names(failed)} failed" if failed else None
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -104,6 +104,11 @@ class ShownPlaceholder(str):
     placeholder: Placeholder
 
 
+def short_placeholder(name: str, count: int) -> str:
+    """What people are shown for a secret. `count` tells apart those with one name, from 1."""
+    return f"{OPENING}:{name}#{count}]" if count > 1 else f"{OPENING}:{name}]"
+
+
 def escaped(text: str) -> str:
     """Plain text as a cassette holds it, so that nothing in it reads as a placeholder."""
     return text.replace(f"{OPENING}:", f"{OPENING}::")
@@ -140,8 +145,7 @@ class PlaceholderReader:
     def _unused_text(self, name: str) -> str:
         while True:
             self._name_counts[name] += 1
-            count = self._name_counts[name]
-            text = f"{OPENING}:{name}#{count}]" if count > 1 else f"{OPENING}:{name}]"
+            text = short_placeholder(name, self._name_counts[name])
             if text not in self._lookalikes:
                 return text
 

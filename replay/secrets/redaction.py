@@ -30,6 +30,7 @@ from replay.secrets.placeholders import (
     Secret,
     ShownPlaceholder,
     escaped,
+    short_placeholder,
 )
 from replay.secrets.roles import Role, Walk
 from replay.secrets.surroundings import Variable, command_line, command_variables, env_file_variables
@@ -152,8 +153,7 @@ class Secrets:
             name = value.name if isinstance(value, Secret) else UNNAMED
             if value not in self._labels:
                 self._label_counts[name] += 1
-                count = self._label_counts[name]
-                self._labels[value] = f"{OPENING}:{name}#{count}]" if count > 1 else f"{OPENING}:{name}]"
+                self._labels[value] = short_placeholder(name, self._label_counts[name])
             return WORD.sub(REDACTED, secret_text).replace(REDACTED, self._labels[value], 1)
 
         return self.replaced(text, role, hidden)

@@ -4,7 +4,6 @@ Programs in every language quote the system's own words for an error, so those a
 """
 
 import re
-from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -13,6 +12,7 @@ from replay.errors import UpstreamError
 from replay.guards.finding import find_spirals
 from replay.model.entries import Ending, Exchange, Snapshot
 from replay.model.run import Run
+from replay.render.turns import texts_in
 from replay.runner.proxied_run import ends_in_a_failed_call
 from replay.values import clip, dumps
 
@@ -150,8 +150,8 @@ def _line_at(found: re.Match[str]) -> str:
 
 def _quotes_a_new_call(error: str, run: Run, tape: Run) -> bool:
     """Whether the error is about something that the model has just asked for, and that never worked before."""
-    worked = {value for call in tape.calls if call.result is not None for value in _texts_in(call.args)}
-    asked = {value for turn in run.turns[-1:] for call in turn.calls for value in _texts_in(call.args)}
+    worked = {value for call in tape.calls if call.result is not None for value in texts_in(call.args)}
+    asked = {value for turn in run.turns[-1:] for call in turn.calls for value in texts_in(call.args)}
     return any(_has_word(error, value) for value in asked - worked if 0 < len(value) <= len(error))
 
 
@@ -167,7 +167,7 @@ def _is_part_of_the_work(name: str, run: Run) -> bool:
     is_path = "/" in name or PurePath(name).suffix in (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
     word = PurePath(name).name if is_path else name.rpartition(".")[2]
     texts = [turn.prompt or "" for turn in run.turns]
-    texts += [text for call in run.calls for text in _texts_in(call.args)]
+    texts += [text for call in run.calls for text in texts_in(call.args)]
     texts += [path for snapshot in run.all(Snapshot) for path in snapshot.files]
     return any(_has_word(text, word) for text in texts)
 
@@ -178,11 +178,3 @@ def _has_word(text: str, word: str) -> bool:
 
 def _letters_of(text: str) -> str:
     return re.sub(r"\W", "", text)
-
-
-def _texts_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(each)

@@ -48,6 +48,7 @@ class Grade(NamedTuple):
 
 
 BROKEN_OFF = Grade(None, "it was interrupted")
+ENDED_EARLY = Grade(None, "it ended early, at a call that the recording has no result for")
 
 
 class Judge(NamedTuple):
@@ -74,7 +75,7 @@ class Judge(NamedTuple):
         variables = {CASSETTE_VARIABLE: str(Path(outcome.output or "").absolute())}
         grade = run_check(self.check, folder, variables, scrub, interruption, outcome.run)
         if grade.good is False and outcome.lacks_result:  # it had no chance to do well
-            return Grade(None, "it ended early, at a call that the recording has no result for")
+            return ENDED_EARLY
         return grade
 
     def _by_its_ending(self, outcome: Outcome) -> Grade:

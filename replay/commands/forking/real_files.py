@@ -11,7 +11,7 @@ from pathlib import Path
 
 from replay.cassette.paths import DEFAULT_FOLDER
 from replay.errors import InputError, UsageError
-from replay.files import private_file, state_folder
+from replay.files import private_file, shown_path, state_folder
 from replay.model.entries import MAX_WORKSPACE_BYTES, Ending, Snapshot
 from replay.model.run import Run, header_of
 from replay.runner.child import SCRIPTS, from_here
@@ -66,7 +66,7 @@ class RealFiles:
     def changes(self) -> list[str]:
         """The files that were made, changed or deleted since the watch began."""
         before, now = self._at_first, self._stamps()
-        return sorted(_shown(path) for path in before.keys() | now.keys() if before.get(path) != now.get(path))
+        return sorted(shown_path(path) for path in before.keys() | now.keys() if before.get(path) != now.get(path))
 
     def _only_grew(self, path: Path) -> bool:
         """An agent's own log loses nothing by growing."""
@@ -114,9 +114,9 @@ class RealFiles:
         )
 
     def _error_for(self, changed: Sequence[Path]) -> UsageError:
-        names = [_shown(path) for path in changed]
+        names = [shown_path(path) for path in changed]
         others = [name for name in self.changes() if name not in names]
-        rescued = [_shown(saved) for path in changed if (saved := self._rescue(path))]
+        rescued = [shown_path(saved) for path in changed if (saved := self._rescue(path))]
         message = f"stopped, because your own {some_of(names)} changed while a fork was to work in a copy. "
         message += f"What was there before is in {some_of(rescued)}. " if rescued else ""
         message += f"Also changed: {some_of(others)}. " if others else ""
@@ -178,7 +178,3 @@ def _stamp_of(path: Path) -> tuple[int, ...] | None:
     except (OSError, ValueError):
         return None
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
-
-
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from replay.commands.agents import Caller
-from replay.commands.forking.judging import BROKEN_OFF, CASSETTE_VARIABLE, Grade, run_check
+from replay.commands.forking.judging import BROKEN_OFF, CASSETTE_VARIABLE, ENDED_EARLY, Grade, run_check
 from replay.commands.options import Options
 from replay.commands.trust import trusted_files
 from replay.engine.outcome import Outcome
@@ -20,7 +20,6 @@ from replay.secrets.redaction import known_secrets
 # What is left of a fork for a check to look at. The built-in agent has no files, and may end before the model is done.
 Evidence = Literal["files", "cassette", "unfinished cassette"]
 BY_THE_CHECK = "the check's exit status"
-ENDED_EARLY = Grade(None, "it ended early, at a call that the recording has no result for")
 
 
 def evidence_left_by(outcome: Outcome, grade: Grade, has_files: bool) -> Evidence | None:
