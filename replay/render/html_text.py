@@ -347,12 +347,19 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
 
 
-def sent_in(turn: Turn) -> Sent | None:
-    """The messages that a turn's model call sent. None for a log, which keeps no requests."""
+def sent_in(turn: Turn, sought: str = "") -> Sent | None:
+    """The messages that a turn's model call sent, with the last that has what is sought. None for a log."""
     if turn.exchange is None:
         return None
     request = turn.exchange.sent or turn.exchange.request
     said = list(messages_in(request))
     is_long = len(said) > FIRST_MESSAGES + LATEST_MESSAGES
+    if is_long and sought:
+        hits = (at for at, each in enumerate(said) if _hits(_in_full(each), sought))
+        is_long = not FIRST_MESSAGES <= max(hits, default=0) < len(said) - LATEST_MESSAGES
     first, latest = (said[:FIRST_MESSAGES], said[-LATEST_MESSAGES:]) if is_long else (said, [])
     return Sent(first, len(said) - len(first) - len(latest), latest, Pictures(images_in(request.messages())))
+
+
+def _in_full(said: Said) -> str:
+    return f"{said.text}\n{fields_as_text(said.call.args) if said.call else result_as_text(said.text)}"

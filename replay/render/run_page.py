@@ -14,7 +14,7 @@ from replay.model.run import Action, Run
 from replay.model.turns import Turn
 from replay.render import words
 from replay.render.file_changes import FileChange, FileChanges
-from replay.render.html import notebook_frame, page_templates
+from replay.render.html import SOUGHT, notebook_frame, page_templates
 from replay.render.html_text import Pictures, Sent, figures_of, sent_in
 from replay.render.turns import Context, folded
 from replay.secrets.redaction import known_secrets
@@ -95,7 +95,7 @@ class RunView:
         return Pictures(self.context.images(turn))
 
     def sent_in(self, turn: Turn) -> Sent | None:
-        return sent_in(turn)
+        return sent_in(turn, SOUGHT.get())
 
     def changes_in(self, turn: Turn) -> Sequence[FileChange]:
         return list(self._files.of_turn(turn.number))

@@ -10,9 +10,9 @@ import pytest
 
 from replay.cassette.writer import CassetteWriter
 from replay.importers import load_run
-from replay.model.entries import File, Header, Result, Snapshot
+from replay.model.entries import Exchange, File, Header, Request, Response, Result, Snapshot
 from replay.model.patterns import TimedPattern
-from replay.model.run import Action
+from replay.model.run import Action, Run
 from replay.model.turns import Aside, ServerCall, Setup, ToolCall, Turn
 from replay.render.html import page_templates
 from replay.render.html_text import pattern_for
@@ -121,6 +121,24 @@ def test_a_hit_is_never_left_out(lines):
         shown = shown_by(run, run.turns[0], sought)
         assert any(pattern_for(sought).search(text) for text in shown)
         assert sum(map(len, shown)) < 21_000
+
+
+def test_a_hit_among_the_messages_of_a_long_request_is_never_left_out():
+    messages = [{"role": ("user", "assistant")[at % 2], "content": f"Message {at}."} for at in range(301)]
+    request = Request("anthropic", "POST /v1/messages", {}, None, messages)
+    run = Run((Turn(1, text="Done.", exchange=Exchange(request, Response(200), 1, 1, {})),))
+    assert [match.where for match in find(run, "Message 50.")] == ["sent"]
+    assert "Message 50." not in shown_by(run, run.turns[0])
+    assert "Message 50." in shown_by(run, run.turns[0], "message 50.")
+
+
+def test_a_secret_that_escapes_had_split_is_not_shown(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "k9Xv2Lq8Zr4Tm7Wp&Hs3Yd6Nb1")
+    results = (json.dumps({"output": f"{word}\nk9Xv2Lq8Zr4Tm7Wp&Hs3Yd6Nb1"}).replace("k9", "\\u006b9") for word in "ab")
+    a, b = (message_list([[("bash", {}, each)], "Done."], f"{at}.json") for at, each in enumerate(results))
+    printed = [report(["show", a, *more]).stdout for more in ([], ["--grep", "."], ["--grep", "k9Xv", "--json"])]
+    printed += [report(["diff", a, b, "--html", "diff.html"], status=1).stdout, Path("diff.html").read_text()]
+    assert [text for text in printed if "k9Xv2Lq8" in text] == []
 
 
 def test_a_pattern_spans_lines_only_if_it_says_so():
