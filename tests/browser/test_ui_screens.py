@@ -230,6 +230,20 @@ def test_guards_show_at_once_where_they_would_act(visit, samples):
     expect(page.locator("#tried")).to_contain_text("cannot be made")
 
 
+def test_a_guard_is_measured_on_the_runs_that_the_list_was_left_with(visit, samples):
+    page = visit("./?find=invoices-rule")
+    expect(page.locator("#rows [role=status]")).to_contain_text(re.compile(r"^2 of \d+ runs[^.]*\.\s*$"))
+    page.get_by_text("invoices-rule-in-prompt.jsonl").click()
+    page.locator("#tab-guards").click()
+    page.get_by_label("max-turns", exact=True).check()
+    page.get_by_label("max-turns limit").fill("2")
+    page.locator("[name=scope]").select_option("list")
+    expect(page.locator(".proposal .command code")).to_have_text(
+        "replay fork cassettes/invoices-rule-in-loop.jsonl --also cassettes/invoices-rule-in-prompt.jsonl "
+        "--samples 5 --control --guard max-turns=2"
+    )
+
+
 def test_any_two_runs_are_compared(visit, samples):
     page = visit(SPIRAL)
     page.get_by_text("Compare…").click()
@@ -287,7 +301,9 @@ def test_a_bisect_narrows_to_the_turn(visit, doomed_claim):
     press(page, "Start the bisect")
     expect(page.locator("#progress")).to_contain_text("Turn 3 doomed the run")
     page.get_by_text("Change turn 3").click()
-    expect(page.get_by_label("Result of call 1")).to_have_value("1 EUR = 1.04 USD")
+    expect(page.get_by_label("Arguments of call 1")).to_have_value('{"path": "rates-2026.txt"}')
+    page.get_by_label("Result of call 1").fill("1 EUR = 1.10 USD")
+    expect(page.locator(".proposal")).to_contain_text(re.compile(r"--set-args.*rates-2026.*--samples 10 --control"))
 
 
 def test_a_run_that_another_process_records_grows(visit, example, model):

@@ -105,7 +105,7 @@ def test_a_bisection_is_as_its_command_and_its_fix_fills_in_the_change_form(mode
         assert ('name="samples" value="10"' in form, 'name="control" checked' in form) == (True, True)
         filled = {"args_0": html.unescape(arguments), "samples": 10, "control": "on"}
         [command] = ui.post(f"fork?{link.partition('?')[2]}", **filled).commands
-        assert shlex.split(command) in [shlex.split(each) for each in ended.commands]
+        assert command.replace('":"', '": "') in ended.commands
         assert "max-turns=9" in command
         assert "outside the files and folders" in ui.get("run", path=path, tab="change", fix="..").text
 
