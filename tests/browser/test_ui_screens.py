@@ -279,6 +279,7 @@ def test_an_edited_call_is_forked_once_and_sits_under_its_parent(visit, example,
     press(page, "Start the fork")
     assert recorded_calls(page)[2]["args"] == {"path": "northwind.txt"}
     assert model.seen[-1].body["system"].endswith("Be brief.")
+    expect(page.get_by_role("link", name="Parent", exact=True)).to_be_visible()
     page.keyboard.press("u")
     expect(page.locator(".runs .depth-1")).to_contain_text("from turn 3")
 
