@@ -152,6 +152,11 @@ def clip(text: str, width: int = 80) -> str:
     return line if len(line) <= width and len(text) <= width * 8 else line[: width - 1] + "…"
 
 
+def each_once(names: Iterable[str]) -> str:
+    """Names on one line of a message, with no repeats."""
+    return clip(", ".join(dict.fromkeys(names)))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

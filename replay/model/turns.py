@@ -8,7 +8,7 @@ from replay.model.entries import Exchange, Result, SpendEstimate
 from replay.model.failures import ERROR_TEXT, reports_failure
 from replay.model.patterns import Searcher
 from replay.model.usage import Extras, Usage, reported
-from replay.values import Json, canonical, clip, dumps
+from replay.values import Json, canonical, clip, dumps, each_once
 
 IN_TEXT = "in-text"  # the id of a call that the model wrote in its text
 SYSTEM_ROLES = ("system", "developer")
@@ -178,5 +178,4 @@ class Turn:
 
 
 def tool_names(calls: Iterable[ToolCall]) -> str:
-    """The tools of these calls, each once, for a message."""
-    return clip(", ".join(dict.fromkeys(call.name for call in calls)), 80)
+    return each_once(call.name for call in calls)

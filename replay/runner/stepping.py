@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from replay.guards.trials import USER
 from replay.model.entries import Edit
 from replay.model.run import Action
 from replay.model.turns import ToolCall, tool_names
-from replay.values import clip, loads
+from replay.values import each_once, loads
 
 PAUSE_LIMIT = "A pause can last as long as the agent waits and retries: 30 minutes with the Python SDKs' defaults."
 NO_REASON = "The user did not allow it."
@@ -43,7 +43,7 @@ class Breakpoints:
         """Those that will not pause a run of this plan, as far as can be seen before it starts."""
         first_live = plan.fork_turn() or 1
         if replayed := [str(turn) for turn in sorted(self.turns) if turn < first_live]:
-            yield f"the turns before {first_live} are replayed, so the fork does not pause at {_listed(replayed)}"
+            yield f"the turns before {first_live} are replayed, so the fork does not pause at {each_once(replayed)}"
         if self.guard_actions and not plan.guards:
             yield "no guard is chosen, so the run does not pause at a guard's action"
         if plan.tape:
@@ -204,9 +204,8 @@ def _news_at(point: Checkpoint) -> str | None:
     if point.moment == "before_call":
         return f"it calls {tool_names(point.calls)}" if point.calls else "it gives its answer"
     if point.moment == "after_call":
-        return (
-            _failures_at(point) or f"{tool_names([call for call in point.calls if call.result is not None])} returned"
-        )
+        answered = [call for call in point.calls if call.result is not None]
+        return _failures_at(point) or f"{tool_names(answered)} returned"
     return None
 
 
@@ -215,20 +214,16 @@ def _failures_at(point: Checkpoint) -> str | None:
     return f"{tool_names(failed)} failed" if failed else None
 
 
-def _listed(names: Iterable[str]) -> str:
-    return clip(", ".join(dict.fromkeys(names)), 80)
-
-
 def _unknown_tools(breakpoints: Breakpoints, known: set[str], run: str) -> str | None:
     unknown = sorted(breakpoints.tools - known)
     if not unknown:
         return None
-    doubt = f"a breakpoint names {_listed(unknown)}, and {run} has shown no such tool"
+    doubt = f"a breakpoint names {each_once(unknown)}, and {run} has shown no such tool"
     by_lower_case = {name.lower(): name for name in sorted(known)}
     near = [by_lower_case[each] for name in unknown for each in get_close_matches(name.lower(), by_lower_case, 1)]
     if near:
-        return f"{doubt}. You may mean {_listed(near)}"
-    return f"{doubt}. It has {_listed(sorted(known))}" if known else doubt
+        return f"{doubt}. You may mean {each_once(near)}"
+    return f"{doubt}. It has {each_once(sorted(known))}" if known else doubt
 
 
 def _changes(point: Checkpoint, decision: Decision) -> Changes:
