@@ -18,7 +18,7 @@ BYTES_PER_TOKEN = 4
 
 
 class Curator(Guard):
-    """Collapse repeated failures into one note, and mask all but the last `keep` turns' results, every `step` turns.
+    """Collapse repeated failures into one note, and mask results older than this many turns, every `step` turns.
 
     With `summarise=true`, a model summarises the old turns instead.
     """
