@@ -92,7 +92,7 @@ def test_the_reader_keeps_their_place():
         page.goto("./?sort=name&order=up")
         page.get_by_label("Filter").select_option("spiral")
         expect(page.locator("#rows [role=status]")).to_have_text("30 of 31 runs in logs.")
-        row = page.get_by_text("run-27.jsonl")
+        row = page.get_by_role("link", name="run-27.jsonl")
         for way_back in (page.go_back, lambda: page.keyboard.press("u")):
             row.click()
             expect(page.locator(".right:focus")).to_be_visible()
