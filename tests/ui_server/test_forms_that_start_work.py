@@ -67,13 +67,13 @@ def same_as_its_command(model, ui, action, **form):
 def test_the_command_beside_a_change_or_a_measure_gives_the_same_forks(model):
     forks = f"replay fork {RUN}"
     forms = [
+        ("measure", GUARDED | {"scope": "list"}, "replay fork cassettes --samples 1 --control --guard no-retry", 4),
         ("fork", {"path": RUN, "turn": 3}, f"{forks} --at 3", 1),
         ("fork", GUARDED | {"samples": 2}, f"{forks} --samples 2 --guard no-retry", 2),
         ("fork", GUARDED | {"here": "on"}, f"{forks} --at 1 --guard no-retry", 1),
         ("fork", GUARDED | {"unguarded": "on", "say": "It's\n$ok"}, None, 1),
         ("fork", GUARDED | {"args_0": '{"path": "other"}', "result_0": "@x", "control": "on"}, None, 2),
         ("measure", GUARDED | {"samples": 2}, f"{forks} --samples 2 --control --guard no-retry", 4),
-        ("measure", GUARDED | {"scope": "list"}, "replay fork cassettes --samples 1 --control --guard no-retry", 4),
         (
             "measure",
             GUARDED | {"scope": "list", "list": "?find=try+again"},

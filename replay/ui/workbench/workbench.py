@@ -138,12 +138,12 @@ class Workbench:
             "Experiment",
             command_line("fork", [source], options),
             ceilings_line(ceilings, self.budget.left if self.budget else None, "fork"),
-            [f"{found}, which cost nothing"] * bool(quiet) + warnings,
+            warnings,
             "runs-forks",
             "",
             lambda output: FolderExperimentJob(options, output, source),
             to_trust=to_trust,
-            sides=f"{sides} {folder_sides_line(options, ahead=True)}",
+            sides=" ".join([sides, *[f"{found}."] * bool(quiet), folder_sides_line(options, ahead=True)]),
             likely=likely_line([*survey.likely.values()] * each),
         )
 
