@@ -12,16 +12,17 @@ from recordings import big_result, write_cassette
 
 def long_runs() -> Iterator[Row]:
     for turns, size, output in ((200, "2 KB", None), (2000, "2 KB", None), (500, "50 KB", big_result)):
-        write_cassette("run.jsonl", turns, output)
-        write_cassette("shorter.jsonl", turns - 7, output)
+        run, shorter = f"{turns}.jsonl", f"{turns}-shorter.jsonl"
+        write_cassette(run, turns, output)
+        write_cassette(shorter, turns - 7, output)
         commands = {
-            f"**A run of {turns:,} turns of {size}:** `show`": f"{REPLAY} show run.jsonl",
-            "`play --guard spiral`": f"{REPLAY} play run.jsonl --guard spiral",
-            "`diff`": f"{REPLAY} diff run.jsonl shorter.jsonl",
+            f"**A run of {turns:,} turns of {size}:** `show`": f"{REPLAY} show {run}",
+            "`play --guard spiral`": f"{REPLAY} play {run} --guard spiral",
+            "`diff`": f"{REPLAY} diff {run} {shorter}",
         }
         for (title, command), taken in zip(commands.items(), side_by_side(*commands.values()), strict=True):
             yield title, f"{taken}, {peak_memory(command)}"
-        seconds = statistics.median(_first_screen("run.jsonl") for _ in range(ROUNDS))
+        seconds = statistics.median(_first_screen(run) for _ in range(ROUNDS))
         yield "`ui`, from its start until the run's page is served", f"{seconds:.1f} s"
 
 

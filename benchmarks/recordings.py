@@ -78,7 +78,7 @@ def decide(request: dict) -> list[dict]:
 
 def write_cassette(path: str, turns: int, output: Callable[[int], str] | None = None) -> None:
     """Through the engine, with no SDK, which would take minutes for 2,000 turns. `output` gives each turn's result."""
-    recording = Recording(Header(), Path(path), force=True)
+    recording = Recording(Header(), Path(path), force=False)
     engine, messages = Engine(Plan("record"), recording), [{"role": "user", "content": f"Take {turns} turns."}]
     for turn in range(turns):
         body = {"model": "claude-haiku-4-5", "max_tokens": 200, "tools": TOOLS, "messages": messages}

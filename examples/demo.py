@@ -109,3 +109,5 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
                 shutil.copytree(examples / name, folder, dirs_exist_ok=True)
                 STORIES[name]()
+    if not sys.argv[1:]:
+        tell("Next, browse the sample runs with `.venv/bin/replay ui cassettes`, or follow docs/walkthrough.md.")
