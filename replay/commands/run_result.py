@@ -107,7 +107,7 @@ class RunResult:
             show_actions(out, run, outcome.actions)
             if outcome.mode == "fork":
                 live = totals(outcome.live, price)
-                replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for nothing"
+                replayed = f"Replayed {plural(len(run.turns) - live.turns, 'turn')} for free"
                 paid = f"paid for {plural(live.turns, 'model call')}: {words.spend(live)}"
                 out.line((f"{replayed}, and {paid if live.turns else 'made no live call'}.", "bold"))
             if outcome.reuse and (outcome.live or outcome.reuse.ran):

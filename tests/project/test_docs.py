@@ -60,7 +60,7 @@ DEMO = {
     "play spiral.jsonl --guard no-retry --guard repeat": ["no-retry first acts at turn 3.", "repeat never acts"],
     "fork spiral.jsonl --guard no-retry -o guarded.jsonl -- python agent.py": [
         'turn 3: no-retry refuses read_file(path="contoso.txt").',
-        "Replayed 3 turns for nothing, and paid for 2 model calls",
+        "Replayed 3 turns for free, and paid for 2 model calls",
         "5 turns, 6 tool calls (1 failed, 1 refused).",
     ],
     "diff spiral.jsonl guarded.jsonl": ["First difference at turn 3: a guard acted: no-retry refused a call"],
