@@ -35,7 +35,8 @@ HANDLE = lazy_regex(
 )
 # Where in a long list a call or its result is.
 POSITION = lazy_regex(
-    r"""(?:page|pagina|seite|cursor|offset|token|marker|skip|start|after|next|prev)\w{0,12}["']?[:=\ ]\ ?["']?
+    r"""(?=[acmnopst])  # the words' first letters, so that `re` need not try each word at every character
+        (?:page|pagina|seite|cursor|offset|token|marker|skip|start|after|next|prev)\w{0,12}["']?[:=\ ]\ ?["']?
         [^\s"',&}\]]+""",
     re.VERBOSE | re.IGNORECASE,
 )
