@@ -14,6 +14,7 @@ LONGEST_RECEIPT = 4000  # characters
 SERIAL_STEP = 0.02  # a serial number rises by less than this share of itself, and an amount seldom does
 LONGEST_AMOUNT = 6  # digits
 FEWEST_HANDLES = 3
+MANY_LINES = 50  # a page of so many is known again by its lines, which is much quicker than cleaning it
 SHORT_PAGE = 2000  # characters. A longer result is searched for handles only if there is a reason to expect them
 
 TOKEN = lazy_regex(r"[A-Za-z0-9]+(?:[_.-][A-Za-z0-9]+)*")
@@ -130,7 +131,7 @@ def _page_mark(call: ToolCall) -> int | None:
 def _rows_mark(call: ToolCall) -> int | None:
     """A fingerprint that is equal for pages of one list that hold the same rows. None if it is no page, or is empty."""
     text = call.result or ""
-    if not POSITION.search(call.signature[: calls.LONGEST_PHRASE]):
+    if text.count("\n") >= MANY_LINES or not POSITION.search(call.signature[: calls.LONGEST_PHRASE]):
         return None
     has_rows = LIST_OF_OBJECTS.search(text) if "[]" in text else LIST_WITH_ITEMS.search(text) or text.count("\n") > 1
     if not has_rows or calls.says_not_there(text):
