@@ -43,7 +43,7 @@ def slipping(chance, right="b"):
             return [call("read", path=("a", right, "c")[turn - 1])]
         if "wrong" not in str(seen.steps):
             return [say("Done.")]
-        return [call("read", path="b")] if turn < 9 else [say("I give up.")]
+        return [call("read", path="b")] if turn < 13 else [say("I give up.")]
 
     return brain
 
