@@ -56,7 +56,7 @@ def test_the_simulation_finds_few_false_verdicts_and_most_true_ones(monkeypatch)
         ([RESCUED] * 5, "too few", "too few runs"),
         ([RESCUED] * 8, "helped", "+26 to +100, over 8 runs"),
         ([RESCUED[::-1]] * 8, "hurt", "-100 to -26"),
-        ([(Counts(3), Counts(3))] * 3, "too few", "+0 points"),
+        ([(Counts(3), Counts(3))] * 3, "too few", "by 0 points"),
         ([(Counts(3), Counts(3))] * 30, "no difference", "little or no difference"),
         ([(Counts(1, 4, 5), Counts(8, 2))], "unjudged", "5 of 20 forks could not be judged"),
         ([(Counts(100, 100, 60), Counts(100, 100))], "unjudged", "60 of 460 forks could not be judged"),

@@ -64,7 +64,7 @@ def show(
 
     CASSETTE may also be any log or trace that `replay import` reads. If a file holds many runs, FILE#0 is the first.
 
-    Given the folder of an experiment or a bisection, it prints that report again, for nothing.
+    Given the folder of an experiment or a bisection, it prints that report again, for free.
     """
     from replay.commands import show as views
     from replay.render.console import Terminal

@@ -139,4 +139,5 @@ def _interval(effect: Estimate, runs: int) -> str:
 
 
 def _points(share: float) -> str:
-    return f"{round(100 * share):+}"
+    points = round(100 * share)
+    return f"{points:+}" if points else "0"
