@@ -79,6 +79,9 @@ CODING_AGENTS = (
         "Gemini CLI",
         signs=("You are Gemini CLI", "interactive CLI agent specializing in software engineering tasks. Your primary"),
         texts=(
+            # It lists its skills in the order in which their files happen to be read.
+            r"<available_skills>\n(?:.*\n){1,2000}?</available_skills>",
+            r"specialized agent skill by name \(Available: [^)]*\)",
             r"Today's date is .{1,80} \(formatted according to the user's locale\)",
             r"\.gemini/tmp/[\w-]+",  # named after the folder, so a copy has another
             FOLDER_LISTING,

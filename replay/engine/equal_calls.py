@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from replay.engine.matching import Masks, with_required_sorted
+from replay.engine.matching import Masks, with_sets_sorted
 from replay.model.run import Run
 from replay.model.turns import Place, ToolCall, Turn
 from replay.values import Json, canonical, group_by
@@ -84,4 +84,4 @@ def _nameless(name: str, tool: Json) -> str:
             return re.sub(in_any_spelling, "", value, flags=re.IGNORECASE)
         return value
 
-    return canonical(without_name(with_required_sorted({**tool, "name": ""})))
+    return canonical(without_name(with_sets_sorted({**tool, "name": ""})))

@@ -191,10 +191,10 @@ class Masks:
         return next(filter(None, (self.difference(*pair) for pair in pairs)), None)
 
     def settings_difference(self, recorded: Json, actual: Json, field: str = "") -> Difference | None:
-        """The first place where settings differ, or a part of them. The order of a schema's `required` is none."""
+        """The first place where settings differ, or a part of them. The order of a schema's sets is none."""
         if self.difference(recorded, actual, field) is None:
             return None
-        return self.difference(with_required_sorted(recorded), with_required_sorted(actual), field)
+        return self.difference(with_sets_sorted(recorded), with_sets_sorted(actual), field)
 
     def difference_in_settings_of(self, recorded: Request, actual: Request) -> Difference | None:
         """The first place where the settings of two requests differ, outside the ignored fields."""
@@ -243,16 +243,17 @@ class Masks:
         return None
 
 
-def with_required_sorted(value: Json) -> Json:
-    """Settings with each schema's `required` in order. Frameworks build it from a set, so each process has its own."""
+def with_sets_sorted(value: Json) -> Json:
+    """Settings with each schema's `required` and `enum` in order. Each process may build them in its own."""
     if isinstance(value, list):
-        return [with_required_sorted(item) for item in value]
+        return [with_sets_sorted(item) for item in value]
     if not isinstance(value, dict):
         return value
-    inner = {name: with_required_sorted(item) for name, item in value.items()}
-    names = value.get("required")
-    if isinstance(names, list) and all(isinstance(name, str) for name in names):
-        inner["required"] = sorted(names)
+    inner = {name: with_sets_sorted(item) for name, item in value.items()}
+    for key in ("required", "enum"):
+        names = value.get(key)
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            inner[key] = sorted(names)
     return inner
 
 

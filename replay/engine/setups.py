@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from replay.apis import DIALECTS
 from replay.apis.base import SYSTEM_FIELDS
-from replay.engine.matching import ABSENT, Difference, Masks, with_required_sorted
+from replay.engine.matching import ABSENT, Difference, Masks, with_sets_sorted
 from replay.model.entries import Request
 from replay.model.run import Run
 from replay.model.turns import Setup, Turn
@@ -166,7 +166,7 @@ def _without_name(tool: Json) -> Json:
 
 def _definition(name: str, tool: Json) -> str | None:
     """All of a tool but its name. A provider's own tool has none of its own, and so cannot be renamed."""
-    return canonical(with_required_sorted(_without_name(tool))) if isinstance(tool, dict) and "name" in tool else None
+    return canonical(with_sets_sorted(_without_name(tool))) if isinstance(tool, dict) and "name" in tool else None
 
 
 def _description(name: str, tool: Json) -> str:

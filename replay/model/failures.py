@@ -33,6 +33,7 @@ STOCK_OPENING = lazy_regex(
         | \S{1,80}\ is\ not\ a\ valid\ tool                        # LangChain
         | Tool\ (?:input\ validation|execution)\ error\s*\Z | Tool\ call\ limit\ exceeded\.
         | Model\ tried\ to\ call\ unavailable\ tool | Invalid\ input\ for\ tool  # the Vercel AI SDK
+        | Command\ failed(?::|\ with\ exit\ code)\                 # which passes on Node's error with no flag
         | (?:apply_patch\ verification|exec_command|write_stdin)\ failed\b  # Codex
         | failed\ (?:in\ sandbox|to\ parse\ function\ arguments) | unsupported\ (?:custom\ tool\ )?call:
         | (?:execution|tool\ call)\ error: | patch\ rejected | command\ timed\ out\ after\ \d

@@ -57,6 +57,26 @@ def test_a_coding_agents_date_and_session_are_no_difference():
     assert as_json("diff a.jsonl b.jsonl")["same"]
 
 
+def test_the_order_of_gemini_clis_skills_is_no_difference():
+    def with_skills(*names):
+        listed = "".join(f"  <skill>\n    <name>{name}</name>\n  </skill>\n" for name in names)
+        tool = {
+            "name": "activate_skill",
+            "description": f"Activates a specialized agent skill by name (Available: {', '.join(names)}).",
+            "input_schema": {"type": "object", "properties": {"name": {"enum": list(names)}}},
+        }
+        ending = f"<available_skills>\n{listed}</available_skills>"
+        one_call(sign="You are Gemini CLI.", ending=ending, tools=[tool])
+
+    record("a.jsonl", lambda: with_skills("review", "deploy"))
+    record("b.jsonl", lambda: with_skills("deploy", "review"))
+    with replay.play("a.jsonl", tools="live"):
+        with_skills("deploy", "review")
+    assert as_json("diff a.jsonl b.jsonl")["same"]
+    with pytest.raises(replay.Diverged, match="activate_skill"), replay.play("a.jsonl", tools="live"):
+        with_skills("deploy", "publish")
+
+
 def test_an_ordinary_agents_date_is_a_difference():
     record("a.jsonl", lambda: one_call(sign="You help."))
     record("b.jsonl", lambda: one_call("02", sign="You help.", metadata={"user_id": "session 01"}))
