@@ -66,16 +66,15 @@ class CodeCheck:
         if was and now and was.rpartition("/")[2] not in now:
             cause = (
                 f"this run may be another agent's: it was recorded with {what} in {clip(was, 200)}, and this agent "
-                f"has other code for that in {clip(now[0], 200)}. Give the command of the agent that made the run. "
-                "Or choose"
+                f"has other code for that in {clip(now[0], 200)}. Give the command of the agent that made the run"
             )
         else:
             cause = (
                 f"{clip(file, 200)} has changed since it was recorded, in code that {what} runs, and the recorded "
-                "result would hide that. Choose"
+                "result would hide that"
             )
         return ToolChanged(
-            f"{cause} --tools recorded (keep the result), dry-run (run it up to its first side effect; "
+            f"{cause}. Choose --tools recorded (keep the result), dry-run (run it up to its first side effect; "
             f"{DRY_RUN_LIMIT}) or live (run it)"
         )
 

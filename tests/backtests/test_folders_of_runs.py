@@ -170,6 +170,7 @@ def test_the_line_that_names_an_error_is_picked_from_a_result(result, line):
     assert error_line(result) == line
 
 
+@pytest.mark.slow
 @needs_data
 def test_the_labels_of_the_public_coding_runs_all_find_their_run():
     folder = DATA / "coding" / "swebench-mini"

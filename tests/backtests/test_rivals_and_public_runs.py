@@ -90,6 +90,7 @@ def test_the_manual_has_the_scores_on_the_public_runs(public):
         assert f"{guard['guard'].rpartition(':')[2]}` {figures}" in table
 
 
+@pytest.mark.slow
 @needs_data
 @pytest.mark.parametrize("folder", ["swebench-mini", "terminal-bench", "openhands", "repairagent", "intercode"])
 def test_the_manual_has_the_scores_on_the_public_coding_runs(folder):

@@ -94,6 +94,7 @@ def log_with_secrets():
     return message_list([*turns, *[repeated] * 6], "../log.json")
 
 
+@pytest.mark.slow
 def test_no_command_writes_a_secret(project, tmp_path):
     log, printed = log_with_secrets(), {}
     shutil.copy(log, "../log-2.json")

@@ -301,6 +301,7 @@ def test_with_no_agent_there_is_no_cassette():
     assert "-o needs your agent" in refusal(f"play {log()} -o bug.jsonl")
 
 
+@pytest.mark.slow
 @given(st.recursive(st.integers() | st.text(), lambda inner: st.dictionaries(st.text(), inner, min_size=2)))
 def test_a_result_is_the_same_in_any_spelling(value):
     value = {"a": value, "b": True}

@@ -39,6 +39,7 @@ def talk_to(url):
         return agent(client=client)
 
 
+@pytest.mark.slow
 def test_record_play_and_fork_serve_at_one_address_until_ctrl_c(model, port):
     model.brain = script("a", "b")
     with serving(f"record -o run.jsonl --port {port}") as url:

@@ -76,6 +76,7 @@ def test_our_variables_in_a_tools_output_do_not_make_a_play_diverge(model):
     assert as_json(f"play run.jsonl -- {agent}")["notes"] == []
 
 
+@pytest.mark.slow
 def test_a_replay_inside_a_replay_is_recorded_and_played_by_the_outer_one(model, internet):
     inner = (
         f"python -m replay record --force -o inner.jsonl --model-host model.test -- {calling(internet.serve(model))}"

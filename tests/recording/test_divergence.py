@@ -37,6 +37,7 @@ def test_the_order_of_beta_flags_and_ignored_ones_do_not_count(model):
     assert as_json("diff run.jsonl again.jsonl")["same"]
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_divergence_ends_the_agent_with_our_message_alone(model, stream):
     Path("agent.py").write_text(f"import talk\ntalk.agent(stream={stream})")

@@ -120,6 +120,7 @@ def test_an_interrupted_or_killed_run_leaves_the_old_cassette(model, old, number
     assert len(library.load(kept).turns) == 1
 
 
+@pytest.mark.slow
 def test_a_killed_import_leaves_no_short_cassette():
     message_list([[("read", {"page": n}, "text")] for n in range(4000)])
     Path("out").mkdir()

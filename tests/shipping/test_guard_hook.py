@@ -136,6 +136,7 @@ def test_a_spiral_gets_the_actions_that_play_gives(spiral, guard, batches):
     assert_alike(expected, list(through_hook(load(path), guard, batches)))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="../shared/cases is not here")
 def test_the_shared_cases_with_one_call_a_turn_get_the_actions_that_play_gives():
     runs = [load(path) for path in sorted((SHARED / "cases").glob("*.json"))]

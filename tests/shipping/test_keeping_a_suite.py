@@ -17,6 +17,8 @@ from scripted_model import call
 from shop import Shop, clerk
 from talk import script
 
+pytestmark = pytest.mark.slow
+
 UPDATE, MISSING = "--replay-mode=update", "--replay-mode=missing"
 WITH_TOOLS = {"test_status", "test_refund"}
 ALL = {*WITH_TOOLS, "test_greeting"}
@@ -40,7 +42,6 @@ def with_tests(shop, tests):
     return shop
 
 
-@pytest.mark.slow
 def test_a_teams_month(new_shop):
     shop = new_shop
     first = shop.pytest(MISSING)
@@ -210,7 +211,6 @@ def test_a_guard_that_stops_the_live_turns_passes_as_it_does_in_a_play(new_shop)
     shop.assert_plays()
 
 
-@pytest.mark.slow
 def test_an_update_reads_the_users_files_as_a_play_does(new_shop):
     Path("prompt.txt").write_text("Help.")
     asking = "agent.answer('Hello.', system=pathlib.Path('prompt.txt').read_text())"
@@ -278,7 +278,6 @@ def test_two(): agent.answer("Where is order 7?")
 """
 
 
-@pytest.mark.slow
 def test_a_shared_cassette_is_made_once_and_must_suit_all_its_tests(new_shop):
     shop = with_tests(new_shop, SHARING)
     assert len(shop.model.seen) == 2
@@ -309,7 +308,6 @@ def test_it(): agent.answer("Refund order 7.")
 """
 
 
-@pytest.mark.slow
 def test_with_vcr_only_an_allowed_tool_sends_a_new_request(new_shop, monkeypatch):
     monkeypatch.setenv("TOOL_URL", new_shop.model.url)
     shop, sent = with_tests(new_shop, FETCHING), new_shop.model.others
@@ -329,7 +327,6 @@ def test_with_vcr_only_an_allowed_tool_sends_a_new_request(new_shop, monkeypatch
         assert len(sent) == before
 
 
-@pytest.mark.slow
 def test_a_program_that_a_test_starts_is_updated_too(new_shop):
     program = "import agent; agent.answer('Refund order 7.')"
     new_shop.edit("agent.py", "def run_tool", "import replay\n@replay.tool\ndef run_tool")
@@ -382,7 +379,6 @@ def test_what_a_worker_has_set_aside_holds_back_the_others_and_is_spent_if_it_di
     other.close()
 
 
-@pytest.mark.slow
 def test_flags_say_what_counts_for_a_whole_suite(shop):
     shop.edit(*REWORDING)
     assert shop.pytest("--replay-ignore-field=system").ret == 0

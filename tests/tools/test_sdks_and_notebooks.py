@@ -29,6 +29,7 @@ def test_anthropics_tool_runner_is_guarded_and_played(model, stream):
     check_guarded(model, ["python", AGENTS / "tool_runner.py", *["--stream"] * stream])
 
 
+@pytest.mark.slow
 def test_a_thread_that_the_server_held_can_be_forked(model):
     model.brain, command = retrying, ["--", "python", AGENTS / "tool_runner.py"]
     replay(["record", "-o", "run.jsonl", "--hook", "read", *command])

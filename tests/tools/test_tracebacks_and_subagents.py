@@ -54,6 +54,7 @@ bare_agent.loop(showing)
 """
 
 
+@pytest.mark.slow
 def test_a_traceback_is_that_of_a_bare_run_in_record_and_play(model):
     model.brain = script("a", "b")
     Path("agent.py").write_text(SHOWS_TRACEBACKS)
@@ -152,6 +153,7 @@ def test_a_subagent_is_played_with_its_tool_whatever_its_client(model, client):
     assert (len(session.run.turns), len(model.seen)) == (3, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "asking",
     [f"bare_agent.ask({QUESTION['messages']})", "subprocess.run([sys.executable, 'sub.py'])"],

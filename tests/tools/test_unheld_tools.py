@@ -174,6 +174,7 @@ def test_an_older_recording_that_may_have_acted_is_refused_unless_it_is_chat(mod
 # With no sandbox
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_tools_and_the_ways_out_and_nothing_runs(outbox, no_sandbox):
     replay(f"record -o run.jsonl --hook read -- {MAILING}")
     refused = report(f"play run.jsonl --allow sned -- {MAILING}", 2).stderr

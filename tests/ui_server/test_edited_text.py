@@ -33,6 +33,7 @@ def test_a_shown_word_is_the_same_word_to_the_shell(text):
     assert done.stdout == os.fsencode(text)
 
 
+@pytest.mark.slow
 def test_an_edit_changes_only_what_was_edited_and_so_does_its_command(model):
     model.brain = lambda seen: decide(seen.body)
     copy_example("invoices")

@@ -75,6 +75,7 @@ def test_the_ui_loads_only_the_guard_files_that_it_was_started_with():
     assert [path.name for path in Path().glob("*.loaded")] == ["given.loaded"]
 
 
+@pytest.mark.slow
 def test_an_at_sign_stays_text_and_the_command_line_does_the_same(model):
     Path("secret.txt").write_text("the secret")
     with serving_ui() as ui:

@@ -22,6 +22,8 @@ from replay.model.turns import Setup, ToolCall, Turn
 from harness import HOSTILE, ROOT, SPIRAL, as_json, edit, refusal, report
 from talk import agent, script
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = ROOT / "cassettes" / "invoices-healthy.jsonl"
 OTHER_TASK = ROOT / "cassettes" / "smollm2-spiral.jsonl"
 
@@ -353,7 +355,6 @@ def test_a_transcript_is_whole_and_the_same_for_each_recording(model, api):
     assert "\x1b" not in shown
 
 
-@pytest.mark.slow
 def test_the_manuals_two_lines_make_git_diff_print_transcripts(repository, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     lines = re.findall(r"^(?:\$ )?(.*diff[=.]replay.*)", (ROOT / "docs" / "suite.md").read_text(), re.MULTILINE)

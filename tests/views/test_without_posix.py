@@ -36,6 +36,7 @@ def no_posix(monkeypatch):
     shutil.copy(SPIRAL, "run.jsonl")
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_library():
     Path("runs").mkdir()
     for number in range(20):
@@ -63,6 +64,7 @@ print(replay.diff(run, run), replay.backtest(run), len(replay.actions(run, "spir
     assert done.stdout.endswith("<Diff: the runs are the same> <Backtest of 4 guards on 1 run: 1 no label> True\n")
 
 
+@pytest.mark.slow
 def test_the_page():
     with serving_ui("run.jsonl") as ui:
         ui.once_it_says("turns 2-4")

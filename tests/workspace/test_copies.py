@@ -66,6 +66,7 @@ def test_a_play_starts_from_the_recorded_files_wherever_the_project_is_now(model
     assert (Path("notes.txt").read_text(), play.workspace.exists()) == ("xxxx", False)
 
 
+@pytest.mark.slow
 def test_a_play_that_differs_on_todays_files_suggests_a_copy(model):
     Path("../agent.py").write_text(
         "import bare_agent, os\nbare_agent.loop(lambda name, args: str(os.listdir()) + str(open('made', 'w').close()))"
