@@ -1,4 +1,4 @@
-"""The experiments and bisections among the page's files, and how they and the forks of a run belong together."""
+"""The experiments and bisections among the page's files, as the list shows them."""
 
 import posixpath
 from collections.abc import Mapping
